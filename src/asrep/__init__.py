@@ -1,0 +1,1 @@
+"""Next-item recommendation for people with very short histories."""

@@ -1,0 +1,1 @@
+"""The asrep command. Internal."""

@@ -1,0 +1,32 @@
+"""A log of events, once read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from asrep.data.histories import NO_TIME, Histories
+from asrep.data.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """What `read_events` returns, to pass to `train` or `evaluate`. Its fields are internal."""
+
+    # History `u` belongs to `users.ids[u]`. Those past the last user are guests' orders.
+    histories: Histories
+    users: Vocabulary
+    items: Vocabulary
+    # A published benchmark keeps its order and its catalogue, and has no baskets.
+    benchmark: bool = False
+    name: str = "log"
+    # The keyword arguments of `read_events` that read a later export in the same way, as JSON values.
+    reading: Mapping[str, object] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
+    notes: tuple[str, ...] = ()  # what the user should know of how the log was understood
+
+    @property
+    def timed(self) -> bool:
+        """A log has a time for every event or for none."""
+        return bool(len(self.histories.times) and self.histories.times[0] != NO_TIME)
+
+    def __repr__(self) -> str:
+        return f"Events({len(self.histories.items)} events, {len(self.users)} users, {len(self.items)} items)"

@@ -1,0 +1,1 @@
+"""Queries, and how scores become ranked lists. Internal."""

@@ -1,0 +1,42 @@
+"""The settings that the trained models share."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class Config(BaseModel):
+    """A model's settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class LoopConfig(Config):
+    batch_size: int = Field(0, ge=0, description="Histories a step; 0 scales it to the log, up to 256.")
+    learning_rate: float = Field(3e-3, gt=0, description="Adam's step size.")
+    beta2: float = Field(0.98, gt=0, lt=1, description="Adam's decay of squared gradients.")
+    weight_decay: float = Field(0.05, ge=0, description="Decoupled decay of weight matrices, as in AdamW.")
+    l2: float = Field(0.0, ge=0, description="L2 penalty on the embeddings.")
+    sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
+    averaging: bool = Field(True, description="Keep a moving average of the weights as the result.")
+    epochs: int = Field(60, ge=1, description="Passes a stage; with early stopping, the most.")
+    early_stopping: bool = Field(True, description="Keep the epoch that is best on validation.")
+    patience: int = Field(4, ge=1, description="Epochs without a gain before a stage stops.")
+
+
+class NetworkConfig(LoopConfig):
+    dim: int = Field(64, ge=1, le=4096, description="Width of the embeddings and of every layer.")
+    layers: int = Field(2, ge=1, le=64, description="Transformer layers.")
+    heads: int = Field(2, ge=1, description="Attention heads; must divide dim.")
+    max_length: int = Field(50, ge=2, le=4096, description="Newest events that the network reads.")
+    dropout: float = Field(0.5, ge=0, lt=1, description="Share of activations dropped in training.")
+    norm: Literal["pre", "both"] = Field("pre", description="Normalise before a sub-layer, or after it too.")
+    loss: Literal["bce", "softmax", "sampled-softmax"] = Field("sampled-softmax", description="The loss.")
+    negatives: int = Field(1024, ge=1, description="Negatives a batch, for sampled-softmax.")
+    windows: bool = Field(True, description="Train on all of a long history, not just its newest events.")
+
+    @model_validator(mode="after")
+    def _heads_divide_dim(self) -> Self:
+        if self.dim % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide dim ({self.dim})")
+        return self
