@@ -1,0 +1,49 @@
+"""The `asrep` command. Its modules import PyTorch only inside a command, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from asrep.errors import AsrepError, InputError
+from asrep.runtime.progress import say
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("asrep"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Next-item recommendation for people with very short histories. Start with: asrep demo"""
+
+
+# One line a command, in the order of `--help`: app.command()(function)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        app(args=arguments, prog_name="asrep")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (AsrepError, OSError) as error:
+        say(f"Error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

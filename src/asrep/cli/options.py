@@ -1,0 +1,71 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from asrep.errors import InputError
+
+_TRAINING = "Training"
+
+LogArgument = Annotated[
+    list[str],
+    Argument(metavar="LOG...", help="Files of events, or a named data set: beauty, phones, movietweetings."),
+]
+ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+
+ConfigOption = Annotated[
+    str | None,
+    Option(
+        "--config",
+        metavar="FILE.toml|PRESET",
+        help="A settings file, or a preset: paper-beauty, paper-phones.",
+        rich_help_panel=_TRAINING,
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.", rich_help_panel=_TRAINING),
+]
+CatalogOption = Annotated[
+    Path | None,
+    Option(
+        "--catalog",
+        metavar="FILE",
+        help="Item titles, descriptions, categories or vectors.",
+        rich_help_panel=_TRAINING,
+    ),
+]
+TextModelOption = Annotated[
+    str | None,
+    Option(
+        "--text-model",
+        metavar="NAME|DIR",
+        help="The sentence-transformers model that embeds the catalogue's text.",
+        show_default="all-MiniLM-L6-v2",
+        rich_help_panel=_TRAINING,
+    ),
+]
+SeedOption = Annotated[int, Option("--seed", help="Fixes every random choice.", rich_help_panel=_TRAINING)]
+DeviceOption = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
+RepeatsOption = Annotated[
+    bool | None,
+    Option(
+        "--repeats/--no-repeats",
+        help="Whether items of a history may be recommended again.",
+        show_default="by the log's repeat rate",
+    ),
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, object]:
+    """The values of `--set`. They stay text, for each model's config to convert."""
+    settings: dict[str, object] = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as dim=64, not {pair!r}.")
+        settings[key.strip()] = value.strip()
+    return settings
