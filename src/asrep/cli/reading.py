@@ -1,0 +1,57 @@
+"""The options of every command that reads a log."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+Result = TypeVar("Result")
+
+# By their names in `read_events`: (type, flags, placeholder, help).
+_OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
+    "user_col": (str, "--user-col", "COLUMN", "The user's column: a name, or a position from 1."),
+    "item_col": (str, "--item-col", "COLUMN", "The item's column."),
+    "time_col": (str, "--time-col", "COLUMN", "The time's column, or 'none' to go by the order of the rows."),
+    "order_col": (str, "--order-col", "COLUMN", "Rows of one order are one basket; guests' orders are kept."),
+    "where": (str, "--where", "CONDITION", 'Keep only the rows that meet it, such as "Quantity > 0".'),
+    "k_core": (int, "--k-core", "K", "Keep only users and items with at least K events."),
+    "time_format": (
+        str,
+        "--time-format",
+        "FORMAT",
+        "day-first, month-first, a Unix unit (s, ms, us, ns), or a pattern such as %d.%m.%Y.",
+    ),
+    "separator": (str, "--separator", "TEXT", "What stands between fields, such as ';' or 'tab'."),
+    "encoding": (str, "--encoding", "NAME", "The encoding of a file that is not UTF-8, such as cp1252."),
+    "skip_rows": (int, "--skip-rows", "N", "The number of rows above the table."),
+    "header": (bool, "--header/--no-header", None, "Whether the table starts with the columns' names."),
+    "sheet": (str, "--sheet", "NAME", "The sheet of a workbook."),
+    "sequences": (bool, "--sequences", None, "Each line is a user and then their items, oldest first."),
+}
+
+
+def reads_log(command: Callable[..., Result]) -> Callable[..., Result]:
+    """Give a command the reading options, in place of its parameter `reading`.
+
+    That parameter receives the options that were given, for `read_events(log, **reading)`.
+    """
+
+    @functools.wraps(command)
+    def with_options(*arguments: Any, **values: Any) -> Result:
+        given = {name: value for name in _OPTIONS if (value := values.pop(name, None)) is not None}
+        return command(*arguments, **values, reading=given)
+
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    for name, (kind, flags, metavar, text) in _OPTIONS.items():
+        option = typer.Option(flags, metavar=metavar, help=text, rich_help_panel="Reading the log")
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+    # Typer builds the command line from these two.
+    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
