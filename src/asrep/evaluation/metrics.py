@@ -25,3 +25,9 @@ def ndcg(ranks: Floats, targets: Histories, k: float = np.inf) -> PerRequest:
 def reciprocal_rank(ranks: Floats, targets: Histories) -> PerRequest:
     """One over the rank of the best-placed target, with no cut-off."""
     return 1 / np.minimum.reduceat(ranks.astype(np.float64), targets.offsets[:-1])
+
+
+def all_metrics(ranks: Floats, targets: Histories) -> dict[str, PerRequest]:
+    """Every metric that a comparison reports, by name."""
+    metrics = {f"{at.__name__}@{k}": at(ranks, targets, k) for at in (recall, ndcg) for k in (5, 10, 20)}
+    return metrics | {"mrr": reciprocal_rank(ranks, targets)}

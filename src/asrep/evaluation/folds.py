@@ -1,0 +1,188 @@
+"""What is trained on and what is held out, under each protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from asrep.data.events import Events
+from asrep.data.histories import Histories, Ints
+from asrep.data.splits import Cut, cut_at, cut_last, time_at_share
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.evaluation.cutoffs import TEST_SHARE, Cutoff, rolling_cutoffs, written
+from asrep.scoring.query import Cases, Query
+
+# With fewer cases than this, a choice made by date is mostly noise.
+_ENOUGH_CASES = 100
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fold:
+    """Events to train on and baskets held out from them, in the indices of the fold's own candidates."""
+
+    items: Vocabulary
+    histories: Histories  # to train on; one row for each history of the log
+    everyone: Cases  # all who are scored, with the newcomers, whose histories are empty
+    rows: Ints  # [everyone] the user of each case, as the log numbers them
+    lengths: Ints  # [everyone] that user's events in `histories`
+    outside: Vocabulary  # targets that are not candidates, numbered on from `items`
+    skipped: Mapping[str, int]  # histories that are not scored, by reason
+    cutoff: int | None  # None where the last baskets are held out
+
+    @cached_property
+    def cases(self) -> Cases:
+        """The cases with a history: what a model is validated on, and the headline figures are over."""
+        return self.everyone.take(np.flatnonzero(self.everyone.query.histories.lengths))
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """One experiment: fit on `validation`, refit on `test.histories` if `refit`, and score `test`.
+
+    Without a validation fold, the model is fitted on `test.histories` straight away.
+    """
+
+    validation: Fold | None
+    test: Fold
+
+    @property
+    def refit(self) -> bool:
+        return self.validation is not None and self.test.cutoff is not None
+
+
+def candidates(events: Events, trained: Histories, catalog_items: Vocabulary | None = None) -> Vocabulary:
+    """The items that a model fitted on `trained` may recommend."""
+    if events.benchmark:
+        return events.items
+    ids = events.items.take(np.flatnonzero(np.bincount(trained.items))).ids
+    # In the order of the ids, so that not even the numbering depends on a held-out item.
+    return Vocabulary(tuple(sorted(dict.fromkeys((*ids, *(catalog_items.ids if catalog_items else ()))))))
+
+
+def fold_of(
+    events: Events, cut: Cut, items: Vocabulary, *, cutoff: int | None = None, users: Vocabulary | None = None
+) -> Fold:
+    """The fold of any cut of the log, for any candidates, such as those of a model that already exists.
+
+    `users` are that model's, where it numbers them otherwise than the log does.
+    """
+    numbers = items.find(events.items.ids)
+    histories = cut.before.renumbered(numbers)
+    rows = np.flatnonzero(cut.target.lengths[: len(events.users)])
+
+    targets = cut.target.take(rows).distinct()
+    outside = np.unique(targets.items[numbers[targets.items] < 0])
+    numbers[outside] = len(items) + np.arange(len(outside))
+
+    lengths = histories.lengths[rows]
+    known = rows if users is None else users.find(events.users.take(rows).ids)
+    at = cut.before.last_times[rows] if cutoff is None else np.full(len(rows), cutoff)
+    no_target = "only one basket" if cutoff is None else "no event after the cut-off"
+    skipped = {no_target: len(events.users) - len(rows), "guest order": len(histories) - len(events.users)}
+    return Fold(
+        items=items,
+        histories=histories,
+        everyone=Cases(
+            Query(histories.take(rows), at, np.where(lengths > 0, known, -1)), targets.renumbered(numbers)
+        ),
+        rows=rows,
+        lengths=lengths,
+        outside=events.items.take(outside),
+        skipped={reason: count for reason, count in skipped.items() if count},
+        cutoff=cutoff,
+    )
+
+
+def later_fold(
+    events: Events, cutoff: int, *, items: Vocabulary, users: Vocabulary, stored: Histories | None = None
+) -> Fold:
+    """Each user's first basket from `cutoff` on, for an existing model with these `items` and `users`.
+
+    A user's history is the model's own where `stored` (a row for each of `users`, in the indices of `items`)
+    is given, and otherwise their events in the log before the cut-off.
+    """
+    cut = cut_at(events.histories, cutoff)
+    if stored is not None:
+        # The model's items come first in the log's vocabulary, so its histories need no translation.
+        merged = items.extended(events.items.ids)
+        rows = np.full(len(events.histories), -1)
+        rows[: len(events.users)] = users.find(events.users.ids)
+        padded = stored.stacked(Histories.of_lists([[]]))
+        before = padded.take(np.where(rows < 0, len(stored), rows))
+        cut = Cut(before, cut.target.renumbered(merged.find(events.items.ids)))
+        events = replace(events, items=merged)
+    return fold_of(events, cut, items, cutoff=cutoff, users=users)
+
+
+def _held_out(events: Events, catalog_items: Vocabulary | None, cutoff: int | None = None) -> Fold:
+    cut = cut_last(events.histories) if cutoff is None else cut_at(events.histories, cutoff)
+    return fold_of(events, cut, candidates(events, cut.before, catalog_items), cutoff=cutoff)
+
+
+def _if_usable(fold: Fold) -> Fold | None:
+    """To choose on, a fold needs a target that can be hit, and a step left to learn from."""
+    reachable = (fold.cases.targets.items < len(fold.items)).any()
+    return fold if reachable and fold.histories.ages.any() else None
+
+
+def splits_by_date(events: Events) -> bool:
+    """Whether `time` is the log's default protocol."""
+    return events.timed and not events.benchmark
+
+
+def validation_fold(events: Events, catalog_items: Vocabulary | None = None) -> Fold | None:
+    """What `train` holds out to choose on, or None if the log can spare nothing."""
+    by_date = None
+    if splits_by_date(events):
+        cutoff = time_at_share(events.histories.times, TEST_SHARE)
+        by_date = _if_usable(_held_out(events, catalog_items, cutoff))
+        if by_date and len(by_date.cases) >= _ENOUGH_CASES:
+            return by_date
+    usable = filter(None, [by_date, _if_usable(_held_out(events, catalog_items))])
+    return max(usable, key=lambda fold: len(fold.cases), default=None)
+
+
+def last_folds(events: Events, catalog_items: Vocabulary | None = None) -> Folds:
+    """Leave-one-out. A user with two baskets gives a test target but none for validation."""
+    cut = cut_last(events.histories)
+    validation = _if_usable(_held_out(replace(events, histories=cut.before), catalog_items))
+    test = fold_of(
+        events, cut, validation.items if validation else candidates(events, cut.before, catalog_items)
+    )
+    if not len(test.cases):
+        raise InputError(
+            "No user has two baskets, so there is nothing to predict from a history. A user's events of "
+            "equal time are one basket: check the user and time columns with `asrep inspect`."
+        )
+    if validation:
+        test = replace(test, histories=validation.histories, lengths=validation.histories.lengths[test.rows])
+    return Folds(validation, test)
+
+
+def time_folds(
+    events: Events,
+    catalog_items: Vocabulary | None = None,
+    *,
+    test_cutoff: Cutoff | None = None,
+    validation_cutoff: Cutoff | None = None,
+    rolling: int = 1,
+) -> list[Folds]:
+    """By date, oldest cut-off first. Each period ends at the next cut-off, so no basket is scored twice."""
+    if not events.timed:
+        raise InputError("The log has no times to split by. Name them with --time-col, or use --split last.")
+    cutoffs = rolling_cutoffs(events.histories.times, test_cutoff, validation_cutoff, rolling)
+    periods = [
+        _held_out(replace(events, histories=cut_at(events.histories, end).before), catalog_items, start)
+        for start, end in pairwise(cutoffs)
+    ]
+    periods.append(_held_out(events, catalog_items, cutoffs[-1]))
+    for cutoff, fold in zip(cutoffs[1:], periods[1:], strict=True):
+        if not len(fold.cases):
+            raise InputError(
+                f"No user has events both before the cut-off {written(cutoff)} and in the period after it. "
+                "Move it with --test-cutoff, or use --split last."
+            )
+    return [Folds(_if_usable(validation), test) for validation, test in pairwise(periods)]

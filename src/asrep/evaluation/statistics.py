@@ -1,0 +1,75 @@
+"""Intervals and paired tests over users.
+
+A user who is scored several times, at several cut-offs or seeds, is one cluster: those scores rise and fall
+together, and counting them as independent would make every difference look surer than it is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from asrep.data.histories import Ints
+from asrep.evaluation.metrics import PerRequest
+
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    """A mean paired difference."""
+
+    p_value: float  # two-sided
+
+
+def _standard_error(values: PerRequest, users: Ints | None) -> tuple[float, int]:
+    """The cluster-robust error of the mean, and its degrees of freedom."""
+    residuals = values - values.mean()
+    if users is not None:
+        residuals = np.bincount(users, residuals)[np.bincount(users) > 0]
+    freedom = len(residuals) - 1
+    return float(np.sqrt((residuals**2).sum() * len(residuals) / max(freedom, 1)) / len(values)), freedom
+
+
+def _margin(error: float, freedom: int) -> float:
+    """One user tells nothing of the spread."""
+    return float(stdtrit(freedom, 1 - SIGNIFICANCE / 2)) * error if freedom else np.inf
+
+
+def estimate(values: PerRequest, users: Ints | None = None) -> Estimate:
+    """Student's interval for the mean of a metric that lies between 0 and 1. `users` names the clusters."""
+    mean, margin = float(values.mean()), _margin(*_standard_error(values, users))
+    return Estimate(mean, max(mean - margin, 0.0), min(mean + margin, 1.0))
+
+
+def paired_test(values: PerRequest, baseline: PerRequest, users: Ints | None = None) -> Difference:
+    """Student's paired test of `values - baseline`, which are one metric over the same cases."""
+    gains = values - baseline
+    mean, (error, freedom) = float(gains.mean()), _standard_error(gains, users)
+    if not freedom or not mean:
+        p_value = 1.0
+    elif np.ptp(gains) == 0 or not error:
+        # With no spread there is no t statistic; the sign test still holds.
+        p_value = 0.5**freedom
+    else:
+        p_value = float(2 * stdtr(freedom, -abs(mean) / error))
+    margin = _margin(error, freedom)
+    return Difference(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), p_value)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction of a family of tests, in the order given."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return [min(p_value, 1.0) for p_value in corrected.tolist()]
