@@ -1,0 +1,1 @@
+"""Making a model to ship, keeping it fresh, and exporting its lists."""

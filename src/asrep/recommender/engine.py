@@ -1,0 +1,139 @@
+"""Answers to requests, many at a time. Python, the command, the export and the server all come here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from asrep.data.histories import Bools, Ints
+from asrep.errors import InputError
+from asrep.models.base import Model
+from asrep.recommender.answers import Prior, Priors, Recommendations, RecommendedItem
+from asrep.recommender.queries import query_of
+from asrep.recommender.requests import Request, request_of
+from asrep.scoring.query import Query
+from asrep.scoring.ranking import best, chunks, eligible_scores
+from asrep.store import files
+from asrep.store.snapshot import Snapshot
+
+MODEL, FALLBACK = "model", "fallback"
+
+
+@dataclass(frozen=True, eq=False)
+class _Nearness:
+    """Scores each item by its cosine with the one item of a history."""
+
+    directions: Tensor  # [items, dim] of unit length
+
+    @property
+    def item_count(self) -> int:
+        return len(self.directions)
+
+    def score(self, query: Query) -> Tensor:
+        return self.directions[query.histories.items] @ self.directions.T
+
+
+class Engine:
+    def __init__(self, snapshot: Snapshot, model_id: str | None = None) -> None:
+        self.snapshot = snapshot
+        self._model_id = model_id
+
+    @cached_property
+    def model_id(self) -> str:
+        return self._model_id or files.model_id(files.checksums(files.encode(self.snapshot)))
+
+    def allowed(self, allow: Iterable[str] | None, deny: Iterable[str] | None) -> Bools | None:
+        """A mask over the catalogue, or None where all is allowed. Unknown ids have no effect."""
+        if allow is None and deny is None:
+            return None
+        # The spare place at the end takes the -1 of unknown ids.
+        mask = np.full(len(self.snapshot.items) + 1, allow is None)
+        mask[self.snapshot.items.find(allow or ())] = True
+        mask[self.snapshot.items.find(deny or ())] = False
+        return mask[:-1]
+
+    def sources(self, query: Query) -> Iterator[tuple[str, Model, Ints]]:
+        """Which model answers which rows of the query."""
+        known = query.histories.lengths > 0
+        for source, model, rows in (
+            (MODEL, self.snapshot.model, np.flatnonzero(known)),
+            (FALLBACK, self.snapshot.fallback, np.flatnonzero(~known)),
+        ):
+            if len(rows):
+                yield source, model, rows
+
+    def recommend(self, requests: Sequence[Request], allowed: Bools | None = None) -> list[Recommendations]:
+        """The answer that each request would get alone. `allowed` binds them all."""
+        query, unknown = query_of(self.snapshot, requests)
+        default = self.snapshot.repeats
+        repeats = [default if request.repeats is None else bool(request.repeats) for request in requests]
+        lists: list[tuple[RecommendedItem, ...]] = [()] * len(requests)
+        for source, model, members in self.sources(query):
+            for setting in set(repeats):
+                rows = members[np.array(repeats)[members] == setting]
+                for chunk, part in _chunks(query, rows, model.item_count):
+                    scores = eligible_scores(model, part, repeats=setting, allowed=allowed)
+                    found = self._lists(scores, [requests[row] for row in chunk], source)
+                    for row, items in zip(chunk, found, strict=True):
+                        lists[row] = items
+        return [Recommendations(*answer, self.model_id) for answer in zip(lists, unknown, strict=True)]
+
+    def similar(self, request: Request, allowed: Bools | None = None) -> Recommendations:
+        """The items nearest to the one item of `request`, or else those recommended after it."""
+        query, (unknown,) = query_of(self.snapshot, [request])
+        ((source, model, _),) = self.sources(query)
+        scorer = self._nearness if self._nearness and source == MODEL else model
+        scores = eligible_scores(scorer, query, repeats=False, allowed=allowed)
+        return Recommendations(self._lists(scores, [request], source)[0], unknown, self.model_id)
+
+    def priors(self, request: Request) -> Priors:
+        query, (unknown,) = query_of(self.snapshot, [request])
+        if not self.has_priors:
+            raise InputError(
+                f"This {self.snapshot.name} model generates no prior items for a request. "
+                "One trained with --model asrep does."
+            )
+        made = self.snapshot.model.priors(query.histories) if len(query.histories.items) else None
+        ids, titles = self.snapshot.items.ids, self.snapshot.titles
+        items = [] if made is None else made.items.tolist()
+        return Priors(tuple(Prior(ids[item], titles[item] or None) for item in items), unknown, self.model_id)
+
+    @cached_property
+    def has_priors(self) -> bool:
+        query, _ = query_of(self.snapshot, [request_of(self.snapshot.items.ids[:1])])
+        return self.snapshot.model.priors(query.histories) is not None
+
+    @cached_property
+    def _nearness(self) -> _Nearness | None:
+        vectors = self.snapshot.model.item_vectors()
+        return None if vectors is None else _Nearness(normalize(vectors.detach().float(), dim=1))
+
+    def _lists(
+        self, scores: Tensor, requests: list[Request], source: str
+    ) -> list[tuple[RecommendedItem, ...]]:
+        for row, request in enumerate(requests):
+            if (mask := self.allowed(request.allow, request.deny)) is not None:
+                scores[row].masked_fill_(torch.as_tensor(~mask, device=scores.device), -torch.inf)
+        top = best(scores, max(request.k for request in requests))
+        ids, titles = self.snapshot.items.ids, self.snapshot.titles
+        return [
+            tuple(
+                RecommendedItem(ids[item], score, source, titles[item] or None)
+                for item, score in zip(items[: request.k].tolist(), values[: request.k].tolist(), strict=True)
+                if item >= 0
+            )
+            for request, items, values in zip(requests, top.items, top.scores, strict=True)
+        ]
+
+
+def _chunks(query: Query, rows: Ints, item_count: int) -> Iterator[tuple[list[int], Query]]:
+    """The rows in groups of bounded memory, each with its query."""
+    if len(query) == len(rows) == 1:  # spares a single request two copies of itself
+        yield [0], query
+    elif len(rows):
+        for part in chunks(query.take(rows), item_count):
+            yield rows[part].tolist(), query.take(rows[part])

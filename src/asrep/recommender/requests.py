@@ -1,0 +1,112 @@
+"""A request as a caller writes it, checked and put into one form."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from numbers import Integral
+from reprlib import repr as brief
+
+from pydantic import TypeAdapter, ValidationError
+
+from asrep.data.histories import NO_TIME
+from asrep.errors import InputError
+
+Id = str | int
+Time = datetime | date | str | float
+Entry = Id | tuple[Id, Time | None] | Mapping[str, object]
+
+_DATETIME = TypeAdapter(datetime)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@dataclass(slots=True)
+class Request:
+    items: list[str]
+    times: list[int]  # for each item; NO_TIME where none was given
+    user: str | None = None
+    k: int = 10
+    at: int = NO_TIME
+    allow: list[str] | None = None
+    deny: list[str] | None = None
+    repeats: bool | None = None  # None is the model's own setting
+
+
+def request_of(
+    history: Iterable[Entry] = (),
+    *,
+    user: Id | None = None,
+    k: int = 10,
+    at: Time | None = None,
+    allow: Iterable[Id] | None = None,
+    deny: Iterable[Id] | None = None,
+    repeats: bool | None = None,
+) -> Request:
+    """See `Recommender.recommend`."""
+    if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
+        raise InputError(f"k must be a whole number, at least 1, not {brief(k)}.")
+    _require_list("history", history)
+    events = [(entry.strip(), NO_TIME) if isinstance(entry, str) else _event(entry) for entry in history]
+    return Request(
+        [item for item, _ in events],
+        [time for _, time in events],
+        None if user is None else id_of(user),
+        int(k),
+        _time_of(at),
+        _ids("allow", allow),
+        _ids("deny", deny),
+        repeats,
+    )
+
+
+def id_of(value: object) -> str:
+    """As a log is read: trimmed, and a whole number as its digits."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    raise InputError(f"An id is text or a whole number, not {brief(value)}.")
+
+
+def _require_list(name: str, values: object) -> None:
+    # One id on its own would be taken apart into its characters.
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"{name} must be a list, such as [{brief(values)}].")
+
+
+def _ids(name: str, values: Iterable[Id] | None) -> list[str] | None:
+    if values is None:
+        return None
+    _require_list(name, values)
+    return [id_of(value) for value in values]
+
+
+def _event(entry: object) -> tuple[str, int]:
+    match entry:
+        case (item, time) | {"item": item, "time": time}:
+            return id_of(item), _time_of(time)
+        case {"item": item, **others} if not others:
+            return id_of(item), NO_TIME
+        case Mapping() | tuple() | list():
+            raise InputError(
+                f"A history entry is an id, (id, time) or {{'item': id, 'time': time}}, not {brief(entry)}."
+            )
+    return id_of(entry), NO_TIME
+
+
+def _time_of(value: object) -> int:
+    if value is None:
+        return NO_TIME
+    try:
+        moment = _DATETIME.validate_python(value)
+    except ValidationError:
+        raise InputError(
+            f"The time {brief(value)} is neither ISO 8601, such as 2024-05-17T09:30:00Z, nor Unix seconds "
+            "or milliseconds."
+        ) from None
+    # Any two of these times differ by less than the largest 64-bit count of nanoseconds.
+    if not 1900 <= moment.year < 2190:
+        raise InputError(f"The time {brief(value)} is outside the years 1900 to 2189.")
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND * 1000

@@ -1,0 +1,241 @@
+"""Reading and writing a model folder.
+
+A version's files never change. A writer adds a version, swaps the head, and then removes the versions that
+the head no longer names. So a reader takes no lock, and a writer may be killed at any moment.
+"""
+
+import re
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from asrep.errors import AsrepError, InputError
+from asrep.runtime.progress import say
+from asrep.store import files
+from asrep.store.head import (
+    HEAD,
+    VERSION_NAME,
+    VERSIONS,
+    DamagedError,
+    Head,
+    Version,
+    read_head,
+    sync_folder,
+    write_durably,
+    write_head,
+)
+from asrep.store.snapshot import Snapshot
+
+LOCK = ".asrep-lock"
+_CPU = torch.device("cpu")
+
+
+def load(folder: Path, device: torch.device) -> tuple[Snapshot, str]:
+    """The current model and its id."""
+    while True:
+        head = read_head(folder)
+        try:
+            return _load_version(folder, head.current, device), head.current.id
+        except DamagedError:
+            # A writer may have removed the version after we read its name.
+            if read_head(folder) == head:
+                raise
+
+
+def save(folder: Path, snapshot: Snapshot) -> str:
+    """Make `snapshot` the current model of a new or existing folder. Returns its id there."""
+    check_target(folder)
+    if not folder.exists():
+        # A new folder appears complete, by a rename.
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".asrep-", dir=folder.parent) as scratch:
+            draft = Path(scratch, folder.name)
+            draft.mkdir()
+            model_id = Writer(draft).publish(snapshot)
+            with suppress(OSError):  # another writer was first; then this model replaces theirs
+                draft.rename(folder)
+            if not draft.exists():
+                sync_folder(folder.parent)
+                return model_id
+    with writing(folder) as writer:
+        return writer.publish(snapshot)
+
+
+def check_target(folder: Path) -> None:
+    """Refuse to write anywhere but to a model folder, an empty folder or a new name."""
+    if (folder / HEAD).is_file():
+        with suppress(DamagedError):  # a damaged model may be replaced, but not one of a newer format
+            read_head(folder)
+        return
+    nearest = next(
+        path for path in (folder, *folder.absolute().parents) if path.is_symlink() or path.exists()
+    )
+    if not nearest.is_dir():
+        raise InputError(f"Cannot write a model to {folder}: {nearest} is not a folder.")
+    # The lock is the first thing that a writer makes, so it marks the remains of an unfinished first save.
+    if nearest == folder and any(folder.iterdir()) and not (folder / LOCK).exists():
+        raise InputError(f"{folder} holds other files and is not a model folder. Choose a new or empty one.")
+
+
+def forgotten_in(folder: Path) -> frozenset[str]:
+    """The users removed from the folder, as far as it can still tell. It need not exist."""
+    if (folder / HEAD).is_file():
+        with suppress(DamagedError):
+            head = read_head(folder)
+            for version in filter(None, [head.current, head.previous]):
+                with suppress(DamagedError):
+                    return files.forgotten_in(_read_files(folder, version, [files.IDS]))
+    return frozenset()
+
+
+@contextmanager
+def exclusive(lock_file: Path, folder: Path) -> Iterator[None]:
+    """Wait for any other holder. The system releases the lock when its process dies."""
+    lock = FileLock(lock_file, preserve_lock_file=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another process to finish writing {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator["Writer"]:
+    """The only writer of an existing folder. Read inside it too, or another writer's change may be lost."""
+    check_target(folder)
+    with exclusive(folder / LOCK, folder):
+        yield Writer(folder)
+
+
+@contextmanager
+def changing(folder: Path) -> Iterator["Writer"]:
+    """As `writing`, for a folder that must already hold a model."""
+    read_head(folder)
+    with writing(folder) as writer:
+        yield writer
+
+
+@dataclass(frozen=True)
+class Writer:
+    folder: Path
+
+    def publish(self, snapshot: Snapshot) -> str:
+        """Make `snapshot` current, and keep the model that it replaces. Returns the new id."""
+        snapshot = snapshot.forgetting(forgotten_in(self.folder))
+        with self._tidying():
+            current = self._add(snapshot)
+            # Saving the same model twice, or over a damaged one, must not push out the one to go back to.
+            previous = next((old for old in self._intact() if old.id != current.id), None)
+            write_head(
+                self.folder, Head(current=current, previous=self._scrubbed(previous, snapshot.forgotten))
+            )
+        return current.id
+
+    def roll_back(self) -> Head:
+        """Swap the current model and the previous one."""
+        head = read_head(self.folder)
+        if head.previous is None:
+            raise InputError(f"{self.folder} has no previous model to go back to.")
+        if head.previous not in self._intact():
+            raise InputError(f"The previous model in {self.folder} is damaged, so the current one stays.")
+        head = Head(current=head.previous, previous=head.current)
+        write_head(self.folder, head)
+        return head
+
+    def forget(self, digests: Collection[str]) -> str:
+        """Remove users from both versions, so that a rollback cannot bring them back. Returns the new id."""
+        head = read_head(self.folder)
+        with self._tidying():
+            current = self._add(_load_version(self.folder, head.current, _CPU).forgetting(digests))
+            previous = head.previous if head.previous in self._intact() else None
+            write_head(self.folder, Head(current=current, previous=self._scrubbed(previous, digests)))
+        return current.id
+
+    def _scrubbed(self, version: Version | None, digests: Collection[str]) -> Version | None:
+        if version is None or files.forgotten_in(_read_files(self.folder, version, [files.IDS])) >= {
+            *digests
+        }:
+            return version
+        return self._add(_load_version(self.folder, version, _CPU).forgetting(digests))
+
+    def _add(self, snapshot: Snapshot) -> Version:
+        contents = files.encode(snapshot)
+        sums = files.checksums(contents)
+        version = Version(name=f"{files.model_id(sums)}-{secrets.token_hex(4)}", sha256=sums)
+        place = self.folder / VERSIONS / version.name
+        place.mkdir(parents=True)
+        for name, content in contents.items():
+            write_durably(place / name, content)
+        for folder in place, place.parent, self.folder:
+            sync_folder(folder)
+        return version
+
+    def _intact(self) -> Iterator[Version]:
+        """The versions that the head names and that match their checksums, the current one first."""
+        if (self.folder / HEAD).is_file():
+            with suppress(DamagedError):
+                head = read_head(self.folder)
+                for version in filter(None, [head.current, head.previous]):
+                    with suppress(DamagedError):
+                        _read_files(self.folder, version, files.NAMES)
+                        yield version
+
+    @contextmanager
+    def _tidying(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AsrepError(f"The model could not be saved: {error}. Any earlier one is whole.") from error
+        finally:
+            with suppress(OSError, DamagedError):
+                self._remove_unnamed_versions()
+
+    def _remove_unnamed_versions(self) -> None:
+        """File by file, so that anything that somebody else put there stays."""
+        head = read_head(self.folder) if (self.folder / HEAD).is_file() else None
+        named = {version.name for version in (head.current, head.previous) if version} if head else set()
+        for place in (self.folder / VERSIONS).iterdir():
+            if re.match(VERSION_NAME, place.name) and place.name not in named and not place.is_symlink():
+                with suppress(OSError):
+                    for name in files.NAMES:
+                        (place / name).unlink(missing_ok=True)
+                    place.rmdir()
+
+
+def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mapping[str, bytes]:
+    """Read rather than mapped: the bytes in use are the bytes checked, whatever befalls the files later."""
+    place = Path(VERSIONS, version.name)
+    contents = {}
+    for name in names:
+        try:
+            contents[name] = (folder / place / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            raise DamagedError(folder, f"{place / name} is missing") from error
+    for name, checksum in files.checksums(contents).items():
+        if checksum != version.sha256.get(name):
+            raise DamagedError(folder, f"{place / name} does not match its checksum")
+    return contents
+
+
+def _load_version(folder: Path, version: Version, device: torch.device) -> Snapshot:
+    contents = _read_files(folder, version, files.NAMES)
+    try:
+        return files.decode(contents, device)
+    except (KeyError, ValidationError) as error:
+        # The files are as they were written, so their writer knew a model or a setting that we do not.
+        lacked = error.errors()[0]["loc"][-1:] if isinstance(error, ValidationError) else error.args
+        raise InputError(
+            f"The model in {folder} needs {', '.join(map(repr, lacked))}, which this version of asrep does "
+            "not know. Upgrade asrep."
+        ) from error

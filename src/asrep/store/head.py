@@ -1,0 +1,87 @@
+"""The one file of a model folder that ever changes: it names the current version and the previous one."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from asrep.errors import InputError
+
+FORMAT = 1
+HEAD = "asrep-model.json"
+VERSIONS = "versions"
+VERSION_NAME = r"^[0-9a-f]{16}-[0-9a-f]{8}$"  # the model's id, then a random part
+
+
+class Version(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: Annotated[str, Field(pattern=VERSION_NAME)]
+    sha256: dict[str, str]  # by file
+
+    @property
+    def id(self) -> str:
+        return self.name.partition("-")[0]
+
+
+class Head(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    current: Version
+    previous: Version | None = None
+
+
+class DamagedError(InputError):
+    def __init__(self, folder: Path, fault: str) -> None:
+        super().__init__(
+            f"The model folder {folder} is damaged: {fault}. Copy it again, train again, or go back to the "
+            "previous model with `asrep rollback`."
+        )
+
+
+def read_head(folder: Path) -> Head:
+    if not folder.is_dir():
+        raise InputError(f"There is no model folder {folder}. Make one with: asrep train LOG --out {folder}")
+    if not (folder / HEAD).is_file():
+        raise InputError(f"{folder} is not a model folder: it has no {HEAD}.")
+    try:
+        fields = json.loads((folder / HEAD).read_bytes())
+        if fields["format"] <= FORMAT:
+            return Head.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError(folder, f"{HEAD} cannot be understood") from error
+    raise InputError(
+        f"{folder} was written by a newer asrep, in format {fields['format']}; this one reads up to format "
+        f"{FORMAT}. Upgrade asrep."
+    )
+
+
+def write_head(folder: Path, head: Head) -> None:
+    """The moment at which a change takes effect: a rename, which is whole or absent after any crash."""
+    draft = folder / f".{HEAD}.new"
+    try:
+        write_durably(draft, head.model_dump_json(indent=2).encode() + b"\n")
+        draft.replace(folder / HEAD)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(folder)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut. Windows has no such call."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
