@@ -1,1 +1,248 @@
+/* CPU kernels for the steps between the matrix products, called through ctypes from fused.py.
+ *
+ * Every array is contiguous. Work is cut into pieces that do not depend on the number of threads, so
+ * neither do the results. Dropout hashes (seed, index), so the backward pass needs no stored mask.
+ */
+#define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define CLONED static __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define CLONED static
+#endif
+#define INLINE static inline __attribute__((always_inline))
+#define PARALLEL _Pragma("omp parallel for schedule(static) num_threads(threads) if(pieces > 1)")
+#define SIMD _Pragma("omp simd")
+#define ROWS 64 /* rows a piece; fused.py sizes the partial sums of the norm by it */
+#define SPAN 8192 /* elements a piece */
+
+typedef int64_t Int;
+
+INLINE Int least(Int a, Int b) { return a < b ? a : b; }
+
+/* 0 with probability `rate`, and otherwise 1 / (1 - rate). */
+INLINE float survival(uint32_t seed, uint32_t index, float rate) {
+    uint32_t x = index * 0x9E3779B1u + seed;
+    x = (x ^ (x >> 16)) * 0x85EBCA6Bu;
+    x = (x ^ (x >> 13)) * 0xC2B2AE35u;
+    return (int32_t)(x >> 8) >= (int32_t)(rate * 16777216.0f) ? 1.0f / (1.0f - rate) : 0.0f;
+}
+
+/* exp(x) for x <= 0, in a form that vectorises. It is 0 below e^-60: products of smaller numbers become
+ * subnormal, which slows a matrix product many times over. NaN stays NaN. */
+INLINE float exp_negative(float x) {
+    float shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
+    float r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
+    float series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    uint32_t bits;
+    float power;
+    memcpy(&bits, &shifted, 4);
+    bits = (bits + 127) << 23;
+    memcpy(&power, &bits, 4);
+    return x < -60.0f ? 0.0f : series * power;
+}
+
+INLINE float dot(const float *a, const float *b, Int n) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (Int i = 0; i < n; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* ---- Dropout: out = residual + dropout(x where gate > 0). `residual` and `gate` may be NULL. ---- */
+
+CLONED void dropout_piece(const float *x, const float *gate, const float *residual, float *out, Int from,
+                          Int to, float rate, uint32_t seed) {
+    SIMD for (Int i = from; i < to; i++) out[i] = x[i] * survival(seed, (uint32_t)i, rate);
+    if (gate) {
+        SIMD for (Int i = from; i < to; i++) out[i] = gate[i] <= 0 ? 0 : out[i];
+    }
+    if (residual) {
+        SIMD for (Int i = from; i < to; i++) out[i] += residual[i];
+    }
+}
+
+void dropout(const float *x, const float *gate, const float *residual, float *out, Int count, double rate,
+             Int seed, Int threads) {
+    Int pieces = (count + SPAN - 1) / SPAN;
+    PARALLEL for (Int p = 0; p < pieces; p++)
+        dropout_piece(x, gate, residual, out, p * SPAN, least(count, (p + 1) * SPAN), rate, seed);
+}
+
+/* ---- Layer normalisation. `moments` is [rows, 2]: the mean, and one over the deviation. ---- */
+
+CLONED void norm_piece(const float *x, const float *weight, const float *bias, float *out, float *moments,
+                       Int from, Int to, Int dim, float epsilon) {
+    for (Int r = from; r < to; r++) {
+        const float *row = x + r * dim;
+        float mean = 0, squares = 0;
+#pragma omp simd reduction(+ : mean)
+        for (Int i = 0; i < dim; i++) mean += row[i];
+        mean /= dim;
+#pragma omp simd reduction(+ : squares)
+        for (Int i = 0; i < dim; i++) squares += (row[i] - mean) * (row[i] - mean);
+        moments[2 * r] = mean;
+        moments[2 * r + 1] = 1 / sqrtf(squares / dim + epsilon);
+    }
+    for (Int r = from; r < to; r++) {
+        float mean = moments[2 * r], scale = moments[2 * r + 1];
+        SIMD for (Int i = 0; i < dim; i++)
+            out[r * dim + i] = (x[r * dim + i] - mean) * scale * weight[i] + bias[i];
+    }
+}
+
+void norm(const float *x, const float *weight, const float *bias, float *out, float *moments, Int rows,
+          Int dim, double epsilon, Int threads) {
+    Int pieces = (rows + ROWS - 1) / ROWS;
+    PARALLEL for (Int p = 0; p < pieces; p++)
+        norm_piece(x, weight, bias, out, moments, p * ROWS, least(rows, (p + 1) * ROWS), dim, epsilon);
+}
+
+CLONED void norm_backward_piece(const float *grad, const float *x, const float *weight, const float *moments,
+                                float *out, float *sums, Int from, Int to, Int dim) {
+    memset(sums, 0, 2 * dim * sizeof(float));
+    for (Int r = from; r < to; r++) {
+        const float *row = x + r * dim, *g = grad + r * dim;
+        float mean = moments[2 * r], scale = moments[2 * r + 1], plain = 0, along = 0;
+#pragma omp simd reduction(+ : plain, along)
+        for (Int i = 0; i < dim; i++) {
+            float normal = (row[i] - mean) * scale;
+            sums[i] += g[i] * normal;
+            sums[dim + i] += g[i];
+            plain += g[i] * weight[i];
+            along += g[i] * weight[i] * normal;
+        }
+        plain /= dim;
+        along *= scale / dim;
+        SIMD for (Int i = 0; i < dim; i++)
+            out[r * dim + i] = (g[i] * weight[i] - plain - (row[i] - mean) * along) * scale;
+    }
+}
+
+/* `sums` is [pieces, 2, dim]: each piece's share of the gradients of the weight and the bias. */
+void norm_backward(const float *grad, const float *x, const float *weight, const float *moments, float *out,
+                   float *sums, Int rows, Int dim, Int threads) {
+    Int pieces = (rows + ROWS - 1) / ROWS;
+    PARALLEL for (Int p = 0; p < pieces; p++)
+        norm_backward_piece(grad, x, weight, moments, out, sums + p * 2 * dim, p * ROWS,
+                            least(rows, (p + 1) * ROWS), dim);
+}
+
+/* ---- Softmax over a row of logits plus `bias`, and one more logit, `own`. ---- */
+
+CLONED float softmax_row(float *row, const float *bias, Int count, float own, float weight) {
+    float top = own, total = 0;
+#pragma omp simd reduction(max : top)
+    for (Int i = 0; i < count; i++) {
+        row[i] += bias[i];
+        top = row[i] > top ? row[i] : top;
+    }
+#pragma omp simd reduction(+ : total)
+    for (Int i = 0; i < count; i++) total += row[i] = exp_negative(row[i] - top);
+    total += exp_negative(own - top);
+    float scale = weight / total;
+    SIMD for (Int i = 0; i < count; i++) row[i] *= scale;
+    return top + logf(total);
+}
+
+/* Each row becomes its probabilities times its weight; `partitions` gets the log of its normaliser. */
+void softmax(float *logits, const float *bias, const float *own, const float *weights, float *partitions,
+             Int pieces, Int count, Int threads) {
+    PARALLEL for (Int r = 0; r < pieces; r++)
+        partitions[r] = softmax_row(logits + r * count, bias, count, own[r], weights[r]);
+}
+
+/* ---- Attention. Token t of a history reads the tokens from the history's first up to `ends[t]`. ----
+ *
+ * `qkv` is [tokens, 3, heads, width]. `shares` keeps the attention weights, for the backward pass: those of
+ * token t and head h start at `places[t] * heads + h * keys`. It ends in 16 spare elements.
+ */
+
+#define LANES 16
+#define PADDED(n) (((n) + LANES - 1) / LANES * LANES)
+
+/* out = the sum over j of weights[j] * rows[j] */
+INLINE void mix(float *restrict out, const float *weights, const float *rows, Int keys, Int stride, Int width) {
+    float sum[width];
+    SIMD for (Int i = 0; i < width; i++) sum[i] = 0;
+    for (Int j = 0; j < keys; j++) {
+        SIMD for (Int i = 0; i < width; i++) sum[i] += weights[j] * rows[j * stride + i];
+    }
+    SIMD for (Int i = 0; i < width; i++) out[i] = sum[i];
+}
+
+/* rows[j] += weights[j] * vector */
+INLINE void spread(float *restrict rows, const float *weights, const float *restrict vector, Int keys,
+                   Int stride, Int width) {
+    for (Int j = 0; j < keys; j++) {
+        SIMD for (Int i = 0; i < width; i++) rows[j * stride + i] += weights[j] * vector[i];
+    }
+}
+
+/* One history and all its heads: forward if `grad` is NULL, and otherwise backward into `out`. */
+INLINE void attend(const float *qkv, const Int *ends, const Int *places, float *shares, const float *grad,
+                   float *out, Int first, Int last, Int heads, Int width, float rate, uint32_t seed) {
+    Int dim = heads * width, stride = 3 * dim;
+    float scale = 1 / sqrtf(width), a[PADDED(last - first) + 1], b[PADDED(last - first) + 1];
+    memset(a, 0, sizeof a);
+    memset(b, 0, sizeof b);
+    if (grad) memset(out + first * stride, 0, (last - first) * stride * sizeof(float));
+    for (Int h = 0; h < heads; h++) {
+        Int key = first * stride + dim + h * width, value = key + dim;
+        for (Int t = first; t < last; t++) {
+            Int keys = ends[t] - first, place = places[t] * heads + h * keys, query = t * stride + h * width;
+            int count = keys, padded = PADDED(count);
+            if (!grad) {
+                float top = -INFINITY, total = 0;
+                for (int j = 0; j < count; j++) {
+                    a[j] = scale * dot(qkv + query, qkv + key + j * stride, width);
+                    top = a[j] > top ? a[j] : top;
+                }
+#pragma omp simd reduction(+ : total)
+                for (int j = 0; j < padded; j++) total += a[j] = j < count ? exp_negative(a[j] - top) : 0;
+                float inverse = 1 / total;
+                SIMD for (int j = 0; j < padded; j++) {
+                    a[j] *= inverse;
+                    b[j] = a[j] * survival(seed, (uint32_t)place + j, rate);
+                }
+                if (shares) memcpy(shares + place, a, keys * sizeof(float));
+                mix(out + t * dim + h * width, b, qkv + value, keys, stride, width);
+                continue;
+            }
+            const float *g = grad + t * dim + h * width, *share = shares + place;
+            float expected = 0;
+            SIMD for (int j = 0; j < padded; j++) b[j] = share[j] * survival(seed, (uint32_t)place + j, rate);
+            for (int j = 0; j < count; j++) expected += a[j] = b[j] * dot(g, qkv + value + j * stride, width);
+            SIMD for (int j = 0; j < padded; j++) a[j] = (a[j] - share[j] * expected) * scale;
+            spread(out + value, b, g, keys, stride, width);
+            spread(out + key, a, qkv + query, keys, stride, width);
+            mix(out + query, a, qkv + key, keys, stride, width);
+        }
+    }
+}
+
+CLONED void attend_history(const float *qkv, const Int *ends, const Int *places, float *shares,
+                           const float *grad, float *out, Int first, Int last, Int heads, Int width,
+                           float rate, uint32_t seed) {
+#define ATTEND(w) attend(qkv, ends, places, shares, grad, out, first, last, heads, w, rate, seed)
+    /* A width known at compile time keeps a head in registers. */
+    if (width == 16) ATTEND(16);
+    else if (width == 32) ATTEND(32);
+    else if (width == 64) ATTEND(64);
+    else ATTEND(width);
+}
+
+void attention(const float *qkv, const Int *offsets, const Int *ends, const Int *places, float *shares,
+               const float *grad, float *out, Int histories, Int heads, Int width, double rate, Int seed,
+               Int threads) {
+#pragma omp parallel for schedule(dynamic, 4) num_threads(threads) if (histories > 4)
+    for (Int h = 0; h < histories; h++)
+        attend_history(qkv, ends, places, shares, grad, out, offsets[h], offsets[h + 1], heads, width, rate, seed);
+}
+
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernels"};
+PyMODINIT_FUNC PyInit__kernels(void) { return PyModule_Create(&module); }

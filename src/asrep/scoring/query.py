@@ -16,6 +16,7 @@ class Query:
     histories: Histories  # only items of the model's catalogue
     at: Ints  # [requests] the time of each; NO_TIME stands for the end of the training log
     users: Ints  # [requests] the row of the training histories that each continues, or -1
+    priors: Histories | None = None  # generated items that a network reads ahead of each history
 
     @classmethod
     def of(cls, histories: Histories) -> Self:
@@ -26,7 +27,8 @@ class Query:
         return len(self.histories)
 
     def take(self, rows: Ints) -> Self:
-        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows])
+        priors = None if self.priors is None else self.priors.take(rows)
+        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], priors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,11 +17,18 @@ class LoopConfig(Config):
     beta2: float = Field(0.98, gt=0, lt=1, description="Adam's decay of squared gradients.")
     weight_decay: float = Field(0.05, ge=0, description="Decoupled decay of weight matrices, as in AdamW.")
     l2: float = Field(0.0, ge=0, description="L2 penalty on the embeddings.")
-    sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
     averaging: bool = Field(True, description="Keep a moving average of the weights as the result.")
     epochs: int = Field(60, ge=1, description="Passes a stage; with early stopping, the most.")
     early_stopping: bool = Field(True, description="Keep the epoch that is best on validation.")
     patience: int = Field(4, ge=1, description="Epochs without a gain before a stage stops.")
+
+    def lasting(self, epochs: int) -> Self:
+        return self.model_copy(update={"epochs": epochs})
+
+
+def update_epochs(epochs: int) -> int:
+    """How long to continue from weights that took `epochs` to learn."""
+    return -(-epochs // 10)
 
 
 class NetworkConfig(LoopConfig):
@@ -30,9 +37,10 @@ class NetworkConfig(LoopConfig):
     heads: int = Field(2, ge=1, description="Attention heads; must divide dim.")
     max_length: int = Field(50, ge=2, le=4096, description="Newest events that the network reads.")
     dropout: float = Field(0.5, ge=0, lt=1, description="Share of activations dropped in training.")
-    norm: Literal["pre", "both"] = Field("pre", description="Normalise before a sub-layer, or after it too.")
+    paper_layers: bool = Field(False, description="Place norms and dropout as the authors' code does.")
     loss: Literal["bce", "softmax", "sampled-softmax"] = Field("sampled-softmax", description="The loss.")
     negatives: int = Field(1024, ge=1, description="Negatives a batch, for sampled-softmax.")
+    sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
     windows: bool = Field(True, description="Train on all of a long history, not just its newest events.")
 
     @model_validator(mode="after")

@@ -1,0 +1,103 @@
+"""The kernels of kernels.c as differentiable functions. ops.py chooses between these and plain PyTorch."""
+
+import ctypes
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from asrep.nn.packing import Packed
+
+_ROWS = 64  # ROWS in kernels.c
+_SPARE = 16  # LANES in kernels.c
+_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
+_SIGNATURES = {
+    "dropout": "ppppidii",
+    "norm": "pppppiidi",
+    "norm_backward": "ppppppiii",
+    "softmax": "pppppiii",
+    "attention": "pppppppiiidii",
+}
+
+
+def _load() -> ctypes.CDLL | None:
+    built = find_spec("asrep.nn._kernels")
+    if built is None:
+        return None
+    library = ctypes.CDLL(built.origin)
+    for name, signature in _SIGNATURES.items():
+        getattr(library, name).argtypes = [_TYPES[letter] for letter in signature]
+        getattr(library, name).restype = None
+    return library
+
+
+LIBRARY = _load()
+
+
+def handles(x: Tensor) -> bool:
+    return LIBRARY is not None and x.is_cpu and x.dtype == torch.float32
+
+
+def call(name: str, *arguments: Tensor | float | None) -> None:
+    """Run a kernel. Every tensor must be contiguous."""
+    values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
+    getattr(LIBRARY, name)(*values, torch.get_num_threads())
+
+
+class Dropout(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, residual: Tensor | None, relu: bool, rate: float, seed: int) -> Tensor:
+        out = torch.empty_like(x)
+        call("dropout", x, x if relu else None, residual, out, x.numel(), rate, seed)
+        ctx.save_for_backward(x if relu else None)
+        ctx.noise = rate, seed
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad = grad.contiguous()
+        out = torch.empty_like(grad)
+        call("dropout", grad, *ctx.saved_tensors, None, out, grad.numel(), *ctx.noise)
+        return out, grad if ctx.needs_input_grad[1] else None, None, None, None
+
+
+class Norm(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        out, moments = torch.empty_like(x), x.new_empty(len(x), 2)
+        call("norm", x, weight, bias, out, moments, *x.shape, epsilon)
+        ctx.save_for_backward(x, weight, moments)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad = grad.contiguous()
+        rows, dim = grad.shape
+        out, sums = torch.empty_like(grad), grad.new_empty(-(-rows // _ROWS), 2, dim)
+        call("norm_backward", grad, *ctx.saved_tensors, out, sums, rows, dim)
+        return out, *sums.sum(0), None
+
+
+def attend(qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int, shares: Tensor | None) -> Tensor:
+    dim = qkv.shape[1] // 3
+    out = qkv.new_empty(len(qkv), dim)
+    call("attention", qkv, *packed.ranges, shares, None, out, len(packed), heads, dim // heads, rate, seed)
+    return out
+
+
+class Attention(Function):
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int) -> Tensor:
+        shares = qkv.new_empty(int(packed.ranges[2][-1]) * heads + _SPARE)
+        ctx.save_for_backward(qkv, *packed.ranges, shares)
+        ctx.rest = len(packed), heads, qkv.shape[1] // (3 * heads), rate, seed
+        return attend(qkv, packed, heads, rate, seed, shares)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        out = torch.empty_like(saved[0])
+        call("attention", *saved, grad.contiguous(), out, *ctx.rest)
+        return out, None, None, None, None

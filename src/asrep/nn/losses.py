@@ -1,0 +1,121 @@
+"""Losses between states and item vectors. Each is a weighted sum over the targets."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from asrep.data.histories import Floats, Ints
+from asrep.nn import ops
+from asrep.nn.packing import on
+
+_LOGITS_PER_CHUNK = 1 << 18  # what a core's cache holds
+_LEAST_ROWS = 256  # fewer would slow the matrix products
+_GPU_LOGITS_PER_CHUNK = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What the states should predict. Every state has at least one target."""
+
+    rows: Ints  # ascending: the state
+    items: Ints  # the row of the item vectors
+    weights: Floats
+
+
+def _logits(states: Tensor, vectors: Tensor, rows: Ints, items: Ints) -> Tensor:
+    if len(rows) > len(states):
+        states = states.index_select(0, on(states.device, rows))
+    return (states * vectors.index_select(0, on(states.device, items))).sum(1)
+
+
+def binary(states: Tensor, vectors: Tensor, targets: Targets, negatives: Ints) -> Tensor:
+    """The paper's loss: binary cross-entropy, with one negative for each target."""
+    positive = _logits(states, vectors, targets.rows, targets.items)
+    negative = _logits(states, vectors, targets.rows, negatives)
+    return (functional.softplus(-positive) + functional.softplus(negative)) @ on(
+        states.device, targets.weights
+    )
+
+
+def softmax(states: Tensor, vectors: Tensor, targets: Targets) -> Tensor:
+    """Cross-entropy over all of `vectors`."""
+    positive = _logits(states, vectors, targets.rows, targets.items)
+    own, nothing = states.new_full((len(states),), -torch.inf), np.empty(0, np.int64)
+    partitions = _partitions(states, vectors, vectors.new_zeros(len(vectors)), own, targets, nothing, nothing)
+    return partitions - positive @ on(states.device, targets.weights)
+
+
+def sampled_softmax(states: Tensor, vectors: Tensor, targets: Targets, shared: Ints, bias: Floats) -> Tensor:
+    """Cross-entropy, with the normaliser summed over a state's targets and estimated over all other items.
+
+    `shared` are the batch's negatives, distinct and ascending. `bias` is the logQ correction: the log of how
+    many items of the catalogue each stands for.
+    """
+    device = states.device
+    own = positive = _logits(states, vectors, targets.rows, targets.items)
+    if len(targets.rows) > len(states):
+        rows = on(device, targets.rows)
+        top = positive.new_empty(len(states)).scatter_reduce_(
+            0, rows, own.detach(), "amax", include_self=False
+        )
+        own = top + torch.zeros_like(top).index_add(0, rows, (positive - top[rows]).exp()).log()
+    columns = np.minimum(np.searchsorted(shared, targets.items), len(shared) - 1)
+    hits = shared[columns] == targets.items  # a target drawn as a negative is already counted in `own`
+    negatives = vectors.index_select(0, on(device, shared))
+    partitions = _partitions(
+        states, negatives, on(device, bias), own, targets, targets.rows[hits], columns[hits]
+    )
+    return partitions - positive @ on(device, targets.weights)
+
+
+def _partitions(
+    states: Tensor, vectors: Tensor, bias: Tensor, own: Tensor, targets: Targets, rows: Ints, columns: Ints
+) -> Tensor:
+    weights = on(states.device, np.bincount(targets.rows, targets.weights).astype(np.float32))
+    return cast(Tensor, _Partitions.apply(states, vectors, own, bias, weights, rows, columns))
+
+
+class _Partitions(Function):
+    """The weighted sum of each state's log normaliser, leaving out the logits at (`rows`, `columns`).
+
+    The gradients are taken chunk by chunk in the forward pass, so the logits are never held whole.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,
+        vectors: Tensor,
+        own: Tensor,
+        bias: Tensor,
+        weights: Tensor,
+        rows: Ints,
+        columns: Ints,
+    ) -> Tensor:
+        budget = _LOGITS_PER_CHUNK if states.is_cpu else _GPU_LOGITS_PER_CHUNK
+        chunk_count = max(len(states) // max(budget // len(vectors), _LEAST_ROWS), 1)
+        size = -(-len(states) // chunk_count)
+        buffer = states.new_empty(size, len(vectors))
+        to_states, to_vectors = torch.empty_like(states), torch.zeros_like(vectors)
+        partitions = torch.empty_like(own)
+        for start in range(0, len(states), size):
+            part = slice(start, start + size)
+            chunk = states[part]
+            logits = torch.mm(chunk, vectors.T, out=buffer[: len(chunk)])
+            hits = slice(*np.searchsorted(rows, [start, start + size]))
+            places = (rows[hits] - start) * len(vectors) + columns[hits]
+            logits.view(-1).index_fill_(0, on(states.device, places), -torch.inf)
+            partitions[part] = ops.softmax_(logits, bias, own[part], weights[part])
+            torch.mm(logits, vectors, out=to_states[part])
+            to_vectors.addmm_(logits.T, chunk)
+        ctx.save_for_backward(to_states, to_vectors, (own - partitions).exp() * weights)
+        return partitions @ weights
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *(saved * grad for saved in ctx.saved_tensors), None, None, None, None

@@ -1,0 +1,75 @@
+"""The network's operations: a compiled kernel on a CPU that has them, and plain PyTorch elsewhere."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from asrep.nn import fused
+from asrep.nn.packing import Packed
+
+_EPSILON = 1e-6
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Dropout's rate and randomness. It is passed in, so a network has no training mode and no global seed."""
+
+    rate: float
+    random: np.random.Generator
+
+    def seed(self) -> int:
+        return int(self.random.integers(1 << 32))
+
+
+def dropout(x: Tensor, noise: Noise | None, *, relu: bool = False, residual: Tensor | None = None) -> Tensor:
+    """`residual + dropout(relu(x))`, each part where asked for."""
+    if noise and fused.handles(x):
+        residual = None if residual is None else residual.contiguous()
+        return cast(Tensor, fused.Dropout.apply(x.contiguous(), residual, relu, noise.rate, noise.seed()))
+    if relu:
+        x = x.relu()
+    if noise:
+        generator = torch.Generator(x.device).manual_seed(noise.seed())
+        x = x * (torch.rand(x.shape, generator=generator, device=x.device) >= noise.rate) / (1 - noise.rate)
+    return x if residual is None else residual + x
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if fused.handles(x) and torch.is_grad_enabled():
+        return cast(Tensor, fused.Norm.apply(x.contiguous(), weight, bias, _EPSILON))
+    return functional.layer_norm(x, weight.shape, weight, bias, _EPSILON)
+
+
+def attention(qkv: Tensor, packed: Packed, heads: int, noise: Noise | None) -> Tensor:
+    """[T, 3D] -> [T, D]: scaled dot-product attention within each history (equation 4)."""
+    if fused.handles(qkv):
+        rate, seed = (noise.rate, noise.seed()) if noise else (0.0, 0)
+        if qkv.requires_grad:
+            return cast(Tensor, fused.Attention.apply(qkv.contiguous(), packed, heads, rate, seed))
+        return fused.attend(qkv.contiguous(), packed, heads, rate, seed, None)
+    groups, places = packed.groups
+    outputs = []
+    for tokens, mask in groups:
+        rows = qkv.index_select(0, tokens.flatten()).view(*tokens.shape, 3, heads, -1)
+        query, key, value = rows.permute(2, 0, 3, 1, 4)
+        logits = (query @ key.mT * query.shape[-1] ** -0.5).masked_fill(~mask, -torch.inf)
+        outputs.append((dropout(logits.softmax(-1), noise) @ value).transpose(1, 2).flatten(2).flatten(0, 1))
+    return torch.cat(outputs).index_select(0, places)
+
+
+def softmax_(logits: Tensor, bias: Tensor, own: Tensor, weights: Tensor) -> Tensor:
+    """Turn each row of `logits + bias`, with `own` as one more logit, into probabilities times its weight.
+
+    Returns the log of each row's normaliser.
+    """
+    if fused.handles(logits):
+        partitions = torch.empty_like(own)
+        fused.call("softmax", logits, bias, own, weights, partitions, *logits.shape)
+        return partitions
+    partitions = torch.logaddexp(logits.add_(bias).logsumexp(1), own)
+    logits.sub_(partitions[:, None]).exp_().mul_(weights[:, None])
+    return partitions
