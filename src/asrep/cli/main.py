@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from asrep.cli.evaluate import evaluate
+from asrep.cli.tune import tune
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
@@ -31,6 +33,8 @@ def _root(
 
 
 # One line a command, in the order of `--help`: app.command()(function)
+app.command()(evaluate)
+app.command()(tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -40,8 +40,8 @@ def _inside(cutoff: Cutoff, times: Ints) -> int:
     time, first, last = _time_of(cutoff, times), int(times.min()), int(times.max())
     if not first < time <= last:
         raise InputError(
-            f"The cut-off {cutoff} leaves no events {'before' if time <= first else 'after'} it: the log runs "
-            f"from {written(first)} to {written(last)}. Choose another cut-off, or use --split last."
+            f"The cut-off {cutoff} leaves no events {'before' if time <= first else 'after'} it: the log "
+            f"runs from {written(first)} to {written(last)}. Choose another cut-off, or use --split last."
         )
     return time
 

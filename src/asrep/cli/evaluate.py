@@ -1,0 +1,106 @@
+"""`asrep evaluate`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from asrep.cli import options, splitting
+from asrep.cli.reading import reads_log
+from asrep.runtime.progress import say
+
+
+@reads_log
+def evaluate(
+    log: options.LogArgument,
+    reading: dict[str, Any],
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--model",
+            metavar="NAME",
+            help="A model to train and score. May be repeated.",
+            show_default="the default model and the simple baselines",
+        ),
+    ] = None,
+    saved: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Score this model folder on the events that are newer than it."),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The model that the others are tested against.",
+            show_default="the strongest simple baseline",
+        ),
+    ] = None,
+    as_json: options.JsonOption = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page that works offline.")
+    ] = None,
+    per_user: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also write each user's metrics, as .csv, .parquet or .jsonl."),
+    ] = None,
+    split: splitting.SplitOption = None,
+    test_cutoff: splitting.TestCutoffOption = None,
+    validation_cutoff: splitting.ValidationCutoffOption = None,
+    rolling: splitting.RollingOption = 1,
+    config: options.ConfigOption = None,
+    settings: options.SetOption = None,
+    catalog: options.CatalogOption = None,
+    text_model: options.TextModelOption = None,
+    seed: options.SeedOption = 0,
+    seeds: Annotated[
+        int,
+        Option(metavar="N", help="Average over this many seeds, from --seed up.", rich_help_panel="Training"),
+    ] = 1,
+    repeats: options.RepeatsOption = None,
+    device: options.DeviceOption = "auto",
+) -> None:
+    """Split a log, train models, and compare them on events that they have not seen."""
+    from asrep.data.reading import read_events
+    from asrep.data.table_writer import check_table_path
+    from asrep.experiments.compare import compare
+    from asrep.experiments.figures import summarise, write_per_user
+    from asrep.experiments.plan import Splitting, catalog_of, plan_for
+    from asrep.experiments.saved import saved_plan
+    from asrep.report.terminal import print_evaluation
+    from asrep.runtime.run import Run, pick_device
+    from asrep.store import folder
+
+    if report:
+        splitting.check_output(report, ".html", ".htm")
+    if per_user:
+        check_table_path(per_user)
+        splitting.check_not_read(per_user, [*log, catalog])
+    given = options.parse_settings(settings)
+    run = Run(seed=seed, device=pick_device(device), progress=True)
+    asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
+    described = catalog_of(catalog, text_model)
+    if saved is None:
+        plan = plan_for(read_events(log, **reading), asked, catalog=described, repeats=repeats)
+    else:
+        snapshot, model_id = folder.load(saved, run.device)
+        events = read_events(log, **{**snapshot.events.reading, **reading})
+        plan = saved_plan(events, asked, snapshot, model_id, described, repeats)
+
+    comparison = compare(
+        plan, run, models=models, config=config, settings=given, baseline=baseline, seeds=seeds
+    )
+    evaluation = summarise(comparison)
+    if as_json:
+        print(json.dumps(asdict(evaluation), indent=2))
+    else:
+        print_evaluation(comparison, evaluation)
+    if per_user:
+        write_per_user(comparison, per_user)
+        say(f"Wrote {per_user}")
+    if report:
+        from asrep.report.evaluation import write_report  # Matplotlib is slow to import
+
+        write_report(comparison, evaluation, report)
+        say(f"Wrote {report}")

@@ -1,0 +1,76 @@
+"""`asrep.evaluate`: the whole experiment in one call."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from os import PathLike
+from pathlib import Path
+
+from asrep.data.events import Events
+from asrep.data.table_writer import check_table_path
+from asrep.errors import InputError
+from asrep.evaluation.results import Evaluation
+from asrep.experiments.compare import compare
+from asrep.experiments.figures import summarise, write_per_user
+from asrep.experiments.plan import Splitting, catalog_of, plan_for
+from asrep.experiments.saved import saved_plan
+from asrep.runtime.run import Run, pick_device
+from asrep.store import folder
+
+
+def evaluate(
+    events: Events,
+    models: Sequence[str] | None = None,
+    *,
+    saved: str | PathLike[str] | None = None,
+    split: str | None = None,
+    test_cutoff: float | str | date | None = None,
+    validation_cutoff: float | str | date | None = None,
+    rolling: int = 1,
+    baseline: str | None = None,
+    config: str | Path | Mapping[str, object] | None = None,
+    settings: Mapping[str, object] | None = None,
+    catalog: object = None,
+    text_model: str | None = None,
+    repeats: bool | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    device: str = "auto",
+    per_user: str | PathLike[str] | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Split the log, train each model, and score it on events that it has not seen.
+
+    `config`, `settings`, `catalog`, `text_model`, `repeats`, `seed`, `device` and `progress` are as in
+    `train`. Each model takes the settings that it has.
+
+    Args:
+        events: From `read_events`.
+        models: Their names. By default, the default model and the simple baselines that suit the log.
+        saved: A model folder, to score as it is on the events that are newer than it, under the name "saved".
+        split: "last" or "time". By default "time", except for a benchmark or a log without times.
+        test_cutoff: A date (in UTC unless it says otherwise), or the share of events before it. Default 0.9.
+        validation_cutoff: Likewise. By default, validation gets as many events as the test.
+        rolling: How many test cut-offs to pool, stepping back from `test_cutoff`.
+        baseline: The model that the others are tested against. By default, the strongest simple baseline.
+        seeds: How many seeds to average over, counting up from `seed`.
+        per_user: A .csv, .parquet or .jsonl file to write each user's metrics to.
+    """
+    if not isinstance(events, Events):
+        raise InputError("evaluate takes what read_events returns: asrep.evaluate(asrep.read_events(log)).")
+    if isinstance(models, str):
+        raise InputError(f"models must be a list, such as [{models!r}].")
+    if per_user is not None:
+        check_table_path(Path(per_user))
+    run = Run(seed=seed, device=pick_device(device), progress=progress)
+    splitting = Splitting(split, test_cutoff, validation_cutoff, rolling)
+    described = catalog_of(catalog, text_model)
+    if saved is None:
+        plan = plan_for(events, splitting, catalog=described, repeats=repeats)
+    else:
+        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), described, repeats)
+    comparison = compare(
+        plan, run, models=models, config=config, settings=settings, baseline=baseline, seeds=seeds
+    )
+    if per_user is not None:
+        write_per_user(comparison, Path(per_user))
+    return summarise(comparison)

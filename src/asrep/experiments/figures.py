@@ -1,0 +1,191 @@
+"""From each user's outcomes in a comparison to means, intervals and tests."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from asrep.data.histories import Bools, Ints
+from asrep.data.table_writer import Batch, Columns, write_table
+from asrep.evaluation.cutoffs import written
+from asrep.evaluation.folds import Fold
+from asrep.evaluation.metrics import PerRequest
+from asrep.evaluation.negatives import NEGATIVES
+from asrep.evaluation.outcomes import GROUPS, NEWCOMERS
+from asrep.evaluation.results import Evaluation, Figures, ModelFigures, Protocol
+from asrep.evaluation.statistics import Difference, estimate, holm, paired_test
+from asrep.experiments.compare import SIMPLE_BASELINES, Attempt, Comparison
+
+HEADLINE = "ndcg@10"  # of the full ranking: what names the best model
+RANKINGS = ("full", "sampled")
+Tests = dict[str, dict[str, Difference]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """One model's cases at every cut-off, each averaged over the seeds."""
+
+    metrics: Mapping[str, Mapping[str, PerRequest]]  # by ranking, then by metric
+    users: Ints
+    groups: Ints
+
+    @classmethod
+    def of(cls, attempts: Sequence[Attempt]) -> Self:
+        seeds = len({attempt.seed for attempt in attempts})
+        first = attempts[: len(attempts) // seeds]
+
+        def pooled(ranking: str, metric: str) -> PerRequest:
+            values = np.concatenate([getattr(attempt.outcomes, ranking)[metric] for attempt in attempts])
+            means: PerRequest = values.reshape(seeds, -1).mean(0)
+            return means
+
+        return cls(
+            {
+                ranking: {name: pooled(ranking, name) for name in first[0].outcomes.full}
+                for ranking in RANKINGS
+            },
+            np.concatenate([attempt.fold.rows for attempt in first]),
+            np.concatenate([attempt.outcomes.groups for attempt in first]),
+        )
+
+    @property
+    def returning(self) -> Bools:
+        return np.not_equal(self.groups, GROUPS.index(NEWCOMERS))
+
+    def figures(self, among: Bools) -> Figures:
+        users = self.users[among]
+        found = {
+            ranking: {name: estimate(values[among], users) for name, values in metrics.items()}
+            for ranking, metrics in self.metrics.items()
+        }
+        return Figures(
+            full={name: each.mean for name, each in found["full"].items()},
+            sampled={name: each.mean for name, each in found["sampled"].items()},
+            users=len(np.unique(users)),
+            cases=len(users),
+            intervals={r: {name: (e.low, e.high) for name, e in found[r].items()} for r in RANKINGS},
+        )
+
+    def versus(self, other: "Pool", ranking: str = "full", metric: str = HEADLINE) -> Difference:
+        own, others = (pool.metrics[ranking][metric][self.returning] for pool in (self, other))
+        return paired_test(own, others, self.users[self.returning])
+
+
+def summarise(comparison: Comparison) -> Evaluation:
+    pools = {name: Pool.of(attempts) for name, attempts in comparison.attempts.items()}
+    baseline = (comparison.baseline or _usual_baseline(pools)) if len(pools) > 1 else None
+    tests = _tests(pools, baseline) if baseline else {}
+    models = {name: _model_figures(comparison, name, pool, tests.get(name)) for name, pool in pools.items()}
+    return Evaluation(_protocol(comparison, next(iter(models.values())), baseline), models)
+
+
+def _usual_baseline(pools: Mapping[str, Pool]) -> str:
+    """The strongest simple baseline, so that no gain is claimed over a weak one, or else the last model."""
+    simple = [name for name in pools if name in SIMPLE_BASELINES] or list(pools)[-1:]
+    return max(simple, key=lambda name: pools[name].metrics["full"][HEADLINE][pools[name].returning].mean())
+
+
+def _tests(pools: Mapping[str, Pool], baseline: str) -> dict[str, Tests]:
+    tests: dict[str, Tests] = {name: {r: {} for r in RANKINGS} for name in pools if name != baseline}
+    for ranking, metrics in pools[baseline].metrics.items():
+        for metric in metrics:
+            family = [pools[name].versus(pools[baseline], ranking, metric) for name in tests]
+            corrected = holm([test.p_value for test in family])
+            for name, test, p_value in zip(tests, family, corrected, strict=True):
+                tests[name][ranking][metric] = replace(test, p_value=p_value)
+    return tests
+
+
+def _model_figures(comparison: Comparison, name: str, pool: Pool, tests: Tests | None) -> ModelFigures:
+    attempts = comparison.attempts[name]
+    groups = {GROUPS[group]: pool.figures(pool.groups == group) for group in np.unique(pool.groups)}
+    newcomers = groups.pop(NEWCOMERS, None)
+    by_seed = {seed: Pool.of([each for each in attempts if each.seed == seed]) for seed in comparison.seeds}
+    coverage, popularity = np.mean([_reach(attempt) for attempt in attempts], 0).tolist()
+    return ModelFigures(
+        **vars(pool.figures(pool.returning)),
+        by_length=groups,
+        by_seed={str(seed): each.figures(each.returning) for seed, each in by_seed.items()},
+        newcomers=newcomers,
+        versus_baseline=tests,
+        coverage=coverage,
+        popularity=popularity,
+        settings=comparison.latest(name).settings,
+        notes=comparison.latest(name).notes,
+    )
+
+
+def _reach(attempt: Attempt) -> tuple[float, float]:
+    """The coverage and the popularity of the lists."""
+    lists = attempt.outcomes.lists[attempt.outcomes.returning]
+    listed = lists[lists >= 0]
+    counts = np.bincount(attempt.fold.histories.items, minlength=len(attempt.fold.items))
+    return len(np.unique(listed)) / len(counts), counts[listed].sum() / max(len(listed), 1)
+
+
+def _unreachable(fold: Fold, *, repeats: bool) -> Counter[str]:
+    histories, targets, width = fold.cases.query.histories, fold.cases.targets, len(fold.items)
+    inside = targets.items < width
+    reasons = Counter({"not a candidate": int((~inside).sum())})
+    if not repeats:
+        seen = np.isin(
+            (targets.owners * width + targets.items)[inside], histories.owners * width + histories.items
+        )
+        reasons["already in the history"] = int(seen.sum())
+    return reasons
+
+
+def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -> Protocol:
+    plan = comparison.plan
+    tests = [folds.test for folds in plan.periods]
+    validations = [folds.validation for folds in plan.periods if folds.test.cutoff is not None]
+    notes = list(plan.events.notes)
+    if not plan.saved and any(folds.validation is None for folds in plan.periods):
+        notes.append("Too little could be held out to validate on, so models kept their settings as given.")
+    return Protocol(
+        log=plan.events.name,
+        split=plan.split,
+        validation_cutoffs=tuple(
+            written(fold.cutoff) if fold and fold.cutoff is not None else None for fold in validations
+        ),
+        test_cutoffs=tuple(written(fold.cutoff) for fold in tests if fold.cutoff is not None),
+        events=len(plan.events.histories.items),
+        dropped=dict(plan.events.dropped),
+        users=headline.users,
+        cases=headline.cases,
+        newcomers=sum(len(fold.everyone) for fold in tests) - headline.cases,
+        skipped=dict(sum((Counter(fold.skipped) for fold in tests), Counter[str]())),
+        targets=sum(len(fold.cases.targets.items) for fold in tests),
+        unreachable=dict(sum((_unreachable(fold, repeats=plan.repeats) for fold in tests), Counter[str]())),
+        candidates=len(tests[-1].items),
+        repeats=plan.repeats,
+        negatives=NEGATIVES,
+        seeds=tuple(comparison.seeds),
+        baseline=baseline,
+        notes=tuple(notes),
+    )
+
+
+def write_per_user(comparison: Comparison, path: Path) -> None:
+    """One row for each model, seed, cut-off and user."""
+    metrics = comparison.latest(next(iter(comparison.attempts))).outcomes.full
+    labels: Columns = {"user": str, "model": str, "seed": int, "cutoff": str, "length": int, "targets": int}
+
+    def rows(name: str, attempt: Attempt) -> Batch:
+        fold, count = attempt.fold, len(attempt.fold.rows)
+        return {
+            "user": comparison.plan.events.users.take(fold.rows).ids,
+            "model": [name] * count,
+            "seed": [attempt.seed] * count,
+            "cutoff": ["" if fold.cutoff is None else written(fold.cutoff)] * count,
+            "length": fold.lengths,
+            "targets": fold.everyone.targets.lengths,
+            **{f"{r}_{metric}": getattr(attempt.outcomes, r)[metric] for r in RANKINGS for metric in metrics},
+        }
+
+    columns = {**labels, **{f"{ranking}_{metric}": float for ranking in RANKINGS for metric in metrics}}
+    batches = (rows(name, each) for name, attempts in comparison.attempts.items() for each in attempts)
+    write_table(path, columns, batches)

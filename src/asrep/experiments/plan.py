@@ -1,0 +1,114 @@
+"""What all the models of one comparison share: the folds, the catalogue and the rule on repeats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
+from asrep.data.events import Events
+from asrep.data.summary import repeats_by_default, require_learnable
+from asrep.errors import InputError
+from asrep.evaluation.cutoffs import Cutoff
+from asrep.evaluation.folds import Fold, Folds, last_folds, splits_by_date, time_folds
+from asrep.models.base import Model
+from asrep.models.choice import Choice
+from asrep.runtime.run import Run
+from asrep.scoring.query import Cases
+from asrep.training.task import Task
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """What the user asked for. See `evaluate`."""
+
+    split: str | None = None
+    test_cutoff: Cutoff | None = None
+    validation_cutoff: Cutoff | None = None
+    rolling: int = 1
+
+
+USUAL = Splitting()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Saved:
+    """A shipped model, which is scored as it is."""
+
+    model: Model
+    fallback: Model
+    note: str  # which model it is
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan:
+    events: Events
+    split: str
+    periods: Sequence[Folds]  # oldest cut-off first
+    repeats: bool
+    catalog: Catalog | None = None
+    saved: Saved | None = None
+
+    def task(self, choice: Choice, fold: Fold, validation: Cases | None = None) -> Task:
+        catalog = self.catalog if choice.kind.uses_content else None
+        return Task(
+            histories=fold.histories,
+            item_count=len(fold.items),
+            repeats=self.repeats,
+            validation=validation,
+            content=catalog.vectors_for(fold.items) if catalog else None,
+        )
+
+    def validated(self, choice: Choice, fold: Fold, run: Run) -> Model:
+        """Fitted on a validation fold, whose cases it may choose on."""
+        return choice.kind.fit(
+            self.task(choice, fold, fold.cases if _chooses(choice) else None), choice.config, run
+        )
+
+    def fit(self, choice: Choice, folds: Folds, run: Run) -> tuple[Model, Model]:
+        """The model that validation chose, and the one to test: the same, unless the protocol refits it."""
+        if folds.validation is None or not _chooses(choice):
+            model = choice.kind.fit(self.task(choice, folds.test), choice.config, run)
+            return model, model
+        model = self.validated(choice, folds.validation, run)
+        return model, model.refit(self.task(choice, folds.test), run) if folds.refit else model
+
+
+def _chooses(choice: Choice) -> bool:
+    return getattr(choice.config, "early_stopping", True)
+
+
+def plan_for(
+    events: Events,
+    splitting: Splitting = USUAL,
+    *,
+    catalog: Catalog | None = None,
+    repeats: bool | None = None,
+) -> Plan:
+    """Split the log. What is not given follows from the kind of log and from its training events."""
+    require_learnable(events)
+    dated = replace(splitting, split=None) != USUAL
+    split = splitting.split or ("time" if dated or splits_by_date(events) else "last")
+    items = catalog.items if catalog else None
+    if split == "time":
+        periods = time_folds(
+            events,
+            items,
+            test_cutoff=splitting.test_cutoff,
+            validation_cutoff=splitting.validation_cutoff,
+            rolling=splitting.rolling,
+        )
+    elif split != "last":
+        raise InputError(f"The split must be 'last' or 'time', not {split!r}.")
+    elif dated:
+        raise InputError("Cut-offs, rolling or not, need --split time, not last.")
+    else:
+        periods = [last_folds(events, items)]
+    if repeats is None:
+        # The rate of the whole log would let test items set this, and through it what the models learn.
+        repeats = repeats_by_default(replace(events, histories=periods[0].test.histories))
+    return Plan(events=events, split=split, periods=periods, repeats=repeats, catalog=catalog)
+
+
+def catalog_of(source: object, text_model: str | None) -> Catalog | None:
+    if source is None or isinstance(source, Catalog):
+        return source
+    return read_catalog(source, text_model=text_model or TEXT_MODEL)

@@ -1,0 +1,71 @@
+"""The plan for scoring a shipped model on events that came after it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from asrep.data.catalog import Catalog
+from asrep.data.events import Events
+from asrep.errors import InputError
+from asrep.evaluation.cutoffs import written
+from asrep.evaluation.folds import Folds, later_fold, validation_fold
+from asrep.experiments.compare import SAVED
+from asrep.experiments.plan import USUAL, Plan, Saved, Splitting
+from asrep.store.snapshot import Snapshot, without_users
+
+
+def saved_plan(
+    events: Events,
+    splitting: Splitting,
+    snapshot: Snapshot,
+    model_id: str,
+    catalog: Catalog | None,
+    repeats: bool | None,
+) -> Plan:
+    """The cut-off is just after the model's newest event. Other models get the events that it stores."""
+    if splitting not in (USUAL, Splitting("time")):
+        raise InputError(
+            "A saved model is scored from its own newest event on. Leave out --split and the cut-offs."
+        )
+    if not (events.timed and snapshot.events.timed):
+        raise InputError(
+            f"{'The model was trained on a log that' if events.timed else 'The log'} has no times, so new "
+            "events cannot be told from those that the model has trained on. Evaluate without --saved."
+        )
+    # The model has learned from the events of removed users too, and no longer knows when those were.
+    events = without_users(events, snapshot.forgotten)
+    old = int((events.histories.times <= snapshot.end).sum())
+    if old == len(events.histories.items):
+        raise InputError(
+            f"The model has trained on events up to {written(snapshot.end)}, and {events.name} has none "
+            "later. Scoring those would flatter it: pass a newer log, or evaluate without --saved."
+        )
+    if old:
+        events = replace(
+            events, notes=(*events.notes, f"Not scored, as no newer than the model: {old:,} events.")
+        )
+
+    test = later_fold(
+        events, snapshot.end + 1, items=snapshot.items, users=snapshot.users, stored=snapshot.histories
+    )
+    if not len(test.cases):
+        raise InputError(
+            f"None of the users with events after {written(snapshot.end)} has a history in the model. Check "
+            "with `asrep inspect` that the log has the same user ids, or pass a longer period."
+        )
+    query = test.everyone.query
+    query = replace(query, users=np.where(query.users < snapshot.learned_users, query.users, -1))
+    test = replace(test, histories=snapshot.histories, everyone=replace(test.everyone, query=query))
+    known = replace(snapshot.events, histories=snapshot.histories, items=snapshot.items)
+    return Plan(
+        events=events,
+        split=SAVED,
+        periods=[Folds(validation_fold(known, catalog.items if catalog else None), test)],
+        repeats=snapshot.repeats if repeats is None else repeats,
+        catalog=catalog or Catalog(snapshot.events.items, snapshot.titles),
+        saved=Saved(
+            model=snapshot.model,
+            fallback=snapshot.fallback,
+            note=f"A {snapshot.name} model, with id {model_id}.",
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Results as sentences and as self-contained pages. Internal."""

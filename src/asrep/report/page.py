@@ -1,0 +1,24 @@
+"""Self-contained pages. A template extends `page.html`, and all the text that it is given is escaped."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader("asrep.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters.update(figure="{:.4f}".format, whole="{:,.0f}".format, percent="{:.1%}".format)
+
+
+def write_page(path: Path, template: str, /, **context: object) -> None:
+    """The file appears whole or not at all."""
+    html = _ENVIRONMENT.get_template(template).render(context)
+    with TemporaryDirectory(prefix=".asrep-", dir=path.parent) as scratch:
+        written = Path(scratch, "page.html")
+        written.write_text(html, encoding="utf-8", errors="replace")
+        written.replace(path)

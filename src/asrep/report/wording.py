@@ -1,0 +1,118 @@
+"""An evaluation in plain words, the same in the terminal and on the page."""
+
+from collections.abc import Mapping
+from math import comb
+
+from asrep.evaluation.results import Evaluation, Protocol
+from asrep.evaluation.statistics import SIGNIFICANCE
+from asrep.experiments.compare import SAVED, Comparison
+from asrep.experiments.figures import HEADLINE, Pool
+
+FEW_USERS = 100
+
+
+def metric_name(metric: str) -> str:
+    return metric.upper().replace("RECALL", "Recall")
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _reasons(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{count:,} ({reason})" for reason, count in counts.items())
+
+
+def _dates(times: tuple[str | None, ...]) -> str:
+    return ", ".join(time[:16].replace("T", " ").removesuffix(" 00:00") for time in times if time) + " UTC"
+
+
+def _split(protocol: Protocol) -> str:
+    if protocol.split == "last":
+        return (
+            "Leave-one-out (split last): each user's last basket, or last event, is hidden and predicted "
+            "from the ones before. Models learn without it and without the one before it, on which they are "
+            "validated."
+        )
+    cutoffs = _dates(protocol.test_cutoffs)
+    if protocol.split == SAVED:
+        return (
+            f"A saved model on later events: it learned from events up to {cutoffs}, and predicts each "
+            "user's first basket after that. Any other model learns from the same events."
+        )
+    each = "each of " if len(protocol.test_cutoffs) > 1 else ""
+    text = (
+        f"By date (split time): models learn from everything before {each}{cutoffs}, "
+        "and predict each user's first basket from then on."
+    )
+    if any(protocol.validation_cutoffs):
+        text += f" They are first validated on the period from {_dates(protocol.validation_cutoffs)}."
+    return text
+
+
+def protocol_sentences(protocol: Protocol) -> list[str]:
+    scored = f"Scored: {counted(protocol.users, 'user')} with a history"
+    if protocol.cases != protocol.users:
+        scored += f" ({protocol.cases:,} times over all cut-offs)"
+    if protocol.newcomers:
+        scored += f", and separately {counted(protocol.newcomers, 'newcomer')} with none"
+    again = "may" if protocol.repeats else "may not"
+    seeds = f"Figures are means over {len(protocol.seeds)} seeds."
+    lines = [
+        (True, _split(protocol)),
+        (True, f"{scored}. Skipped: {_reasons(protocol.skipped) or 'none'}."),
+        (
+            True,
+            f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden "
+            f"item against {protocol.negatives} random ones, so its figures are higher. Items that a user "
+            f"already has {again} be recommended again.",
+        ),
+        (
+            bool(protocol.unreachable),
+            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for every model: "
+            f"{_reasons(protocol.unreachable)}.",
+        ),
+        (bool(protocol.dropped), f"Rows dropped in reading the log: {_reasons(protocol.dropped)}."),
+        (len(protocol.seeds) > 1, seeds),
+        (protocol.users < FEW_USERS, "So few users were scored that every figure is rough."),
+    ]
+    return [text for applies, text in lines if applies] + list(protocol.notes)
+
+
+def ranked(evaluation: Evaluation) -> list[str]:
+    """The models, best first. The baseline wins a tie."""
+    models, baseline = evaluation.models, evaluation.protocol.baseline
+    return sorted(models, key=lambda name: (-models[name].full[HEADLINE], name != baseline))
+
+
+def verdict(comparison: Comparison, evaluation: Evaluation) -> list[str]:
+    """Which model wins, then how sure that is."""
+    best, *others = ranked(evaluation)
+    figures, baseline = evaluation.models[best], evaluation.protocol.baseline
+    score = f"{metric_name(HEADLINE)} of {figures.full[HEADLINE]:.4f}"
+    if baseline is None:
+        return [f"{best} reaches an {score}.", "It is the only model here, so nothing is compared."]
+    if all(evaluation.models[name].full[HEADLINE] == figures.full[HEADLINE] for name in others):
+        return [f"No model does better than another: each has an {score}."]
+
+    def lead(rival: str, role: str, p: float) -> str:
+        theirs = evaluation.models[rival].full[HEADLINE]
+        size = f"{figures.full[HEADLINE] / theirs - 1:.1%} " if theirs else ""
+        sure = "significant" if p < SIGNIFICANCE else "not significant, and may be chance"
+        return f"Its {size}lead over the {role}, {rival} ({theirs:.4f}), is {sure} ({p_value(p)})."
+
+    sentences = [f"{best} does best, with an {score}."]
+    if figures.versus_baseline:
+        sentences.append(lead(baseline, "baseline", figures.versus_baseline["full"][HEADLINE].p_value))
+    else:
+        sentences.append("It is the baseline: no other model improved on it.")
+    if others[0] != baseline:
+        first, second = (Pool.of(comparison.attempts[name]) for name in (best, others[0]))
+        # This pair was picked after seeing the results, so the correction is for every possible pair.
+        p = min(first.versus(second).p_value * comb(len(others) + 1, 2), 1.0)
+        sentences.append(lead(others[0], "runner-up", p))
+    return sentences
