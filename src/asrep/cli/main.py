@@ -7,8 +7,13 @@ from typing import Annotated
 
 import typer
 
+from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
+from asrep.cli.recommend import priors, recommend
+from asrep.cli.serve import serve
+from asrep.cli.train import train
 from asrep.cli.tune import tune
+from asrep.cli.update import forget, rollback, update
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
@@ -32,9 +37,17 @@ def _root(
     """Next-item recommendation for people with very short histories. Start with: asrep demo"""
 
 
-# One line a command, in the order of `--help`: app.command()(function)
+# In the order of `--help`.
+app.command()(demo)
+app.command()(train)
+app.command()(recommend)
+app.command()(priors)
 app.command()(evaluate)
 app.command()(tune)
+app.command()(update)
+app.command()(rollback)
+app.command()(forget)
+app.command()(serve)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

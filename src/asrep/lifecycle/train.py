@@ -23,9 +23,16 @@ from asrep.training.task import Task
 _CHECKPOINT = re.compile(r".+-[0-9a-f]{24}\.(safetensors|\d+\.partial)")
 
 
-def train(
-    events: Events, choice: Choice, run: Run, *, catalog: Catalog | None = None, repeats: bool | None = None
+def train_snapshot(
+    events: Events,
+    choice: Choice,
+    run: Run,
+    *,
+    catalog: Catalog | None = None,
+    text_model: str | None = None,
+    repeats: bool | None = None,
 ) -> Snapshot:
+    """`text_model` is the one that `catalog` was read with, to be remembered for updates."""
     require_learnable(events)
     if repeats is None:
         repeats = repeats_by_default(events)
@@ -49,17 +56,19 @@ def train(
     )
     model, training = _fitted(choice, trial, task, run)
     quiet = replace(run, progress=False, on_epoch=None)
+    fallback = (
+        model if choice.name == FALLBACK else _fitted(choose(FALLBACK, None, {}), trial, task, quiet)[0]
+    )
     return Snapshot(
         name=choice.name,
         model=model,
-        fallback=model
-        if choice.name == FALLBACK
-        else _fitted(choose(FALLBACK, None, {}), trial, task, quiet)[0],
+        fallback=fallback,
         repeats=repeats,
         events=events,
         learned_users=len(events.users),
         titles=titles_of(items, catalog),
         content=task.content,
+        text_model=text_model,
         training=training,
     )
 

@@ -23,7 +23,7 @@ class Update:
     refused: bool = False
 
 
-def update(
+def update_snapshot(
     current: Snapshot,
     export: Events,
     run: Run,

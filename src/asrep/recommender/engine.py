@@ -56,6 +56,9 @@ class Engine:
         mask[self.snapshot.items.find(deny or ())] = False
         return mask[:-1]
 
+    def unknown(self, ids: Sequence[str]) -> list[str]:
+        return [ids[place] for place in np.flatnonzero(self.snapshot.items.find(ids) < 0)]
+
     def sources(self, query: Query) -> Iterator[tuple[str, Model, Ints]]:
         """Which model answers which rows of the query."""
         known = query.histories.lengths > 0

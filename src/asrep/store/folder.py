@@ -31,7 +31,7 @@ from asrep.store.head import (
     write_durably,
     write_head,
 )
-from asrep.store.snapshot import Snapshot
+from asrep.store.snapshot import Snapshot, user_digest
 
 LOCK = ".asrep-lock"
 _CPU = torch.device("cpu")
@@ -142,25 +142,28 @@ class Writer:
             )
         return current.id
 
-    def roll_back(self) -> Head:
-        """Swap the current model and the previous one."""
+    def roll_back(self) -> str:
+        """Swap the current model and the previous one. Returns the id of the one now current."""
         head = read_head(self.folder)
         if head.previous is None:
             raise InputError(f"{self.folder} has no previous model to go back to.")
         if head.previous not in self._intact():
             raise InputError(f"The previous model in {self.folder} is damaged, so the current one stays.")
-        head = Head(current=head.previous, previous=head.current)
-        write_head(self.folder, head)
-        return head
+        write_head(self.folder, Head(current=head.previous, previous=head.current))
+        return head.previous.id
 
-    def forget(self, digests: Collection[str]) -> str:
-        """Remove users from both versions, so that a rollback cannot bring them back. Returns the new id."""
-        head = read_head(self.folder)
+    def forget(self, users: Collection[str]) -> tuple[str, list[str]]:
+        """Remove users from both versions, so that a rollback cannot bring them back.
+
+        Returns the new id, and those of the users who had no history.
+        """
+        head, digests = read_head(self.folder), set(map(user_digest, users))
+        snapshot = _load_version(self.folder, head.current, _CPU)
         with self._tidying():
-            current = self._add(_load_version(self.folder, head.current, _CPU).forgetting(digests))
+            current = self._add(snapshot.forgetting(digests))
             previous = head.previous if head.previous in self._intact() else None
             write_head(self.folder, Head(current=current, previous=self._scrubbed(previous, digests)))
-        return current.id
+        return current.id, [user for user in users if snapshot.users.find([user])[0] < 0]
 
     def _scrubbed(self, version: Version | None, digests: Collection[str]) -> Version | None:
         if version is None or files.forgotten_in(_read_files(self.folder, version, [files.IDS])) >= {

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from asrep.data.events import Events
-from asrep.data.histories import NO_TIME, Floats, Histories
+from asrep.data.histories import NO_TIME, Floats, Histories, Ints
 from asrep.data.vocabulary import Vocabulary
 from asrep.models.base import Model
 from asrep.runtime.run import Epoch
@@ -76,6 +76,11 @@ class Snapshot:
         """The stored histories, with only the items that the model knows."""
         known = self.events.histories.items < self.model.item_count
         return self.events.histories if known.all() else self.events.histories.keep(known)
+
+    @cached_property
+    def item_events(self) -> Ints:
+        """[items] the number of events of each."""
+        return np.bincount(self.histories.items, minlength=self.model.item_count)
 
     @cached_property
     def end(self) -> int:

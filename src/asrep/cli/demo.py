@@ -1,0 +1,87 @@
+"""`asrep demo`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from asrep.errors import InputError
+from asrep.runtime.progress import say
+
+if TYPE_CHECKING:
+    from asrep.evaluation.results import Evaluation
+    from asrep.recommender.engine import Engine
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        Option("--out", metavar="DIR", help="Keep the model, and write a report, in this folder."),
+    ] = None,
+) -> None:
+    """Train on a synthetic shop, recommend, and compare with popularity. Needs no data and no network."""
+    from asrep.cli.showing import say_log
+    from asrep.data.synthetic import shop
+    from asrep.experiments.compare import compare
+    from asrep.experiments.figures import summarise
+    from asrep.experiments.plan import plan_for
+    from asrep.lifecycle.train import train_snapshot
+    from asrep.models.choice import choose
+    from asrep.recommender.engine import Engine
+    from asrep.report.wording import verdict
+    from asrep.runtime.run import Run
+    from asrep.store import folder
+
+    if out:
+        if out.exists() and not out.is_dir():
+            raise InputError(f"--out must name a folder, and {out} is a file.")
+        folder.check_target(out / "model")
+    events, catalog = shop()
+    say_log(events)
+    choice = choose(None, None, {})
+    say(f"Training {choice.name} on the synthetic shop.")
+    snapshot = train_snapshot(events, choice, Run(), catalog=catalog)
+    _print_examples(Engine(snapshot))
+
+    say("\nTraining it again without the newest events, to score it on them.")
+    comparison = compare(plan_for(events, catalog=catalog), Run(), models=[choice.name], baseline="popular")
+    evaluation = summarise(comparison)
+    _print_figures(evaluation)
+    print("\n" + "\n".join(verdict(comparison, evaluation)))
+    print("The shop is synthetic, so this says nothing of yours. For that, run: asrep evaluate orders.csv")
+
+    if out:
+        from asrep.report.evaluation import write_report
+
+        folder.save(out / "model", snapshot)
+        write_report(comparison, evaluation, out / "report.html")
+        model = shlex.quote(str(out / "model"))
+        print(f"\nWrote {out / 'model'} and {out / 'report.html'}. Next, try:")
+        print(f"  asrep recommend {model} {snapshot.items.ids[snapshot.item_events.argmax()]}")
+        print(f"  asrep serve {model}")
+
+
+def _print_examples(engine: "Engine") -> None:
+    """For the first shoppers with one event and with two."""
+    from asrep.cli.showing import print_list
+    from asrep.recommender.requests import request_of
+
+    snapshot = engine.snapshot
+    histories = snapshot.histories.to_lists()
+    for length in 1, 2:
+        row = next(row for row, history in enumerate(histories) if len(history) == length)
+        user, bought = snapshot.users.ids[row], [snapshot.titles[item] for item in histories[row]]
+        print(f"\nFor {user}, who bought: {'; '.join(bought)}")
+        print_list(engine.recommend([request_of(user=user, k=5)])[0])
+
+
+def _print_figures(evaluation: "Evaluation") -> None:
+    from asrep.cli.showing import print_table
+
+    print("\nEach returning shopper's first basket after a cut-off date, ranked in the whole catalogue:")
+    rows = [
+        (name, f"{figures.full['recall@10']:.4f}", f"{figures.full['ndcg@10']:.4f}")
+        for name, figures in evaluation.models.items()
+    ]
+    print_table(("model", "Recall@10", "NDCG@10"), rows, numeric=("Recall@10", "NDCG@10"))

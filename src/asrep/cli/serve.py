@@ -1,0 +1,47 @@
+"""`asrep serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from asrep.cli.options import DeviceOption, ModelArgument
+from asrep.errors import InputError
+
+KEY_VARIABLE = "ASREP_API_KEY"
+
+
+def serve(
+    model: ModelArgument,
+    host: Annotated[str, Option("--host", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    deny: Annotated[
+        Path | None,
+        Option("--deny", metavar="FILE", help="Items never to list, one id a line. Reread when it changes."),
+    ] = None,
+    without_key: Annotated[
+        bool, Option("--without-key", help=f"Listen beyond loopback even if {KEY_VARIABLE} is not set.")
+    ] = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Answer requests over HTTP, and pick up the model folder whenever it changes.
+
+    If ASREP_API_KEY is set, clients must send it in the header "Authorization: Bearer KEY".
+    """
+    from asrep.runtime.run import pick_device
+    from asrep.server.addresses import is_loopback
+
+    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    if not (key or without_key or is_loopback(host)):
+        raise InputError(
+            f"On {host!r} other machines could read your users' recommendations. Set {KEY_VARIABLE}, or pass "
+            "--without-key if something else guards the port."
+        )
+    try:
+        from asrep.server.running import run_server
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The server needs {error.name}. Install it with: pip install 'asrep[serve]'"
+        ) from error
+    run_server(model, host=host, port=port, deny=deny, key=key, device=pick_device(device))

@@ -1,0 +1,81 @@
+"""`asrep train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from asrep.cli.options import (
+    CatalogOption,
+    ConfigOption,
+    DeviceOption,
+    LogArgument,
+    RepeatsOption,
+    SeedOption,
+    SetOption,
+    TextModelOption,
+    parse_settings,
+)
+from asrep.cli.reading import reads_log
+from asrep.runtime.progress import say
+
+_MODELS = (
+    "auto, asrep, retrain, itemcor, sasrec, bert4rec, bpr, lightgcn, linear, popular, trending or buy-again."
+)
+
+
+@reads_log
+def train(
+    log: LogArgument,
+    out: Annotated[Path, Option("--out", metavar="MODEL", help="The model folder to write.")],
+    reading: dict[str, Any],
+    model: Annotated[str | None, Option("--model", metavar="NAME", help=_MODELS, show_default="auto")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue an interrupted training.")] = False,
+    config: ConfigOption = None,
+    settings: SetOption = None,
+    catalog: CatalogOption = None,
+    text_model: TextModelOption = None,
+    repeats: RepeatsOption = None,
+    seed: SeedOption = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train a model to ship: choose on held-out events, then learn from every event."""
+    from dataclasses import replace
+
+    from asrep.cli.showing import say_log
+    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.reading import read_events
+    from asrep.data.summary import repeat_rate, repeats_by_default
+    from asrep.lifecycle.train import checkpoints_beside, train_snapshot
+    from asrep.models.choice import choose
+    from asrep.runtime.run import Run, pick_device
+    from asrep.store import folder
+    from asrep.store.snapshot import without_users
+
+    # All that can be refused is refused before the long part.
+    choice = choose(model, config, parse_settings(settings))
+    run = Run(seed=seed, device=pick_device(device), progress=True)
+    folder.check_target(out)
+    described = read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None
+    everything = read_events(log, **reading)
+    say_log(everything)
+    events = without_users(everything, folder.forgotten_in(out))
+    if removed := len(everything.histories.items) - len(events.histories.items):
+        say(f"Events left out because their users were forgotten in {out}: {removed:,}.")
+
+    reason = "as asked"
+    if repeats is None:
+        repeats = repeats_by_default(events)
+        reason = f"{repeat_rate(events.histories):.1%} of the log's later events repeat one"
+        reason += f"; change it with --{'no-' * repeats}repeats"
+    say(f"Items that a user already has {'may' if repeats else 'will not'} be recommended again ({reason}).")
+
+    with checkpoints_beside(out, resume=resume) as checkpoints:
+        run = replace(run, checkpoints=checkpoints)
+        snapshot = train_snapshot(
+            events, choice, run, catalog=described, text_model=text_model, repeats=repeats
+        )
+        model_id = folder.save(out, snapshot)
+    for note in snapshot.training.notes:
+        say(note)
+    print(f"Saved {choice.name} model {model_id} to {out}")

@@ -1,0 +1,82 @@
+"""`asrep update`, `asrep rollback` and `asrep forget`: the commands that change a model folder."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from asrep.cli.options import CatalogOption, DeviceOption, LogArgument, ModelArgument, SeedOption
+from asrep.cli.reading import reads_log
+from asrep.runtime.progress import say
+
+KEPT_CURRENT = 3
+
+
+@reads_log
+def update(
+    model: ModelArgument,
+    log: LogArgument,
+    reading: dict[str, Any],
+    out: Annotated[
+        Path | None, Option("--out", metavar="MODEL", help="Write here, and leave MODEL as it is.")
+    ] = None,
+    trend_only: Annotated[
+        bool, Option("--trend-only", help="Store the new events and refresh the trend, without training.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Skip the check against the current model.")] = False,
+    catalog: CatalogOption = None,
+    seed: SeedOption = 0,
+    device: DeviceOption = "auto",
+) -> None:
+    """Continue a model with a later export, unless that makes it significantly worse (exit 3).
+
+    The export may overlap earlier ones. It is read as the first log was, apart from any options given here.
+    """
+    from asrep.cli.showing import say_log
+    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.reading import read_events
+    from asrep.lifecycle.update import update_snapshot
+    from asrep.runtime.run import Run, pick_device
+    from asrep.store import folder
+
+    run = Run(seed=seed, device=pick_device(device), progress=True)
+    target = model if out is None or out.resolve() == model.resolve() else out
+    if target != model:
+        folder.check_target(target)
+    with folder.changing(model) if target == model else nullcontext() as writer:
+        current, model_id = folder.load(model, run.device)
+        described = read_catalog(catalog, text_model=current.text_model or TEXT_MODEL) if catalog else None
+        export = read_events(log, **{**current.events.reading, **reading})
+        say_log(export)
+        result = update_snapshot(current, export, run, catalog=described, trend_only=trend_only, force=force)
+        for note in result.notes:
+            say(note)
+        if result.refused or (writer and result.snapshot is current):
+            print(f"Kept {current.name} model {model_id} in {model}")
+            raise Exit(KEPT_CURRENT if result.refused else 0)
+        model_id = writer.publish(result.snapshot) if writer else folder.save(target, result.snapshot)
+    print(f"Saved {current.name} model {model_id} to {target}")
+
+
+def rollback(model: ModelArgument) -> None:
+    """Go back to the previous model. Running it again undoes that."""
+    from asrep.store import folder
+
+    with folder.changing(model) as writer:
+        model_id = writer.roll_back()
+    print(f"Rolled {model} back to model {model_id}")
+
+
+def forget(
+    model: ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
+) -> None:
+    """Remove users' stored histories, and keep later exports from bringing them back."""
+    from asrep.recommender.requests import id_of
+    from asrep.store import folder
+
+    with folder.changing(model) as writer:
+        model_id, absent = writer.forget([id_of(user) for user in users])
+    for user in absent:
+        say(f"Warning: {model} had no history for the user {user!r}. Later exports will not add one.")
+    print(f"Saved model {model_id} to {model}")

@@ -1,0 +1,50 @@
+"""`asrep.train`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
+from asrep.data.events import Events
+from asrep.errors import InputError
+from asrep.lifecycle.train import train_snapshot
+from asrep.models.choice import choose
+from asrep.recommender.engine import Engine
+from asrep.recommender.public import Recommender
+from asrep.runtime.run import Run, pick_device
+
+
+def train(
+    events: Events,
+    *,
+    model: str | None = None,
+    config: str | Path | Mapping[str, object] | None = None,
+    settings: Mapping[str, object] | None = None,
+    catalog: object = None,
+    text_model: str | None = None,
+    repeats: bool | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = False,
+) -> Recommender:
+    """Make the model to ship: choose on held-out events, then learn from every event.
+
+    Args:
+        events: From `read_events`.
+        model: A model's name. By default that of `config`, or else "auto".
+        config: A preset's name, a TOML file, or a mapping of settings.
+        settings: Single settings, which override `config`.
+        catalog: A file or table of item titles, descriptions, categories or vectors.
+        text_model: The sentence-transformers model for the catalogue's text.
+        repeats: Whether items of a history may be recommended again. By default, by the log's repeat rate.
+        seed: The same seed gives the same model on the same CPU.
+        device: auto, cpu, cuda or cuda:N.
+        progress: Report on standard error.
+    """
+    if not isinstance(events, Events):
+        raise InputError(f"train takes what asrep.read_events returns, not a {type(events).__name__}.")
+    choice = choose(model, config, settings or {})
+    run = Run(seed=seed, device=pick_device(device), progress=progress)
+    if catalog is not None and not isinstance(catalog, Catalog):
+        catalog = read_catalog(catalog, text_model=text_model or TEXT_MODEL)
+    snapshot = train_snapshot(events, choice, run, catalog=catalog, text_model=text_model, repeats=repeats)
+    return Recommender(Engine(snapshot))

@@ -1,0 +1,30 @@
+"""What /metrics reports."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+
+_SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter("asrep_requests", "HTTP requests.", ["route", "status"], registry=registry)
+        self.seconds = Histogram(
+            "asrep_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=registry
+        )
+        self.lists = Counter("asrep_lists", "Lists returned, by source.", ["source"], registry=registry)
+        self.unknown_items = Counter(
+            "asrep_unknown_items", "Items of requests that the model did not know.", registry=registry
+        )
+        self.model = Info("asrep_model", "The model being served.", registry=registry)
+        self.last_event = Gauge(
+            "asrep_model_last_event_timestamp_seconds", "The model's newest event.", registry=registry
+        )
+        self.denied_items = Gauge("asrep_denied_items", "Known items in the deny file.", registry=registry)
+        self.stale = Gauge(
+            "asrep_stale",
+            "1 while a changed file is unusable and the old one serves.",
+            ["file"],
+            registry=registry,
+        )

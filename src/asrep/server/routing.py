@@ -1,0 +1,78 @@
+"""How a route with a JSON body is read and answered, and how faults become statuses."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, get_type_hints
+
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
+from starlette.requests import ClientDisconnect
+
+from asrep.errors import InputError
+from asrep.server.batching import MAX_WAITING, OverloadedError
+from asrep.server.schemas import MAX_BODY, Fault
+
+FAULTS: dict[int | str, dict[str, Any]] = {
+    401: {"model": Fault, "description": "The API key is missing or wrong."},
+    413: {"model": Fault, "description": f"The body is over {MAX_BODY:,} bytes."},
+    422: {"model": Fault, "description": "The request is malformed, or past a limit."},
+    503: {"model": Fault, "description": "The server is overloaded."},
+}
+# Pydantic's names for the branches of a union, which mean nothing to a client.
+_BRANCHES = {"id", "event", "str", "int", "float"}
+
+
+class JsonRoute(APIRoute):
+    """For an endpoint with the one parameter `body`.
+
+    FastAPI still documents it from its annotations. But bytes become the body, and the answer becomes bytes,
+    in one call of pydantic each, at a fraction of the cost of FastAPI's general machinery.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        endpoint: Callable[[Any], Awaitable[Any]] = self.endpoint
+        hints = get_type_hints(endpoint)
+        parse, dump = hints["body"].model_validate_json, TypeAdapter(hints["return"]).dump_json
+
+        async def handle(request: Request) -> Response:
+            try:
+                body = parse(await _content(request))
+            except ValidationError as error:
+                raise HTTPException(422, _cause(error)) from None
+            try:
+                return Response(dump(await endpoint(body)), media_type="application/json")
+            except InputError as error:
+                raise HTTPException(422, str(error)) from None
+            except OverloadedError:
+                detail = f"The server is overloaded: it lets at most {MAX_WAITING:,} requests wait."
+                raise HTTPException(503, detail, {"Retry-After": "1"}) from None
+
+        return handle
+
+
+async def _content(request: Request) -> bytearray:
+    """The body. FastAPI's own limit would refuse one without saying what the limit is."""
+    content = bytearray()
+    if int(request.headers.get("content-length", 0)) <= MAX_BODY:
+        try:
+            async for chunk in request.stream():
+                content += chunk
+                if len(content) > MAX_BODY:
+                    break
+            else:
+                return content
+        except ClientDisconnect:
+            raise HTTPException(400, "The body was cut short.") from None
+    raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
+
+
+def _cause(error: ValidationError) -> str:
+    """The faults at the first place that has any, without the values."""
+    causes: dict[str, list[str]] = {}
+    for fault in error.errors(include_url=False, include_input=False)[:3]:
+        steps = fault["loc"]
+        named = (step for step in steps if step not in _BRANCHES or step is steps[0])
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:50]}" for step in named)
+        causes.setdefault(place.lstrip(".") or "body", []).append(fault["msg"])
+    place, messages = next(iter(causes.items()))
+    return f"{place}: {', or '.join(messages).replace(', or Input should be', ' or')}."

@@ -1,0 +1,43 @@
+"""The app on Uvicorn."""
+
+import gc
+import logging
+import signal
+from pathlib import Path
+
+import torch
+import uvicorn
+
+from asrep.server.addresses import listen
+from asrep.server.app import make_app
+from asrep.server.live import log
+
+GRACE_SECONDS = 30
+
+
+def run_server(
+    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: torch.device
+) -> None:
+    """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    app = make_app(model, deny=deny, key=key, device=device)
+    listener, url = listen(host, port)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # a URL may hold whatever a client put there
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # Once it has stopped, Uvicorn raises the signal again, which by default would end us with a failure.
+    for stop in signal.SIGTERM, signal.SIGINT:
+        signal.signal(stop, server.handle_exit)
+    # A full collection would walk all of PyTorch's objects, and hold up requests for tens of milliseconds.
+    gc.collect()
+    gc.freeze()
+    log.info("Listening on %s, %s an API key.", url, "with" if key else "without")
+    server.run([listener])

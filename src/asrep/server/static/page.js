@@ -1,0 +1,111 @@
+"use strict";
+// Ids and titles come from the shop's files, so they enter the page only as text nodes.
+
+const byId = (id) => document.getElementById(id);
+let key = "";
+let chosen = [];
+
+async function ask(path, body) {
+  const response = await fetch(path, {
+    method: body ? "POST" : "GET",
+    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
+    body: body && JSON.stringify(body),
+  });
+  const locked = response.status === 401;
+  byId("unlock").hidden = !locked;
+  document.querySelector("main").hidden = locked;
+  if (locked) throw new Error(key ? "That key is wrong." : "");
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.detail);
+  return answer;
+}
+
+// Answers can arrive out of order, so only those to the latest call are shown.
+function view(load, show) {
+  let latest = 0;
+  return async () => {
+    const call = ++latest;
+    let fault = "";
+    try {
+      const answer = await load();
+      if (call === latest) show(answer);
+    } catch (error) {
+      fault = error.message;
+    }
+    if (call === latest) Object.assign(byId("fault"), { textContent: fault, hidden: !fault });
+  };
+}
+
+function element(tag, className, ...children) {
+  const node = Object.assign(document.createElement(tag), { className });
+  node.append(...children);
+  return node;
+}
+
+function fill(name, note, entries, action, onClick) {
+  byId(`${name}-note`).textContent = note;
+  const rows = entries.map((entry, place) => {
+    const label = element("div", "", element("bdi", "title", entry.title ?? entry.item));
+    if (entry.title) label.append(element("bdi", "id", entry.item));
+    const row = element("li", "", label);
+    if ("score" in entry) row.append(element("span", "score", entry.score.toPrecision(3)));
+    if (action) {
+      const button = element("button", "", action);
+      button.ariaLabel = `${action} ${entry.title ?? entry.item}`;
+      button.onclick = () => onClick(entry, place);
+      row.append(button);
+    }
+    return row;
+  });
+  byId(name).replaceChildren(...rows);
+}
+
+const add = ({ item, title }) => setHistory([...chosen, { item, title }]);
+
+function setHistory(entries) {
+  chosen = entries;
+  const note = chosen.length ? "Oldest first." : "Add items from the catalogue, oldest first.";
+  fill("history", note, chosen, "Remove", (_, place) => setHistory(chosen.toSpliced(place, 1)));
+  recommend();
+}
+
+const search = view(
+  () => ask("v1/search", { text: byId("search").value }),
+  ({ items }) => fill("matches", items.length ? "Most frequent first." : "Nothing matches.", items, "Add", add),
+);
+
+const recommend = view(
+  async () => {
+    const body = { history: chosen.map((entry) => entry.item) };
+    const model = await ask("v1/model");
+    return Promise.all([model, ask("v1/recommend", body), model.priors ? ask("v1/priors", body) : null]);
+  },
+  ([model, list, priors]) => {
+    const [users, items] = [model.users, model.items].map((count) => count.toLocaleString("en"));
+    byId("details").textContent = `${model.model} model ${model.model_id}, ${users} users, ${items} items`;
+
+    let note = "What is likely to come next.";
+    if (!list.items.length) note = "No item is eligible.";
+    else if (list.items[0].source === "fallback") note = "Nothing is known of this user, so this is what is trending.";
+    fill("recommendations", note, list.items, "Add", add);
+
+    if (!priors) note = "This model generates none for a request.";
+    else if (!priors.items.length) note = "None for this history.";
+    else note = "What the model imagines came before, oldest first.";
+    fill("priors", note, priors?.items ?? []);
+  },
+);
+
+function start() {
+  setHistory(chosen);
+  search();
+}
+
+byId("search").oninput = search;
+byId("clear").onclick = () => setHistory([]);
+byId("unlock").onsubmit = (event) => {
+  event.preventDefault();
+  key = byId("key").value.trim();
+  start();
+};
+start();
