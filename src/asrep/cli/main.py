@@ -9,6 +9,7 @@ import typer
 
 from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
+from asrep.cli.inspect import inspect
 from asrep.cli.recommend import priors, recommend
 from asrep.cli.serve import serve
 from asrep.cli.train import train
@@ -39,6 +40,7 @@ def _root(
 
 # In the order of `--help`.
 app.command()(demo)
+app.command()(inspect)
 app.command()(train)
 app.command()(recommend)
 app.command()(priors)

@@ -21,7 +21,7 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
         str,
         "--time-format",
         "FORMAT",
-        "day-first, month-first, a Unix unit (s, ms, us, ns), or a pattern such as %d.%m.%Y.",
+        "day-first, month-first, a Unix unit (s, ms, us, ns), spreadsheet, or a pattern such as %d.%m.%Y.",
     ),
     "separator": (str, "--separator", "TEXT", "What stands between fields, such as ';' or 'tab'."),
     "encoding": (str, "--encoding", "NAME", "The encoding of a file that is not UTF-8, such as cp1252."),

@@ -1,7 +1,66 @@
 """Files that list items: what may and may not be recommended."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
+
+from asrep.data.columns import ITEM, Tiers, find_one, plain, tiers, usual
+from asrep.data.tables.sources import open_tables
+from asrep.data.tables.table import (
+    EmptyFileError,
+    Form,
+    Session,
+    Table,
+    listed,
+    open_session,
+    reading,
+    trimmed,
+)
+from asrep.errors import InputError
+
+# In a table of items, plain "id" is the item's, and surer than its name.
+_KEY = (*ITEM[:2], *tiers("id ids items skus code"), *ITEM[2:])
+
+
+def names_item(row: Sequence[str], preferred: str | None = None) -> int:
+    """The item's column alone marks the header of a table of items."""
+    return 2 if usual(row, _key(preferred)) else 0
+
+
+def item_column(table: Table, preferred: str | None = None) -> str:
+    """The column of ids in a table of items. `preferred` is what the log calls it."""
+    fix = "Name the column of ids 'item', and give the others other names."
+    names = list(table.columns)
+    if found := find_one(table, _key(preferred), "item", fix):
+        return found
+    if len(names) == 1 or not table.headed:
+        return names[0]
+    raise InputError(f"No column of {table.name} has a usual name for the item, among {listed(names)}. {fix}")
+
+
+def _key(preferred: str | None) -> Tiers:
+    return (*tiers(plain(preferred or "")), *_KEY)
 
 
 def read_ids(path: str | Path) -> list[str]:
-    return [line.strip() for line in Path(path).read_text("utf-8-sig").splitlines() if line.strip()]
+    """The distinct ids of a file with one a line, or of a table's item column. An empty file has none."""
+    with open_session() as session:
+        try:
+            tables = list(open_tables(session, path, Form(named=names_item)))
+        except EmptyFileError:
+            return []
+        return list(dict.fromkeys(item for table in tables for item in _ids(session, table)))
+
+
+def _ids(session: Session, table: Table) -> list[str]:
+    with reading(table.name):
+        rows = session.rows(f"SELECT {trimmed(table.columns[item_column(table)])} FROM {table.source}")
+    # To take the first column on trust could leave sold-out items on offer.
+    if not table.headed and sum(map(bool, session.sample(table).values())) > 1:
+        raise InputError(
+            f"{table.name} has several columns. Put one id on each line, or head their column 'item'."
+        )
+    # A spreadsheet quotes a cell that holds a comma, even in a single column.
+    return [
+        re.sub(r'^"(.*)"$', lambda cell: cell[1].replace('""', '"').strip(), item) for (item,) in rows if item
+    ]

@@ -1,0 +1,28 @@
+"""Text as vectors, by sentence-transformers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from asrep.data.histories import Floats
+from asrep.errors import InputError
+
+
+def embed(texts: Sequence[str], model: str) -> Floats:
+    """[texts, features]. `model` is a name on the Hugging Face hub, or a folder."""
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise InputError(
+            "To learn from a catalogue's text, install the extra: pip install 'asrep[text]'. "
+            "Or give the catalogue a column of ready-made vectors."
+        ) from error
+    try:
+        encoder = SentenceTransformer(model)
+    except Exception as error:  # the hub, the network and each model's loader have their own errors
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"The text model {model!r} could not be loaded: {reason} "
+            "Pass --text-model with a sentence-transformers model's name, or with a folder that holds one."
+        ) from error
+    return np.asarray(encoder.encode(list(texts), batch_size=64, show_progress_bar=False), np.float32)
