@@ -18,7 +18,7 @@ _SIGNATURES = {
     "norm": "pppppiidi",
     "norm_backward": "ppppppiii",
     "softmax": "pppppiii",
-    "attention": "pppppppiiidii",
+    "attention": "ppppppppiiiidii",
 }
 
 
@@ -80,10 +80,23 @@ class Norm(Function):
         return out, *sums.sum(0), None
 
 
-def attend(qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int, shares: Tensor | None) -> Tensor:
+def attend(
+    qkv: Tensor,
+    packed: Packed,
+    heads: int,
+    rate: float,
+    seed: int,
+    shares: Tensor | None = None,
+    grad: Tensor | None = None,
+) -> Tensor:
+    """The attention's output or, given the output's gradient, the gradient of `qkv`."""
     dim = qkv.shape[1] // 3
-    out = qkv.new_empty(len(qkv), dim)
-    call("attention", qkv, *packed.ranges, shares, None, out, len(packed), heads, dim // heads, rate, seed)
+    out = qkv.new_empty(len(qkv), dim if grad is None else 3 * dim)
+    longest = int(packed.histories.lengths.max(initial=0)) + _SPARE
+    room = longest * (2 * longest + dim // heads)
+    scratch = qkv.new_zeros(torch.get_num_threads(), room)
+    sizes = room, len(packed), heads, dim // heads
+    call("attention", qkv, *packed.ranges, shares, grad, out, scratch, *sizes, rate, seed)
     return out
 
 
@@ -91,13 +104,13 @@ class Attention(Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int) -> Tensor:
         shares = qkv.new_empty(int(packed.ranges[2][-1]) * heads + _SPARE)
-        ctx.save_for_backward(qkv, *packed.ranges, shares)
-        ctx.rest = len(packed), heads, qkv.shape[1] // (3 * heads), rate, seed
+        shares[-_SPARE:] = 0
+        ctx.save_for_backward(qkv, shares)
+        ctx.rest = packed, heads, rate, seed
         return attend(qkv, packed, heads, rate, seed, shares)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        out = torch.empty_like(saved[0])
-        call("attention", *saved, grad.contiguous(), out, *ctx.rest)
-        return out, None, None, None, None
+        qkv, shares = ctx.saved_tensors
+        packed, heads, rate, seed = ctx.rest
+        return attend(qkv, packed, heads, rate, seed, shares, grad.contiguous()), None, None, None, None

@@ -6,6 +6,7 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <math.h>
+#include <omp.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -33,24 +34,15 @@ INLINE float survival(uint32_t seed, uint32_t index, float rate) {
 }
 
 /* exp(x) for x <= 0, in a form that vectorises. It is 0 below e^-60: products of smaller numbers become
- * subnormal, which slows a matrix product many times over. NaN stays NaN. */
+ * subnormal, which slows a matrix product many times over. */
 INLINE float exp_negative(float x) {
-    float shifted = x * 1.44269504f + 12582912.0f, whole = shifted - 12582912.0f;
-    float r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
-    float series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
-    uint32_t bits;
-    float power;
-    memcpy(&bits, &shifted, 4);
-    bits = (bits + 127) << 23;
-    memcpy(&power, &bits, 4);
-    return x < -60.0f ? 0.0f : series * power;
-}
-
-INLINE float dot(const float *a, const float *b, Int n) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (Int i = 0; i < n; i++) sum += a[i] * b[i];
-    return sum;
+    /* Adding 1.5 * 2^23 rounds to a whole number, which is then the low bits. */
+    union { float real; uint32_t bits; } rounded = {x * 1.44269504f + 12582912.0f}, result;
+    int32_t power = (int32_t)(rounded.bits - 0x4B400000u);
+    float r = x - power * 0.693147181f;
+    result.real = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))))));
+    result.bits = (result.bits + ((uint32_t)power << 23)) & -(uint32_t)(x >= -60.0f);
+    return result.real;
 }
 
 /* ---- Dropout: out = residual + dropout(x where gate > 0). `residual` and `gate` may be NULL. ---- */
@@ -80,10 +72,8 @@ CLONED void norm_piece(const float *x, const float *weight, const float *bias, f
     for (Int r = from; r < to; r++) {
         const float *row = x + r * dim;
         float mean = 0, squares = 0;
-#pragma omp simd reduction(+ : mean)
         for (Int i = 0; i < dim; i++) mean += row[i];
         mean /= dim;
-#pragma omp simd reduction(+ : squares)
         for (Int i = 0; i < dim; i++) squares += (row[i] - mean) * (row[i] - mean);
         moments[2 * r] = mean;
         moments[2 * r + 1] = 1 / sqrtf(squares / dim + epsilon);
@@ -108,7 +98,6 @@ CLONED void norm_backward_piece(const float *grad, const float *x, const float *
     for (Int r = from; r < to; r++) {
         const float *row = x + r * dim, *g = grad + r * dim;
         float mean = moments[2 * r], scale = moments[2 * r + 1], plain = 0, along = 0;
-#pragma omp simd reduction(+ : plain, along)
         for (Int i = 0; i < dim; i++) {
             float normal = (row[i] - mean) * scale;
             sums[i] += g[i] * normal;
@@ -141,8 +130,8 @@ CLONED float softmax_row(float *row, const float *bias, Int count, float own, fl
         row[i] += bias[i];
         top = row[i] > top ? row[i] : top;
     }
-#pragma omp simd reduction(+ : total)
-    for (Int i = 0; i < count; i++) total += row[i] = exp_negative(row[i] - top);
+    SIMD for (Int i = 0; i < count; i++) row[i] = exp_negative(row[i] - top);
+    for (Int i = 0; i < count; i++) total += row[i];
     total += exp_negative(own - top);
     float scale = weight / total;
     SIMD for (Int i = 0; i < count; i++) row[i] *= scale;
@@ -158,21 +147,44 @@ void softmax(float *logits, const float *bias, const float *own, const float *we
 
 /* ---- Attention. Token t of a history reads the tokens from the history's first up to `ends[t]`. ----
  *
- * `qkv` is [tokens, 3, heads, width]. `shares` keeps the attention weights, for the backward pass: those of
- * token t and head h start at `places[t] * heads + h * keys`. It ends in 16 spare elements.
+ * `qkv` is [tokens, 3, heads, width]. `places[t]` counts the pairs of tokens before those of token t.
+ * `shares` keeps the attention weights for the backward pass, by history, head and pair, and ends in LANES
+ * spare elements. It may be NULL in the forward pass.
  */
 
 #define LANES 16
 #define PADDED(n) (((n) + LANES - 1) / LANES * LANES)
 
+typedef float Lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
 /* out = the sum over j of weights[j] * rows[j] */
 INLINE void mix(float *restrict out, const float *weights, const float *rows, Int keys, Int stride, Int width) {
-    float sum[width];
-    SIMD for (Int i = 0; i < width; i++) sum[i] = 0;
-    for (Int j = 0; j < keys; j++) {
-        SIMD for (Int i = 0; i < width; i++) sum[i] += weights[j] * rows[j * stride + i];
+    Int i = 0;
+    for (; i + LANES <= width; i += LANES) {
+        Lanes even = {0}, odd = {0}; /* two sums, so that one need not wait for the other */
+        Int j = 0;
+        for (; j + 1 < keys; j += 2) {
+            even += weights[j] * *(Lanes *)(rows + j * stride + i);
+            odd += weights[j + 1] * *(Lanes *)(rows + (j + 1) * stride + i);
+        }
+        if (j < keys) even += weights[j] * *(Lanes *)(rows + j * stride + i);
+        *(Lanes *)(out + i) = even + odd;
     }
-    SIMD for (Int i = 0; i < width; i++) out[i] = sum[i];
+    for (; i < width; i++) {
+        out[i] = 0;
+        for (Int j = 0; j < keys; j++) out[i] += weights[j] * rows[j * stride + i];
+    }
+}
+
+/* out[j] = vector . rows[j]. `turned` holds the same rows as `room` columns, or is NULL. */
+INLINE void products(float *restrict out, const float *vector, const float *rows, const float *turned,
+                     Int keys, Int stride, Int room, Int width) {
+    if (turned) return mix(out, vector, turned, width, room, PADDED(keys));
+    for (Int j = 0; j < keys; j++) {
+        float sum = 0;
+        for (Int i = 0; i < width; i++) sum += vector[i] * rows[j * stride + i];
+        out[j] = sum;
+    }
 }
 
 /* rows[j] += weights[j] * vector */
@@ -183,52 +195,66 @@ INLINE void spread(float *restrict rows, const float *weights, const float *rest
     }
 }
 
-/* One history and all its heads: forward if `grad` is NULL, and otherwise backward into `out`. */
+/* One history: forward if `grad` is NULL, and otherwise backward into `out`. Each step runs over all the
+ * history's pairs of tokens before the next begins, since one token's few pairs cannot fill a vector. */
 INLINE void attend(const float *qkv, const Int *ends, const Int *places, float *shares, const float *grad,
-                   float *out, Int first, Int last, Int heads, Int width, float rate, uint32_t seed) {
-    Int dim = heads * width, stride = 3 * dim;
-    float scale = 1 / sqrtf(width), a[PADDED(last - first) + 1], b[PADDED(last - first) + 1];
-    memset(a, 0, sizeof a);
-    memset(b, 0, sizeof b);
+                   float *out, float *scratch, Int first, Int last, Int heads, Int width, float rate,
+                   uint32_t seed) {
+#define TOKENS \
+    for (Int t = first, at = 0, keys; t < last && (keys = ends[t] - first); t++, at += keys)
+    Int dim = heads * width, stride = 3 * dim, room = PADDED(last - first), pairs = places[last] - places[first];
+    float *a = scratch, *b = a + PADDED(pairs) + LANES, *columns = b + PADDED(pairs);
+    float scale = 1 / sqrtf(width), *turned = room > 2 * LANES ? columns : NULL;
     if (grad) memset(out + first * stride, 0, (last - first) * stride * sizeof(float));
     for (Int h = 0; h < heads; h++) {
-        Int key = first * stride + dim + h * width, value = key + dim;
-        for (Int t = first; t < last; t++) {
-            Int keys = ends[t] - first, place = places[t] * heads + h * keys, query = t * stride + h * width;
-            int count = keys, padded = PADDED(count);
-            if (!grad) {
-                float top = -INFINITY, total = 0;
-                for (int j = 0; j < count; j++) {
-                    a[j] = scale * dot(qkv + query, qkv + key + j * stride, width);
-                    top = a[j] > top ? a[j] : top;
-                }
-#pragma omp simd reduction(+ : total)
-                for (int j = 0; j < padded; j++) total += a[j] = j < count ? exp_negative(a[j] - top) : 0;
-                float inverse = 1 / total;
-                SIMD for (int j = 0; j < padded; j++) {
-                    a[j] *= inverse;
-                    b[j] = a[j] * survival(seed, (uint32_t)place + j, rate);
-                }
-                if (shares) memcpy(shares + place, a, keys * sizeof(float));
-                mix(out + t * dim + h * width, b, qkv + value, keys, stride, width);
-                continue;
+        Int head = h * width, key = first * stride + dim + head, value = key + dim;
+        Int place = places[first] * heads + h * pairs;
+        int padded = PADDED(pairs);
+        /* Turning the keys (backward: the values) into columns pays only in a long history. */
+        for (Int j = 0; turned && j < last - first; j++)
+            for (Int i = 0; i < width; i++) turned[i * room + j] = qkv[(grad ? value : key) + j * stride + i];
+        if (grad) {
+            const float *share = shares + place;
+            SIMD for (int p = 0; p < padded; p++) b[p] = share[p] * survival(seed, (uint32_t)place + p, rate);
+            TOKENS products(a + at, grad + t * dim + head, qkv + value, turned, keys, stride, room, width);
+            SIMD for (int p = 0; p < padded; p++) a[p] *= b[p] * scale;
+            TOKENS {
+                float expected = 0;
+                for (Int p = at; p < at + keys; p++) expected += a[p];
+                for (Int p = at; p < at + keys; p++) a[p] -= share[p] * expected;
             }
-            const float *g = grad + t * dim + h * width, *share = shares + place;
-            float expected = 0;
-            SIMD for (int j = 0; j < padded; j++) b[j] = share[j] * survival(seed, (uint32_t)place + j, rate);
-            for (int j = 0; j < count; j++) expected += a[j] = b[j] * dot(g, qkv + value + j * stride, width);
-            SIMD for (int j = 0; j < padded; j++) a[j] = (a[j] - share[j] * expected) * scale;
-            spread(out + value, b, g, keys, stride, width);
-            spread(out + key, a, qkv + query, keys, stride, width);
-            mix(out + query, a, qkv + key, keys, stride, width);
+            TOKENS {
+                spread(out + value, b + at, grad + t * dim + head, keys, stride, width);
+                spread(out + key, a + at, qkv + t * stride + head, keys, stride, width);
+                mix(out + t * stride + head, a + at, qkv + key, keys, stride, width);
+            }
+            continue;
         }
+        TOKENS products(a + at, qkv + t * stride + head, qkv + key, turned, keys, stride, room, width);
+        TOKENS {
+            float top = a[at];
+            for (Int p = at; p < at + keys; p++) top = a[p] > top ? a[p] : top;
+            for (Int p = at; p < at + keys; p++) a[p] -= top;
+        }
+        SIMD for (int p = 0; p < padded; p++) a[p] = exp_negative(-fabsf(a[p]) * scale);
+        TOKENS {
+            float total = 0;
+            for (Int p = at; p < at + keys; p++) total += a[p];
+            total = 1 / total;
+            for (Int p = at; p < at + keys; p++) a[p] *= total;
+        }
+        if (shares) memcpy(shares + place, a, pairs * sizeof(float));
+        if (rate) {
+            SIMD for (int p = 0; p < padded; p++) a[p] *= survival(seed, (uint32_t)place + p, rate);
+        }
+        TOKENS mix(out + t * dim + head, a + at, qkv + value, keys, stride, width);
     }
 }
 
 CLONED void attend_history(const float *qkv, const Int *ends, const Int *places, float *shares,
-                           const float *grad, float *out, Int first, Int last, Int heads, Int width,
-                           float rate, uint32_t seed) {
-#define ATTEND(w) attend(qkv, ends, places, shares, grad, out, first, last, heads, w, rate, seed)
+                           const float *grad, float *out, float *scratch, Int first, Int last, Int heads,
+                           Int width, float rate, uint32_t seed) {
+#define ATTEND(w) attend(qkv, ends, places, shares, grad, out, scratch, first, last, heads, w, rate, seed)
     /* A width known at compile time keeps a head in registers. */
     if (width == 16) ATTEND(16);
     else if (width == 32) ATTEND(32);
@@ -236,12 +262,14 @@ CLONED void attend_history(const float *qkv, const Int *ends, const Int *places,
     else ATTEND(width);
 }
 
+/* `scratch` is [threads, room] zeros; fused.py gives the room that the longest history needs. */
 void attention(const float *qkv, const Int *offsets, const Int *ends, const Int *places, float *shares,
-               const float *grad, float *out, Int histories, Int heads, Int width, double rate, Int seed,
-               Int threads) {
+               const float *grad, float *out, float *scratch, Int room, Int histories, Int heads, Int width,
+               double rate, Int seed, Int threads) {
 #pragma omp parallel for schedule(dynamic, 4) num_threads(threads) if (histories > 4)
     for (Int h = 0; h < histories; h++)
-        attend_history(qkv, ends, places, shares, grad, out, offsets[h], offsets[h + 1], heads, width, rate, seed);
+        attend_history(qkv, ends, places, shares, grad, out, scratch + omp_get_thread_num() * room, offsets[h],
+                       offsets[h + 1], heads, width, rate, seed);
 }
 
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernels"};

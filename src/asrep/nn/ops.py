@@ -50,7 +50,7 @@ def attention(qkv: Tensor, packed: Packed, heads: int, noise: Noise | None) -> T
         rate, seed = (noise.rate, noise.seed()) if noise else (0.0, 0)
         if qkv.requires_grad:
             return cast(Tensor, fused.Attention.apply(qkv.contiguous(), packed, heads, rate, seed))
-        return fused.attend(qkv.contiguous(), packed, heads, rate, seed, None)
+        return fused.attend(qkv.contiguous(), packed, heads, rate, seed)
     groups, places = packed.groups
     outputs = []
     for tokens, mask in groups:
