@@ -62,11 +62,12 @@ def evaluate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
+    from asrep.data.catalog import TEXT_MODEL, read_catalog
     from asrep.data.reading import read_events
     from asrep.data.table_writer import check_table_path
     from asrep.experiments.compare import compare
     from asrep.experiments.figures import summarise, write_per_user
-    from asrep.experiments.plan import Splitting, catalog_of, plan_for
+    from asrep.experiments.plan import Splitting, plan_for
     from asrep.experiments.saved import saved_plan
     from asrep.report.terminal import print_evaluation
     from asrep.runtime.run import Run, pick_device
@@ -80,7 +81,7 @@ def evaluate(
     given = options.parse_settings(settings)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    described = catalog_of(catalog, text_model)
+    described = read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None
     if saved is None:
         plan = plan_for(read_events(log, **reading), asked, catalog=described, repeats=repeats)
     else:

@@ -76,9 +76,11 @@ def tune(
     """
     if not (find_spec("optuna") and find_spec("tomli_w")):
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
+    from asrep.cli.showing import say_log
+    from asrep.data.catalog import TEXT_MODEL, read_catalog
     from asrep.data.reading import read_events
     from asrep.experiments import tuning
-    from asrep.experiments.plan import Splitting, catalog_of, plan_for
+    from asrep.experiments.plan import Splitting, plan_for
     from asrep.experiments.tuning_spaces import space_for
     from asrep.models.choice import choose
     from asrep.runtime.run import Run, pick_device
@@ -88,10 +90,12 @@ def tune(
     start = choose(model, config, fixed)
     searched = space_for(start, space, fixed)
     run = Run(seed=seed, device=pick_device(device), progress=True)
+    events = read_events(log, **reading)
+    say_log(events)
     plan = plan_for(
-        read_events(log, **reading),
+        events,
         Splitting(split, test_cutoff, validation_cutoff, rolling),
-        catalog=catalog_of(catalog, text_model),
+        catalog=read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None,
         repeats=repeats,
     )
     tuned = tuning.tune(

@@ -20,6 +20,7 @@ SAVED = "saved"
 SIMPLE_BASELINES = ("popular", "trending", "buy-again")
 MAX_SEEDS = 100
 _EXAMPLES = 4
+_SHORT = 4  # events; histories up to this long are equally good examples
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,8 +52,8 @@ class Comparison:
 def example_cases(fold: Fold) -> Ints:
     """A few cases of `fold.everyone` to show, drawn blind to how any model does. Short ones come first."""
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(fold.lengths))
-    sizes = np.maximum(fold.everyone.query.histories.lengths, fold.everyone.targets.lengths)[shuffled]
-    return shuffled[np.argsort(np.maximum(sizes, 6), kind="stable")[:_EXAMPLES]]
+    lengths = np.maximum(fold.everyone.query.histories.lengths[shuffled], _SHORT)
+    return shuffled[np.argsort(lengths, kind="stable")[:_EXAMPLES]]
 
 
 def compare(

@@ -5,13 +5,14 @@ from datetime import date
 from os import PathLike
 from pathlib import Path
 
+from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
 from asrep.data.events import Events
 from asrep.data.table_writer import check_table_path
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
 from asrep.experiments.compare import compare
 from asrep.experiments.figures import summarise, write_per_user
-from asrep.experiments.plan import Splitting, catalog_of, plan_for
+from asrep.experiments.plan import Splitting, plan_for
 from asrep.experiments.saved import saved_plan
 from asrep.runtime.run import Run, pick_device
 from asrep.store import folder
@@ -19,8 +20,8 @@ from asrep.store import folder
 
 def evaluate(
     events: Events,
-    models: Sequence[str] | None = None,
     *,
+    models: Sequence[str] | None = None,
     saved: str | PathLike[str] | None = None,
     split: str | None = None,
     test_cutoff: float | str | date | None = None,
@@ -63,11 +64,12 @@ def evaluate(
         check_table_path(Path(per_user))
     run = Run(seed=seed, device=pick_device(device), progress=progress)
     splitting = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    described = catalog_of(catalog, text_model)
+    if catalog is not None and not isinstance(catalog, Catalog):
+        catalog = read_catalog(catalog, text_model=text_model or TEXT_MODEL)
     if saved is None:
-        plan = plan_for(events, splitting, catalog=described, repeats=repeats)
+        plan = plan_for(events, splitting, catalog=catalog, repeats=repeats)
     else:
-        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), described, repeats)
+        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), catalog, repeats)
     comparison = compare(
         plan, run, models=models, config=config, settings=settings, baseline=baseline, seeds=seeds
     )

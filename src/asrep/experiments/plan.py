@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
+from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.summary import repeats_by_default, require_learnable
 from asrep.errors import InputError
@@ -106,9 +106,3 @@ def plan_for(
         # The rate of the whole log would let test items set this, and through it what the models learn.
         repeats = repeats_by_default(replace(events, histories=periods[0].test.histories))
     return Plan(events=events, split=split, periods=periods, repeats=repeats, catalog=catalog)
-
-
-def catalog_of(source: object, text_model: str | None) -> Catalog | None:
-    if source is None or isinstance(source, Catalog):
-        return source
-    return read_catalog(source, text_model=text_model or TEXT_MODEL)

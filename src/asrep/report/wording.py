@@ -8,7 +8,24 @@ from asrep.evaluation.statistics import SIGNIFICANCE
 from asrep.experiments.compare import SAVED, Comparison
 from asrep.experiments.figures import HEADLINE, Pool
 
-FEW_USERS = 100
+_FEW_USERS = 100
+
+# For a reader who has not met them.
+ABOUT = {
+    SAVED: "The model as it was shipped.",
+    "auto": "A blend of a neural network with simpler signals, weighted on validation.",
+    "asrep": "A transformer that lengthens short histories with items that it imagines came before.",
+    "retrain": "As asrep, but the network that recommends starts afresh.",
+    "itemcor": "A transformer whose short histories are lengthened with similar items.",
+    "sasrec": "A transformer that reads a history in order and predicts the next item.",
+    "bert4rec": "A transformer that learns by filling gaps in histories.",
+    "bpr": "Matches users' tastes to items, ignoring order.",
+    "lightgcn": "Follows the links between users and their items, ignoring order.",
+    "linear": "Learned weights from each item to the items that follow it.",
+    "popular": "The all-time best-sellers, for everyone.",
+    "trending": "The recent best-sellers, for everyone.",
+    "buy-again": "What the user has had most often, then what is trending.",
+}
 
 
 def metric_name(metric: str) -> str:
@@ -28,14 +45,15 @@ def _reasons(counts: Mapping[str, int]) -> str:
 
 
 def _dates(times: tuple[str | None, ...]) -> str:
-    return ", ".join(time[:16].replace("T", " ").removesuffix(" 00:00") for time in times if time) + " UTC"
+    *earlier, last = (time[:16].replace("T", " ").removesuffix(" 00:00") for time in times if time)
+    return f"{', '.join(earlier)} and {last} UTC" if earlier else f"{last} UTC"
 
 
 def _split(protocol: Protocol) -> str:
     if protocol.split == "last":
         return (
             "Leave-one-out (split last): each user's last basket, or last event, is hidden and predicted "
-            "from the ones before. Models learn without it and without the one before it, on which they are "
+            "from the ones before. Models learn without it, and without the one before it, on which they are "
             "validated."
         )
     cutoffs = _dates(protocol.test_cutoffs)
@@ -44,43 +62,48 @@ def _split(protocol: Protocol) -> str:
             f"A saved model on later events: it learned from events up to {cutoffs}, and predicts each "
             "user's first basket after that. Any other model learns from the same events."
         )
-    each = "each of " if len(protocol.test_cutoffs) > 1 else ""
     text = (
-        f"By date (split time): models learn from everything before {each}{cutoffs}, "
-        "and predict each user's first basket from then on."
+        "By date (split time): models learn from all events before a cut-off, and predict each user's first "
     )
-    if any(protocol.validation_cutoffs):
-        text += f" They are first validated on the period from {_dates(protocol.validation_cutoffs)}."
-    return text
+    if len(protocol.test_cutoffs) > 1:
+        return (
+            f"{text}basket after it. The cut-offs {cutoffs} are pooled, each validated on the period before."
+        )
+    validated = (
+        f", with validation from {_dates(protocol.validation_cutoffs)}"
+        if any(protocol.validation_cutoffs)
+        else ""
+    )
+    return f"{text}basket after it. The cut-off is {cutoffs}{validated}."
 
 
 def protocol_sentences(protocol: Protocol) -> list[str]:
     scored = f"Scored: {counted(protocol.users, 'user')} with a history"
-    if protocol.cases != protocol.users:
-        scored += f" ({protocol.cases:,} times over all cut-offs)"
+    skipped = "Skipped"
+    if len(protocol.test_cutoffs) > 1:
+        scored += f" ({protocol.cases:,} times in all)"
+        skipped += ", summed over the cut-offs"
     if protocol.newcomers:
         scored += f", and separately {counted(protocol.newcomers, 'newcomer')} with none"
-    again = "may" if protocol.repeats else "may not"
-    seeds = f"Figures are means over {len(protocol.seeds)} seeds."
-    lines = [
-        (True, _split(protocol)),
-        (True, f"{scored}. Skipped: {_reasons(protocol.skipped) or 'none'}."),
-        (
-            True,
-            f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden "
-            f"item against {protocol.negatives} random ones, so its figures are higher. Items that a user "
-            f"already has {again} be recommended again.",
-        ),
-        (
-            bool(protocol.unreachable),
-            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for every model: "
-            f"{_reasons(protocol.unreachable)}.",
-        ),
-        (bool(protocol.dropped), f"Rows dropped in reading the log: {_reasons(protocol.dropped)}."),
-        (len(protocol.seeds) > 1, seeds),
-        (protocol.users < FEW_USERS, "So few users were scored that every figure is rough."),
+    sentences = [
+        _split(protocol),
+        f"{scored}. {skipped}: {_reasons(protocol.skipped) or 'none'}.",
+        f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden item "
+        f"against {protocol.negatives} random ones, which is easier.",
+        f"Items that a user already has {'may be' if protocol.repeats else 'are never'} recommended again.",
     ]
-    return [text for applies, text in lines if applies] + list(protocol.notes)
+    if protocol.unreachable:
+        sentences.append(
+            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for every model: "
+            f"{_reasons(protocol.unreachable)}."
+        )
+    if protocol.dropped:
+        sentences.append(f"Rows dropped in reading the log: {_reasons(protocol.dropped)}.")
+    if len(protocol.seeds) > 1:
+        sentences.append(f"Figures are means over {len(protocol.seeds)} seeds.")
+    if protocol.users < _FEW_USERS:
+        sentences.append("So few users were scored that every figure is rough.")
+    return [*sentences, *protocol.notes]
 
 
 def ranked(evaluation: Evaluation) -> list[str]:

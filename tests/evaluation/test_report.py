@@ -1,0 +1,107 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+from evaluation.logs import TINY, log_of
+
+from asrep.cli.main import main
+from asrep.data.catalog import Catalog
+from asrep.data.vocabulary import Vocabulary
+from asrep.experiments.compare import compare
+from asrep.experiments.figures import summarise
+from asrep.experiments.plan import Splitting, plan_for
+from asrep.report.charts import line_panels
+from asrep.report.evaluation import write_report
+from asrep.report.terminal import print_evaluation
+from asrep.report.wording import verdict
+from asrep.runtime.run import Run
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+HOSTILE = "</title><script>alert(1)</script><img src=x>\"'&amp;{{7*7}}[/b]$^$"
+
+
+@pytest.fixture(scope="module")
+def hostile(small_shop):
+    users, items = (
+        Vocabulary(tuple(HOSTILE + id for id in ids.ids)) for ids in (small_shop.users, small_shop.items)
+    )
+    events = replace(
+        small_shop, users=users, items=items, name=HOSTILE, notes=(HOSTILE,), dropped={HOSTILE: 1}
+    )
+    catalog = Catalog(
+        items, tuple(f"Title {HOSTILE}" + "x" * 500 * (place % 2) for place in range(len(items)))
+    )
+    comparison = compare(plan_for(events, catalog=catalog), Run(), models=["asrep", "popular"], settings=TINY)
+    return comparison, summarise(comparison)
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    comparison, evaluation = hostile
+    write_report(comparison, evaluation, tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        happened = []
+        for event in "request", "console", "pageerror":
+            page.on(event, lambda what: happened.append(getattr(what, "url", what)))
+        page.goto((tmp_path / "report.html").as_uri())
+
+        assert happened == [page.url]
+        assert page.locator("script, img").count() == 0
+        assert HOSTILE in page.title()
+        assert verdict(comparison, evaluation)[0] in page.inner_text(".verdict")
+        for name, figures in evaluation.models.items():
+            row = page.locator("#full tbody tr", has_text=name).inner_text()
+            assert f"{figures.full['ndcg@10']:.4f}" in row
+        charts = page.locator("figure svg").all()
+        assert len(charts) == 3
+        assert all(chart.bounding_box()["height"] > 100 for chart in charts)
+        assert "fine-tuning" in charts[2].text_content()
+
+        card = page.locator(".card").first
+        assert f"{HOSTILE}user-" in card.locator("h3").inner_text()
+        columns = card.locator(".columns > div").all_text_contents()
+        assert "Priors" in columns[0]
+        assert all("Title </title><script>" in column and f"{HOSTILE}sku-" in column for column in columns)
+        for width in 1200, 380:
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
+    print_evaluation(*hostile)
+    assert HOSTILE in capsys.readouterr().out
+    svg = line_panels({HOSTILE: {HOSTILE: ([1, 2], [3, 4])}}, HOSTILE)
+    assert "<script" not in svg
+    assert svg.count("$^$") == 3
+
+
+def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item\nann,a\nann,b\n")
+    assert (
+        main(["evaluate", str(tmp_path / "log.csv"), "--model=popular", f"--report={tmp_path}/r.html"]) == 0
+    )
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "nothing is compared" in page
+    assert "every figure is rough" in page
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log.csv", "r.html"]
+
+
+@pytest.mark.parametrize(
+    ("loyal", "baseline", "expected"),
+    [
+        (30, "popular", ["buy-again does best", "baseline, popular", "is significant"]),
+        (2, "popular", ["buy-again does best", "not significant"]),
+        (30, None, ["It is the baseline", "runner-up, popular", "is significant"]),
+        (0, None, ["No model does better"]),
+    ],
+)
+def test_the_verdict_claims_only_what_the_test_shows(loyal, baseline, expected):
+    # Loyal users buy z again, which is never the most popular item. The rest buy an item that no model knows.
+    users = {f"u{user}": "z1 z2" if user < loyal else "a1 q2" for user in range(80)}
+    plan = plan_for(log_of(**users), Splitting("last"), repeats=True)
+    comparison = compare(plan, Run(), models=["popular", "buy-again"], baseline=baseline)
+    said = " ".join(verdict(comparison, summarise(comparison)))
+    assert all(phrase in said for phrase in expected), said
