@@ -1,4 +1,4 @@
-"""The kernels of kernels.c as differentiable functions. ops.py chooses between these and plain PyTorch."""
+"""The compiled kernels as differentiable functions. ops.py chooses between these and plain PyTorch."""
 
 import ctypes
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ _SIGNATURES = {
     "norm_backward": "ppppppiii",
     "softmax": "pppppiii",
     "attention": "ppppppppiiiidii",
+    "product": "piipiipipiiii",
 }
 
 
@@ -34,16 +35,45 @@ def _load() -> ctypes.CDLL | None:
 
 
 LIBRARY = _load()
+_HAS_PRODUCT = LIBRARY is not None and bool(LIBRARY.has_product())
 
 
 def handles(x: Tensor) -> bool:
     return LIBRARY is not None and x.is_cpu and x.dtype == torch.float32
 
 
+def multiplies(a: Tensor, b: Tensor) -> bool:
+    """Whether `product` suits these. With few rows, laying `b` out would cost more than it saves."""
+    return _HAS_PRODUCT and handles(a) and a.shape[0] >= 16 and b.shape[0] > 0 and b.stride(1) < 1 << 24
+
+
 def call(name: str, *arguments: Tensor | float | None) -> None:
-    """Run a kernel. Every tensor must be contiguous."""
+    """Run a kernel. Every tensor must be contiguous, unless its strides follow it."""
     values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
     getattr(LIBRARY, name)(*values, torch.get_num_threads())
+
+
+def product(a: Tensor, b: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """`start + a @ b`, where `start` is one row or a whole matrix. Only `a` and `b` may have any strides."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    out = a.new_empty(rows, columns) if out is None else out
+    step = columns if start is not None and start.ndim == 2 else 0
+    call("product", a, *a.stride(), b, *b.stride(), start, step, out, rows, inner, columns)
+    return out
+
+
+class Affine(Function):
+    @staticmethod
+    def forward(ctx: Any, start: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.shared = start.ndim == 1
+        return product(x, weight, start.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        to_x = product(grad, weight.T) if ctx.needs_input_grad[1] else None
+        return grad.sum(0) if ctx.shared else grad, to_x, product(x.T, grad)
 
 
 class Dropout(Function):

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from asrep.nn import ops
+
 
 def drawn(random: np.random.Generator, shape: tuple[int, ...], deviation: float = 0.02) -> nn.Parameter:
     return nn.Parameter(torch.from_numpy(random.standard_normal(shape, np.float32)).mul_(deviation))
@@ -43,4 +45,4 @@ class ItemVectors(nn.Module):
         if self.features is None:
             return vectors
         features = self.features if rows is None else self.features.index_select(0, rows)
-        return torch.addmm(vectors, features, self.projection)
+        return ops.affine(vectors, features, self.projection)

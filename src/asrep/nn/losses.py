@@ -102,17 +102,17 @@ class _Partitions(Function):
         size = -(-len(states) // chunk_count)
         buffer = states.new_empty(size, len(vectors))
         to_states, to_vectors = torch.empty_like(states), torch.zeros_like(vectors)
-        partitions = torch.empty_like(own)
+        partitions, columns_first = torch.empty_like(own), vectors.T.contiguous()
         for start in range(0, len(states), size):
             part = slice(start, start + size)
             chunk = states[part]
-            logits = torch.mm(chunk, vectors.T, out=buffer[: len(chunk)])
+            logits = ops.product(chunk, columns_first, buffer[: len(chunk)])
             hits = slice(*np.searchsorted(rows, [start, start + size]))
             places = (rows[hits] - start) * len(vectors) + columns[hits]
             logits.view(-1).index_fill_(0, on(states.device, places), -torch.inf)
             partitions[part] = ops.softmax_(logits, bias, own[part], weights[part])
-            torch.mm(logits, vectors, out=to_states[part])
-            to_vectors.addmm_(logits.T, chunk)
+            ops.product(logits, vectors, to_states[part])
+            ops.product(logits.T, chunk, to_vectors, add=True)
         ctx.save_for_backward(to_states, to_vectors, (own - partitions).exp() * weights)
         return partitions @ weights
 

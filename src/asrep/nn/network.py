@@ -40,7 +40,7 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x, self.weight)
+        return ops.affine(self.bias, x, self.weight)
 
 
 class Layer(nn.Module):

@@ -25,6 +25,20 @@ class Noise:
         return int(self.random.integers(1 << 32))
 
 
+def product(a: Tensor, b: Tensor, out: Tensor | None = None, *, add: bool = False) -> Tensor:
+    """`a @ b` without a gradient; written, or with `add` added, to a contiguous `out` if there is one."""
+    if fused.multiplies(a, b):
+        return fused.product(a, b, out if add else None, out)
+    return out.addmm_(a, b) if add and out is not None else torch.mm(a, b, out=out)
+
+
+def affine(start: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """`start + x @ weight`."""
+    if fused.multiplies(x, weight):
+        return cast(Tensor, fused.Affine.apply(start, x, weight))
+    return torch.addmm(start, x, weight)
+
+
 def dropout(x: Tensor, noise: Noise | None, *, relu: bool = False, residual: Tensor | None = None) -> Tensor:
     """`residual + dropout(relu(x))`, each part where asked for."""
     if noise and fused.handles(x):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from asrep.data.histories import Histories
+from asrep.nn import ops
 from asrep.nn.network import Network
 from asrep.nn.packing import MASK, Packed, newest, on
 from asrep.scoring.query import Query
@@ -18,6 +19,7 @@ class Predictor:
         with torch.no_grad():
             self.vectors: Tensor = network.items().detach()
         self.item_count = len(self.vectors)
+        self._columns = self.vectors.T.contiguous()
 
     @torch.no_grad()
     def states(self, histories: Histories) -> Tensor:
@@ -34,4 +36,4 @@ class Predictor:
 
     def score(self, query: Query) -> Tensor:
         histories = query.histories if query.priors is None else query.priors.followed_by(query.histories)
-        return self.states(histories) @ self.vectors.T
+        return ops.product(self.states(histories), self._columns)
