@@ -47,7 +47,7 @@ class ASReP(Model):
     generator_type: ClassVar[type[Model]] = Reverse
 
     def __init__(self, config: PriorsConfig, generator: Model, forward: SASRec) -> None:
-        self.config, self._generator, self._forward = config, generator, forward
+        self.config, self.generator, self.forward = config, generator, forward
         self.item_count = forward.item_count
         self.record = generator.record + forward.record
 
@@ -95,30 +95,31 @@ class ASReP(Model):
     def fit(cls, task: Task, config: PriorsConfig, run: Run) -> Self:
         generator = cls.generator_type.fit(task, cls._generator_config(config), run)
         augmented = cls._augmented(generator, task, config, run)
-        return cls(config, generator, forward_type(config).fit(augmented, config, run, cls._start(generator)))
+        tuning = config.lasting(config.tuning_epochs or config.epochs)
+        return cls(config, generator, forward_type(config).fit(augmented, tuning, run, cls._start(generator)))
 
     def refit(self, task: Task, run: Run) -> Self:
-        generator = self._generator.refit(task, run)
+        generator = self.generator.refit(task, run)
         augmented = self._augmented(generator, task, self.config, run)
-        return type(self)(self.config, generator, self._forward.refit(augmented, run, self._start(generator)))
+        return type(self)(self.config, generator, self.forward.refit(augmented, run, self._start(generator)))
 
     def update(self, task: Task, run: Run) -> Self:
-        generator = self._generator.update(task, run)
+        generator = self.generator.update(task, run)
         augmented = self._augmented(generator, task, self.config, run)
-        return type(self)(self.config, generator, self._forward.update(augmented, run))
+        return type(self)(self.config, generator, self.forward.update(augmented, run))
 
     def priors(self, histories: Histories) -> Histories:
         counts = prior_counts(histories.lengths, self.config)
-        return self._generate(self._generator, histories, counts, lambda _: None)
+        return self._generate(self.generator, histories, counts, lambda _: None)
 
     def score(self, query: Query) -> Tensor:
-        return self._forward.score(replace(query, priors=self.priors(query.histories)))
+        return self.forward.score(replace(query, priors=self.priors(query.histories)))
 
     def item_vectors(self) -> Tensor:
-        return self._forward.item_vectors()
+        return self.forward.item_vectors()
 
     def state(self) -> State:
-        return State.of_parts(generator=self._generator.state(), forward=self._forward.state())
+        return State.of_parts(generator=self.generator.state(), forward=self.forward.state())
 
     @classmethod
     def restore(cls, state: State, config: PriorsConfig, device: torch.device) -> Self:

@@ -17,7 +17,7 @@ _PAPER: dict[str, object] = {
     "averaging": False,
     "windows": False,
     "epochs": 200,
-    "early_stopping": False,
+    "patience": 20,
 }
 
 PRESETS: dict[str, dict[str, object]] = {

@@ -21,6 +21,9 @@ from asrep.training.task import Task
 class PriorsConfig(NetworkConfig):
     prior_count: int = Field(2, ge=0, le=1024, description="k: items generated ahead of a short history.")
     short_length: int = Field(4, ge=0, description="M: the most events that a short history has.")
+    tuning_epochs: int = Field(
+        0, ge=0, description="As epochs, for the forward stage alone; 0 follows epochs."
+    )
     cap_length: bool = Field(False, description="Stop generating at M events, as the authors' code does.")
 
 

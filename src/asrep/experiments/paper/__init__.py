@@ -1,0 +1,1 @@
+"""The experiments of the ASReP paper, without the leak. Internal."""
