@@ -12,8 +12,9 @@ from fastapi import APIRouter, FastAPI, Response, Security
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.routing import Route
 
-from asrep.data.histories import NO_TIME
+from asrep.data.histories import NO_TIME, Bools
 from asrep.evaluation.cutoffs import written
 from asrep.lifecycle.export import exported_users
 from asrep.recommender.answers import Priors, Recommendations
@@ -29,6 +30,7 @@ from asrep.server.routing import FAULTS, JsonRoute
 from asrep.server.search import search
 
 POLL_SECONDS = 0.5
+_MATCHES = 10
 
 
 class Service:
@@ -38,11 +40,15 @@ class Service:
         self.metrics = Metrics()
         self.live = LiveModel(model, device, self.metrics)
         self._deny = DenyFile(deny, self.metrics) if deny else None
+        self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
         self.batcher = Batcher(self._recommend)
+
+    def _allowed(self, engine: Engine) -> Bools | None:
+        return self._deny.allowed(engine) if self._deny else None
 
     def _recommend(self, requests: list[Request]) -> list[Recommendations]:
         engine = self.live.engine
-        answers = engine.recommend(requests, self._deny.allowed(engine) if self._deny else None)
+        answers = engine.recommend(requests, self._allowed(engine))
         for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
             self.metrics.lists.labels(source).inc(count)
         self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in answers))
@@ -50,7 +56,7 @@ class Service:
 
     def similar(self, request: Request) -> Recommendations:
         engine = self.live.engine
-        return engine.similar(request, self._deny.allowed(engine) if self._deny else None)
+        return engine.similar(request, self._allowed(engine))
 
     @asynccontextmanager
     async def watching(self, _: FastAPI) -> AsyncIterator[None]:
@@ -78,7 +84,7 @@ def make_app(model: Path, *, deny: Path | None, key: str | None, device: torch.d
     )
     _add_questions(app, service)
     _add_status(app, service)
-    paths = {*app.openapi()["paths"], "/", "/openapi.json"}
+    paths = {route.path for route in app.routes if isinstance(route, Route)}
     app.add_middleware(Guard, key=key, metrics=service.metrics, paths=paths)
     return app
 
@@ -88,43 +94,45 @@ _KEYED = [Security(HTTPBearer(auto_error=False, description="Needed if the serve
 
 
 def _add_questions(app: FastAPI, service: Service) -> None:
-    router = APIRouter(prefix="/v1", route_class=JsonRoute, responses=FAULTS, dependencies=_KEYED)
+    router = APIRouter(route_class=JsonRoute, responses=FAULTS, dependencies=_KEYED)
     batcher, live = service.batcher, service.live
 
-    @router.post("/recommend")
+    @router.post("/v1/recommend")
     async def recommend(body: schemas.RecommendBody) -> Recommendations:
         """The best next items for a history, a known user, or a known user with newer events."""
         return (await batcher.recommend([body.request()]))[0]
 
-    @router.post("/recommend/batch")
+    @router.post("/v1/recommend/batch")
     async def recommend_batch(body: schemas.BatchBody) -> schemas.Batch:
         """Several requests at once."""
         results = await batcher.recommend([each.request() for each in body.requests])
         return schemas.Batch.model_construct(results=results)
 
-    @router.post("/similar")
+    @router.post("/v1/similar")
     async def similar(body: schemas.SimilarBody) -> Recommendations:
         """The items most like one item."""
         request = request_of([body.item], k=body.k, allow=body.allow, deny=body.deny)
         return await batcher.alone(lambda: service.similar(request))
 
-    @router.post("/priors")
+    @router.post("/v1/priors")
     async def priors(body: schemas.HistoryBody) -> Priors:
         """The items that the model generates ahead of a history, if it generates any."""
         request = request_of(body.entries())
         return await batcher.alone(lambda: live.engine.priors(request))
 
-    @router.post("/search")
+    @router.post("/page/search", include_in_schema=False)
     async def search_items(body: schemas.SearchBody) -> schemas.Matches:
-        """Items by part of their id or title."""
+        """For the page alone, so it may change with it."""
         return await batcher.alone(lambda: _matches(live.engine, body))
 
+    # Unlike `include_router`, this adds no step to the way of every request.
     app.router.routes += router.routes
 
 
 def _add_status(app: FastAPI, service: Service) -> None:
     html, headers = page()
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz")
     async def health() -> schemas.Health:
         """Answers once a model is loaded. It needs no key."""
@@ -147,7 +155,7 @@ def _add_status(app: FastAPI, service: Service) -> None:
 
 def _matches(engine: Engine, body: schemas.SearchBody) -> schemas.Matches:
     ids, titles = engine.snapshot.items.ids, engine.snapshot.titles
-    found = search(engine.snapshot, body.text, body.k)
+    found = search(engine.snapshot, body.text, _MATCHES)
     items = [schemas.Match(item=ids[item], title=titles[item] or None) for item in found]
     return schemas.Matches(items=items, model_id=engine.model_id)
 

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
+from contextlib import contextmanager
+from time import monotonic
 from typing import TypeVar
 
 from asrep.recommender.answers import Recommendations
 from asrep.recommender.requests import Request
 
 MAX_WAITING = 1024
+MAX_WAIT_SECONDS = 5
 _BATCH = 256
-# Handing work to a thread costs more than a small batch does. Longer work must leave the event loop free
-# to refuse requests and to answer /healthz.
-_SECONDS_ON_LOOP = 0.02
+# A request takes this many turns of the event loop to get from its socket to the queue. Starting any sooner
+# would score the first arrival alone, at nearly the cost of a whole batch.
+_TURNS = 4
 
 Result = TypeVar("Result")
 _Job = tuple[list[Request], asyncio.Future[list[Recommendations]]]
@@ -25,65 +27,70 @@ class OverloadedError(Exception):
 
 
 class Batcher:
-    """Never waits for company: a batch is whatever arrived while the last one was being scored."""
+    """Sets no timer for company: a batch is whatever arrived while the last one was being scored.
+
+    All work runs on one thread, which leaves the event loop free to refuse requests and to answer /healthz.
+    """
 
     def __init__(self, answer: Callable[[list[Request]], list[Recommendations]]) -> None:
         self._answer = answer
         self._jobs: deque[_Job] = deque()
         self._waiting = 0  # requests taken on and not yet answered
+        self._arrivals: dict[object, float] = {}  # of their calls, oldest first
         self._draining: asyncio.Task[None] | None = None
-        self._seconds_each = _SECONDS_ON_LOOP * 2
         self._thread = ThreadPoolExecutor(1, "asrep-scoring")
 
     async def recommend(self, requests: list[Request]) -> list[Recommendations]:
         """These requests stay in one batch, so one model answers them all."""
         if not requests:
             return []
-        self._admit(len(requests))
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.append((requests, future))
-        if self._draining is None:
-            self._draining = asyncio.create_task(self._drain())
-        try:
+        with self._admitted(len(requests)):
+            future = asyncio.get_running_loop().create_future()
+            self._jobs.append((requests, future))
+            if self._draining is None:
+                self._draining = asyncio.create_task(self._drain())
             return await future
-        finally:
-            self._waiting -= len(requests)
 
     async def alone(self, work: Callable[[], Result]) -> Result:
-        """Work that cannot join a batch, under the same limit."""
-        self._admit(1)
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        finally:
-            self._waiting -= 1
+        """Work that cannot join a batch, under the same limits."""
+        with self._admitted(1):
+            return await asyncio.wrap_future(self._thread.submit(work))
 
-    def _admit(self, count: int) -> None:
+    @contextmanager
+    def _admitted(self, count: int) -> Iterator[None]:
+        now, call = monotonic(), object()
         if self._waiting + count > MAX_WAITING:
-            raise OverloadedError
+            raise OverloadedError(f"it lets at most {MAX_WAITING:,} requests wait")
+        # With a large catalogue, even a short queue is a long wait.
+        if now - next(iter(self._arrivals.values()), now) > MAX_WAIT_SECONDS:
+            raise OverloadedError(f"a request has been waiting for over {MAX_WAIT_SECONDS} seconds")
         self._waiting += count
+        self._arrivals[call] = now
+        try:
+            yield
+        finally:
+            self._waiting -= count
+            del self._arrivals[call]
 
     async def _drain(self) -> None:
         while self._jobs:
-            jobs, requests = [], []
-            while self._jobs and len(requests) < _BATCH:
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
+            jobs, count = [], 0
+            while self._jobs and count < _BATCH:
                 jobs.append(self._jobs.popleft())
-                requests += jobs[-1][0]
-            await self._settle(jobs, requests)
-            await asyncio.sleep(0)
+                count += len(jobs[-1][0])
+            await self._settle(jobs)
         self._draining = None
 
-    async def _settle(self, jobs: list[_Job], requests: list[Request]) -> None:
+    async def _settle(self, jobs: list[_Job]) -> None:
+        requests = [request for own, _ in jobs for request in own]
         try:
-            if self._seconds_each * len(requests) < _SECONDS_ON_LOOP:
-                answers = self._timed(requests)
-            else:
-                answers = await asyncio.get_running_loop().run_in_executor(
-                    self._thread, self._timed, requests
-                )
+            answers = await asyncio.wrap_future(self._thread.submit(self._answer, requests))
         except Exception as error:
             if len(jobs) > 1:  # one request's failure is not to become the others'
                 for job in jobs:
-                    await self._settle([job], job[0])
+                    await self._settle([job])
             elif not jobs[0][1].done():
                 jobs[0][1].set_exception(error)
             return
@@ -92,9 +99,3 @@ class Batcher:
             if not future.done():
                 future.set_result(answers[start : start + len(own)])
             start += len(own)
-
-    def _timed(self, requests: list[Request]) -> list[Recommendations]:
-        started = perf_counter()
-        answers = self._answer(requests)
-        self._seconds_each = (perf_counter() - started) / len(requests)
-        return answers

@@ -15,7 +15,7 @@ from asrep.server.metrics import Metrics
 from asrep.store import folder
 from asrep.store.head import HEAD, VERSIONS, read_head
 
-log = logging.getLogger("asrep.server")
+log = logging.getLogger(__name__)
 
 _Stamp = tuple[int, int, int, int] | None
 
@@ -39,12 +39,10 @@ class LiveModel:
 
     def refresh(self) -> None:
         """Load the folder if it has changed. Slow, so it runs on a thread of its own."""
-        stamps = self._current_stamps()
-        if stamps == self._stamps:
-            return
-        self._stamps = stamps
         try:
-            self._open()
+            if (stamps := self._current_stamps()) != self._stamps:
+                self._stamps = stamps
+                self._open()
         except Exception as error:  # whatever is wrong with the new model, the old one must go on
             self._metrics.stale.labels("model").set(1)
             log.error("Still serving model %s. %s", self.engine.model_id, error)
@@ -69,7 +67,7 @@ class LiveModel:
 
 
 class DenyFile:
-    """Looked at ahead of every batch, so that a change binds the very next request."""
+    """Looked at ahead of every batch, so that a change binds the very next request. For one thread."""
 
     def __init__(self, path: Path, metrics: Metrics) -> None:
         self._path, self._metrics = path, metrics

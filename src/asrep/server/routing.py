@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
 from asrep.errors import InputError
-from asrep.server.batching import MAX_WAITING, OverloadedError
+from asrep.server.batching import OverloadedError
 from asrep.server.schemas import MAX_BODY, Fault
 
 FAULTS: dict[int | str, dict[str, Any]] = {
@@ -43,9 +43,10 @@ class JsonRoute(APIRoute):
                 return Response(dump(await endpoint(body)), media_type="application/json")
             except InputError as error:
                 raise HTTPException(422, str(error)) from None
-            except OverloadedError:
-                detail = f"The server is overloaded: it lets at most {MAX_WAITING:,} requests wait."
-                raise HTTPException(503, detail, {"Retry-After": "1"}) from None
+            except OverloadedError as error:
+                raise HTTPException(
+                    503, f"The server is overloaded: {error}.", {"Retry-After": "1"}
+                ) from None
 
         return handle
 
@@ -70,8 +71,9 @@ def _cause(error: ValidationError) -> str:
     """The faults at the first place that has any, without the values."""
     causes: dict[str, list[str]] = {}
     for fault in error.errors(include_url=False, include_input=False)[:3]:
-        steps = fault["loc"]
-        named = (step for step in steps if step not in _BRANCHES or step is steps[0])
+        named = [step for step in fault["loc"] if step not in _BRANCHES]
+        if fault["type"] == "extra_forbidden" and fault["loc"][-1] in _BRANCHES:  # the client's own word
+            named.append(fault["loc"][-1])
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:50]}" for step in named)
         causes.setdefault(place.lstrip(".") or "body", []).append(fault["msg"])
     place, messages = next(iter(causes.items()))

@@ -7,21 +7,20 @@ from pathlib import Path
 
 import torch
 import uvicorn
+from fastapi import FastAPI
 
 from asrep.server.addresses import listen
 from asrep.server.app import make_app
-from asrep.server.live import log
+
+log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 30
+# Longer than the minute after which proxies usually drop an idle connection. If we closed first, a request
+# sent at that moment would be lost.
+IDLE_SECONDS = 75
 
 
-def run_server(
-    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: torch.device
-) -> None:
-    """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    app = make_app(model, deny=deny, key=key, device=device)
-    listener, url = listen(host, port)
+def server_for(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -30,9 +29,19 @@ def run_server(
         ws="none",
         proxy_headers=False,
         server_header=False,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
-    server = uvicorn.Server(config)
+    return uvicorn.Server(config)
+
+
+def run_server(
+    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: torch.device
+) -> None:
+    """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    server = server_for(make_app(model, deny=deny, key=key, device=device))
+    listener, url = listen(host, port)
     # Once it has stopped, Uvicorn raises the signal again, which by default would end us with a failure.
     for stop in signal.SIGTERM, signal.SIGINT:
         signal.signal(stop, server.handle_exit)

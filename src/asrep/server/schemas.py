@@ -79,7 +79,6 @@ class SimilarBody(ListBody):
 
 class SearchBody(Body):
     text: str = Field("", max_length=200, description="Part of an id or a title, in any case.")
-    k: int = Field(10, ge=1, le=MAX_K, description="The most items to return.")
 
 
 class Batch(BaseModel):

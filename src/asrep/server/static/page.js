@@ -2,6 +2,7 @@
 // Ids and titles come from the shop's files, so they enter the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
+const scores = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
 let key = "";
 let chosen = [];
 
@@ -10,15 +11,19 @@ async function ask(path, body) {
     method: body ? "POST" : "GET",
     headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
     body: body && JSON.stringify(body),
+  }).catch(() => {
+    throw new Error("The server cannot be reached.");
   });
   const locked = response.status === 401;
   byId("unlock").hidden = !locked;
   document.querySelector("main").hidden = locked;
   if (locked) throw new Error(key ? "That key is wrong." : "");
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.detail);
-  return answer;
+  if (response.ok) return response.json();
+  const fault = await response.json().catch(() => ({})); // a proxy's own errors are not JSON
+  throw new Error(fault.detail ?? `The server answered with status ${response.status}.`);
 }
+
+const faults = new Map();
 
 // Answers can arrive out of order, so only those to the latest call are shown.
 function view(load, show) {
@@ -32,7 +37,10 @@ function view(load, show) {
     } catch (error) {
       fault = error.message;
     }
-    if (call === latest) Object.assign(byId("fault"), { textContent: fault, hidden: !fault });
+    if (call !== latest) return;
+    faults.set(load, fault);
+    const text = [...faults.values()].find(Boolean) ?? "";
+    Object.assign(byId("fault"), { textContent: text, hidden: !text });
   };
 }
 
@@ -48,7 +56,7 @@ function fill(name, note, entries, action, onClick) {
     const label = element("div", "", element("bdi", "title", entry.title ?? entry.item));
     if (entry.title) label.append(element("bdi", "id", entry.item));
     const row = element("li", "", label);
-    if ("score" in entry) row.append(element("span", "score", entry.score.toPrecision(3)));
+    if ("score" in entry) row.append(element("span", "score", scores.format(entry.score)));
     if (action) {
       const button = element("button", "", action);
       button.ariaLabel = `${action} ${entry.title ?? entry.item}`;
@@ -64,13 +72,14 @@ const add = ({ item, title }) => setHistory([...chosen, { item, title }]);
 
 function setHistory(entries) {
   chosen = entries;
+  byId("clear").hidden = !chosen.length;
   const note = chosen.length ? "Oldest first." : "Add items from the catalogue, oldest first.";
   fill("history", note, chosen, "Remove", (_, place) => setHistory(chosen.toSpliced(place, 1)));
   recommend();
 }
 
 const search = view(
-  () => ask("v1/search", { text: byId("search").value }),
+  () => ask("page/search", { text: byId("search").value }),
   ({ items }) => fill("matches", items.length ? "Most frequent first." : "Nothing matches.", items, "Add", add),
 );
 
@@ -86,10 +95,11 @@ const recommend = view(
 
     let note = "What is likely to come next.";
     if (!list.items.length) note = "No item is eligible.";
-    else if (list.items[0].source === "fallback") note = "Nothing is known of this user, so this is what is trending.";
+    else if (list.items[0].source === "fallback") note = "With no history, this is what is trending.";
     fill("recommendations", note, list.items, "Add", add);
 
     if (!priors) note = "This model generates none for a request.";
+    else if (!chosen.length) note = "Items that the model imagines came before a short history.";
     else if (!priors.items.length) note = "None for this history.";
     else note = "What the model imagines came before, oldest first.";
     fill("priors", note, priors?.items ?? []);

@@ -1,0 +1,122 @@
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import httpx
+import pytest
+import torch
+from prometheus_client.parser import text_string_to_metric_families
+
+from asrep.data.synthetic import shop
+from asrep.lifecycle.train import train_snapshot
+from asrep.models.choice import choose
+from asrep.recommender.engine import Engine
+from asrep.runtime.run import Run
+from asrep.server import app
+from asrep.server.addresses import listen
+from asrep.server.running import server_for
+from asrep.store import folder
+
+
+class Client(httpx.Client):
+    def ask(self, route="/v1/recommend", **body):
+        return self.post(route, json=body).raise_for_status().json()
+
+    def listed(self, route="/v1/recommend", **body):
+        return [entry["item"] for entry in self.ask(route, **body)["items"]]
+
+    def metric(self, sample_name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return next((s.value for s in samples if (s.name, s.labels) == (sample_name, labels)), None)
+
+
+def trained(name, **settings):
+    events, catalog = shop(users=200, items=60)
+    # The catalogue gives only its titles, so that no text model is needed.
+    snapshot = train_snapshot(events, choose(name, None, settings), Run())
+    return replace(
+        snapshot, titles=tuple(catalog.titles[row] for row in catalog.items.find(snapshot.items.ids))
+    )
+
+
+@pytest.fixture(scope="session")
+def snapshot():
+    return trained("asrep", dim=16, layers=1, epochs=3, early_stopping=False)
+
+
+@pytest.fixture(scope="session")
+def other_snapshot():
+    return trained("popular")
+
+
+@pytest.fixture
+def model(snapshot, tmp_path):
+    """A folder that the test may change."""
+    folder.save(tmp_path / "model", snapshot)
+    return tmp_path / "model"
+
+
+@contextmanager
+def running(model, deny=None, key=None):
+    """A client of a real server, which runs on a thread."""
+    server = server_for(app.make_app(model, deny=deny, key=key, device=torch.device("cpu")))
+    listener, url = listen("127.0.0.1", 0)
+    thread = threading.Thread(target=server.run, args=([listener],))
+    thread.start()
+    try:
+        with Client(base_url=url, trust_env=False, verify=False, timeout=30) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(scope="session")
+def shared_model(snapshot, tmp_path_factory):
+    path = tmp_path_factory.mktemp("served") / "model"
+    folder.save(path, snapshot)
+    return path
+
+
+@pytest.fixture(scope="module")
+def client(shared_model):
+    with running(shared_model) as client:
+        yield client
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    monkeypatch.setattr(app, "POLL_SECONDS", 0.01)
+    with ExitStack() as stack:
+        yield lambda model, **options: stack.enter_context(running(model, **options))
+
+
+@pytest.fixture
+def eventually():
+    def wait(condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+
+    return wait
+
+
+@pytest.fixture
+def hold_scoring(monkeypatch):
+    """Once called, scoring stalls. Returns two events: one tells that it has stalled, one lets it go on."""
+    stalled, resume, recommend = threading.Event(), threading.Event(), Engine.recommend
+
+    def stalling(*arguments):
+        stalled.set()
+        resume.wait(30)
+        return recommend(*arguments)
+
+    def hold():
+        monkeypatch.setattr(Engine, "recommend", stalling)
+        return stalled, resume
+
+    yield hold
+    resume.set()

@@ -1,0 +1,134 @@
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from asrep.cli.main import main
+from asrep.data.vocabulary import Vocabulary
+from asrep.store import folder
+from asrep.store.head import HEAD, VERSIONS
+
+
+@pytest.fixture
+def deny(tmp_path):
+    (tmp_path / "sold-out.txt").touch()
+    return tmp_path / "sold-out.txt"
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "source"),
+    [
+        ("/v1/recommend", {"history": ["sku-03"]}, "model"),
+        ("/v1/recommend", {"user": "stranger"}, "fallback"),
+        ("/v1/similar", {"item": "sku-03"}, "model"),
+        ("/v1/similar", {"item": "nothing"}, "fallback"),
+    ],
+)
+def test_a_change_of_the_deny_file_binds_the_next_request(serve, shared_model, deny, route, body, source):
+    client = serve(shared_model, deny=deny)
+    assert client.ask(route, **body)["items"][0]["source"] == source
+    best = client.listed(route, **body, k=12)
+
+    deny.write_bytes(f"\ufeff{best[0]}\r\nnothing\r\n\r\n{best[1]} \r\n".encode())
+    assert client.listed(route, **body) == best[2:]
+    assert client.listed(route, **body, allow=best[:3]) == [best[2]]
+    assert client.metric("asrep_denied_items") == 2
+    deny.write_text("")
+    assert client.listed(route, **body) == best[:10]
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_text("a,b\nc,d\n")])
+def test_an_unusable_deny_file_leaves_the_last_list_in_force(serve, shared_model, deny, caplog, spoil):
+    deny.write_text("sku-04\n")
+    client = serve(shared_model, deny=deny)
+    assert client.metric("asrep_denied_items") == 1
+    spoil(deny)
+    assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-05"]
+    assert client.metric("asrep_stale", file="deny") == 1
+    assert "Still denying the last list" in caplog.text
+
+    deny.write_text("sku-05\n")
+    assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-04"]
+    assert client.metric("asrep_stale", file="deny") == 0
+
+
+def test_the_deny_file_binds_a_model_that_numbers_its_items_differently(
+    serve, model, snapshot, deny, eventually
+):
+    deny.write_text("sku-04\n")
+    client = serve(model, deny=deny)
+    assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-05"]
+    events = replace(snapshot.events, items=Vocabulary(snapshot.items.ids[::-1]))
+    new_id = folder.save(model, replace(snapshot, events=events))
+    eventually(lambda: client.ask()["model_id"] == new_id)
+    assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-05"]
+
+
+def test_no_request_fails_or_mixes_models_across_swaps(serve, model, other_snapshot, eventually):
+    client, answers, stop = serve(model), [], threading.Event()
+    old = client.ask(history=["sku-03"])
+
+    def keep_asking():
+        while not stop.is_set():
+            answers.append(client.ask(history=["sku-03"]))
+
+    with ThreadPoolExecutor() as pool:
+        askers = [pool.submit(keep_asking) for _ in range(3)]
+        try:
+            new_id = folder.save(model, other_snapshot)
+            for expected in [new_id, old["model_id"]] * 2:
+                eventually(lambda expected=expected: answers and answers[-1]["model_id"] == expected)
+                assert main(["rollback", str(model)]) == 0
+            eventually(lambda: client.ask()["model_id"] == new_id)
+        finally:
+            stop.set()
+        for asker in askers:
+            asker.result()
+    lists = {(answer["model_id"], *(entry["item"] for entry in answer["items"])) for answer in answers}
+    assert sorted(first for first, *_ in lists) == sorted([old["model_id"], new_id])
+
+
+def weights(model):
+    return next((model / VERSIONS).glob("*/weights.safetensors"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda model: weights(model).write_bytes(b"cut short"), id="weights cut short"),
+        pytest.param(lambda model: weights(model).unlink(), id="weights missing"),
+        pytest.param(lambda model: (model / HEAD).write_text('{"format": 1, "curr'), id="head cut short"),
+        pytest.param(lambda model: (model / HEAD).write_text('{"format": 99}'), id="newer format"),
+        pytest.param(shutil.rmtree, id="folder missing"),
+    ],
+)
+def test_a_damaged_folder_is_logged_and_the_old_model_serves_until_it_is_mended(
+    serve, model, other_snapshot, tmp_path, caplog, eventually, damage
+):
+    link, whole, copy = tmp_path / "current", tmp_path / "whole", tmp_path / "copy"
+    link.symlink_to(model)
+    client = serve(link)
+    old, new_id = client.ask(history=["sku-03"]), folder.save(whole, other_snapshot)
+    damage(shutil.copytree(whole, copy))
+    (tmp_path / "next").symlink_to(copy)
+    (tmp_path / "next").replace(link)
+
+    eventually(lambda: f"Still serving model {old['model_id']}" in caplog.text)
+    assert client.metric("asrep_stale", file="model") == 1
+    assert client.ask(history=["sku-03"]) == old
+
+    shutil.copytree(whole, copy, dirs_exist_ok=True)
+    eventually(lambda: client.ask()["model_id"] == new_id)
+    eventually(lambda: client.metric("asrep_stale", file="model") == 0)
+
+
+def test_a_copy_whose_head_arrives_first_is_taken_once_it_is_whole(
+    serve, model, other_snapshot, tmp_path, eventually
+):
+    client, new_id = serve(model), folder.save(tmp_path / "new", other_snapshot)
+    (tmp_path / "new" / HEAD).replace(model / HEAD)
+    eventually(lambda: client.metric("asrep_stale", file="model") == 1)
+    shutil.copytree(tmp_path / "new" / VERSIONS, model / VERSIONS, dirs_exist_ok=True)
+    eventually(lambda: client.ask()["model_id"] == new_id)
