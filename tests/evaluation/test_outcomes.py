@@ -30,7 +30,7 @@ def scored():
 def test_metrics_agree_with_ir_measures(scored, protocol, repeats):
     table, cases = scored
     outcomes = score_cases(table, None, cases, repeats=repeats, seed=3)
-    negatives = draw_negatives(cases, np.arange(len(cases)), ITEMS, 3).tolist()
+    negatives = draw_negatives(cases, np.arange(len(cases)), ITEMS, 3, repeats=repeats).tolist()
     truth, run = {}, {}
     for user, (history, targets) in enumerate(
         zip(cases.query.histories.to_lists(), cases.targets.to_lists(), strict=True)
@@ -91,6 +91,11 @@ def test_negatives_are_distinct_and_never_the_users_own(items):
         drawn, free = row[row >= 0].tolist(), set(range(items)) - taken
         assert len(drawn) == len(set(drawn)) == min(NEGATIVES, len(free))
         assert set(drawn) <= free
+
+
+def test_where_items_may_return_the_history_competes_as_negatives():
+    table, cases = Table(np.array([[3, 2, 1]])), cases_of([[0, 1]], [[1]])
+    assert score_cases(table, None, cases, repeats=True).sampled["mrr"] == 1 / 2
 
 
 def test_negatives_are_uniform_and_follow_the_seed():

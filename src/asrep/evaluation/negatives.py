@@ -9,13 +9,14 @@ from asrep.scoring.ties import scrambled
 NEGATIVES = 100
 
 
-def draw_negatives(cases: Cases, keys: Ints, item_count: int, seed: int) -> Ints:
-    """[cases, NEGATIVES] distinct items, uniform over those outside each case's history and targets.
+def draw_negatives(cases: Cases, keys: Ints, item_count: int, seed: int, *, repeats: bool = False) -> Ints:
+    """[cases, NEGATIVES] distinct items, uniform over those that could be listed and are not targets.
 
+    With `repeats` that includes the history, or else a model could put all of it first at no cost.
     A case's draw depends on the seed and its key, not on the cases beside it. Where the catalogue has too
     few such items, the row holds them all, and -1 elsewhere.
     """
-    own = cases.query.histories.followed_by(cases.targets)
+    own = cases.targets if repeats else cases.query.histories.followed_by(cases.targets)
     pairs = np.unique((own.owners * item_count + own.items)[own.items < item_count])
     starts = np.searchsorted(pairs, np.arange(len(cases) + 1) * item_count)
     counts = np.diff(starts)

@@ -67,7 +67,7 @@ def score_cases(
             scores = scores.cpu()
             places = ranges(targets.offsets[rows], chunk.targets.lengths)
             full[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
-            negatives = draw_negatives(chunk, rows, item_count, seed)
+            negatives = draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
             sampled[places] = sampled_ranks(scores.numpy(), chunk.targets, full[places], negatives)
     lengths = cases.query.histories.lengths if lengths is None else lengths
     return Outcomes(all_metrics(full, targets), all_metrics(sampled, targets), lengths, lists)
