@@ -26,7 +26,12 @@ def hostile(small_shop):
         Vocabulary(tuple(HOSTILE + id for id in ids.ids)) for ids in (small_shop.users, small_shop.items)
     )
     events = replace(
-        small_shop, users=users, items=items, name=HOSTILE, notes=(HOSTILE,), dropped={HOSTILE: 1}
+        small_shop,
+        users=users,
+        items=items,
+        name="/private/<img src=x>&amp;.csv",
+        notes=(HOSTILE,),
+        dropped={HOSTILE: 1},
     )
     catalog = Catalog(
         items, tuple(f"Title {HOSTILE}" + "x" * 500 * (place % 2) for place in range(len(items)))
@@ -50,7 +55,8 @@ def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path
 
         assert happened == [page.url]
         assert page.locator("script, img").count() == 0
-        assert HOSTILE in page.title()
+        assert page.title() == page.inner_text("h1") == "Recommendation accuracy: <img src=x>&amp;.csv"
+        assert HOSTILE in page.inner_text("ul")
         assert verdict(comparison, evaluation)[0] in page.inner_text(".verdict")
         for name, figures in evaluation.models.items():
             row = page.locator("#full tbody tr", has_text=name).inner_text()
@@ -62,9 +68,10 @@ def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path
 
         card = page.locator(".card").first
         assert f"{HOSTILE}user-" in card.locator("h3").inner_text()
-        columns = card.locator(".columns > div").all_text_contents()
-        assert "Priors" in columns[0]
-        assert all("Title </title><script>" in column and f"{HOSTILE}sku-" in column for column in columns)
+        assert card.locator("dt").all_text_contents() == ["Priors", "History", "Recommended", "Chosen next"]
+        for row in card.locator("dd").all_text_contents():
+            assert f"Title {HOSTILE[:50]}" in row
+            assert f"{HOSTILE}sku-" in row
         for width in 1200, 380:
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -76,6 +83,14 @@ def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
     svg = line_panels({HOSTILE: {HOSTILE: ([1, 2], [3, 4])}}, HOSTILE)
     assert "<script" not in svg
     assert svg.count("$^$") == 3
+
+
+def test_a_stage_that_runs_twice_has_two_curves(hostile, tmp_path):
+    comparison, evaluation = hostile
+    (attempt,) = comparison.attempts["asrep"]
+    attempts = comparison.attempts | {"asrep": [replace(attempt, record=attempt.record * 2)]}
+    write_report(replace(comparison, attempts=attempts), evaluation, tmp_path / "report.html")
+    assert "fine-tuning (2)" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
@@ -92,9 +107,9 @@ def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
 @pytest.mark.parametrize(
     ("loyal", "baseline", "expected"),
     [
-        (30, "popular", ["buy-again does best", "baseline, popular", "is significant"]),
-        (2, "popular", ["buy-again does best", "not significant"]),
-        (30, None, ["It is the baseline", "runner-up, popular", "is significant"]),
+        (30, "popular", ["buy-again does best", "above the baseline, popular", ": a significant"]),
+        (2, "popular", ["buy-again is ahead, but not clearly", "not a significant"]),
+        (30, None, ["No model beats the baseline, buy-again", "runner-up, popular", ": a significant"]),
         (0, None, ["No model does better"]),
     ],
 )

@@ -41,6 +41,7 @@ _STYLE = {
     "ytick.major.size": 0,
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.08,
 }
 
 
@@ -68,7 +69,7 @@ def _colour(place: int) -> str:
 def _draw_lines(axes: Axes, curves: Iterable[tuple[str, Curve]], label: str, size: float = 5) -> None:
     for place, (name, (x, y)) in enumerate(curves):
         marker = _MARKERS[place % len(_MARKERS)]
-        axes.plot(x, y, label=name, color=_colour(place), marker=marker, markersize=size, linewidth=1.8)
+        axes.plot(x, y, label=name, color=_colour(place), marker=marker, ms=size, lw=1.8, clip_on=False)
     axes.set_ylabel(label)
     axes.grid(axis="y")
 

@@ -1,8 +1,9 @@
 """The page of `evaluate --report`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from markupsafe import Markup
 
@@ -43,6 +44,7 @@ def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> 
         path,
         "evaluation.html",
         protocol=evaluation.protocol,
+        log=PurePath(evaluation.protocol.log).name,  # the page is for sending on, and the folder is private
         models=models,
         best=best,
         headline=HEADLINE,
@@ -69,13 +71,23 @@ def _has_priors(comparison: Comparison, name: str) -> bool:
     return priors is not None and bool(len(priors.items))
 
 
+def _stages(record: Sequence[Epoch]) -> dict[str, list[Epoch]]:
+    """A stage that is run again, as for each network of an ensemble, gets a curve of its own."""
+    runs: Counter[str] = Counter()
+    stages: dict[str, list[Epoch]] = {}
+    for epoch in record:
+        runs[epoch.stage] += epoch.epoch == 1
+        again = f" ({runs[epoch.stage]})" if runs[epoch.stage] > 1 else ""
+        stages.setdefault(epoch.stage + again, []).append(epoch)
+    return stages
+
+
 def _curves(record: Sequence[Epoch]) -> Markup:
     panels: dict[str, dict[str, Curve]] = {}
     for label, field in ("Training loss", "loss"), ("Validation NDCG", "validation"):
-        for stage in dict.fromkeys(epoch.stage for epoch in record):
-            epochs = [each for each in record if each.stage == stage and getattr(each, field) is not None]
-            if epochs:
-                curve = [each.epoch for each in epochs], [getattr(each, field) for each in epochs]
+        for stage, epochs in _stages(record).items():
+            if measured := [each for each in epochs if getattr(each, field) is not None]:
+                curve = [each.epoch for each in measured], [getattr(each, field) for each in measured]
                 panels.setdefault(label, {})[stage] = curve
     return line_panels(panels, "Epoch")
 

@@ -33,7 +33,7 @@ def metric_name(metric: str) -> str:
 
 
 def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    return "p < 0.001" if p < 0.001 else "p > 0.999" if p > 0.999 else f"p = {p:.3f}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -88,8 +88,8 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     sentences = [
         _split(protocol),
         f"{scored}. {skipped}: {_reasons(protocol.skipped) or 'none'}.",
-        f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden item "
-        f"against {protocol.negatives} random ones, which is easier.",
+        f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden "
+        f"item against {protocol.negatives} random ones, which is easier.",
         f"Items that a user already has {'may be' if protocol.repeats else 'are never'} recommended again.",
     ]
     if protocol.unreachable:
@@ -102,7 +102,8 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     if len(protocol.seeds) > 1:
         sentences.append(f"Figures are means over {len(protocol.seeds)} seeds.")
     if protocol.users < _FEW_USERS:
-        sentences.append("So few users were scored that every figure is rough.")
+        remedy = " --rolling or --split last would score more." if protocol.split == "time" else ""
+        sentences.append(f"So few users were scored that every figure is rough.{remedy}")
     return [*sentences, *protocol.notes]
 
 
@@ -124,18 +125,27 @@ def verdict(comparison: Comparison, evaluation: Evaluation) -> list[str]:
 
     def lead(rival: str, role: str, p: float) -> str:
         theirs = evaluation.models[rival].full[HEADLINE]
-        size = f"{figures.full[HEADLINE] / theirs - 1:.1%} " if theirs else ""
-        sure = "significant" if p < SIGNIFICANCE else "not significant, and may be chance"
-        return f"Its {size}lead over the {role}, {rival} ({theirs:.4f}), is {sure} ({p_value(p)})."
+        if theirs == figures.full[HEADLINE]:
+            return f"It ties with the {role}, {rival}."
+        sure = "a significant difference" if p < SIGNIFICANCE else "not a significant difference"
+        margin = _margin(figures.full[HEADLINE], theirs)
+        return f"It scores {margin} the {role}, {rival} ({theirs:.4f}): {sure} ({p_value(p)})."
 
-    sentences = [f"{best} does best, with an {score}."]
     if figures.versus_baseline:
-        sentences.append(lead(baseline, "baseline", figures.versus_baseline["full"][HEADLINE].p_value))
+        p = figures.versus_baseline["full"][HEADLINE].p_value
+        standing = "does best" if p < SIGNIFICANCE else "is ahead, but not clearly"
+        sentences = [f"{best} {standing}, with an {score}.", lead(baseline, "baseline", p)]
     else:
-        sentences.append("It is the baseline: no other model improved on it.")
+        sentences = [f"No model beats the baseline, {best}, which has an {score}."]
     if others[0] != baseline:
         first, second = (Pool.of(comparison.attempts[name]) for name in (best, others[0]))
         # This pair was picked after seeing the results, so the correction is for every possible pair.
         p = min(first.versus(second).p_value * comb(len(others) + 1, 2), 1.0)
         sentences.append(lead(others[0], "runner-up", p))
     return sentences
+
+
+def _margin(own: float, theirs: float) -> str:
+    if not theirs:
+        return "above"
+    return f"{own / theirs:.1f} times as high as" if own >= 2 * theirs else f"{own / theirs - 1:.1%} above"
