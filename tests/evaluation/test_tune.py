@@ -131,6 +131,13 @@ def test_a_study_made_for_other_data_or_settings_is_refused(shop_csv, tmp_path, 
     assert len(trials_in(tmp_path / "shared.db")) == 1
 
 
+def test_tuning_other_data_to_the_same_file_starts_a_study_of_its_own(shop_csv, tmp_path, capsys):
+    command = ["tune", shop_csv, "--model=trending", "--trials=1", f"--out={tmp_path}/best.toml"]
+    for options, continued in ([], False), (["--split=last"], False), ([], True):
+        assert main([*command, *options]) == 0
+        assert ("Continuing" in capsys.readouterr().err) == continued
+
+
 def test_a_space_holds_the_settings_that_the_model_has_and_the_user_left_free():
     assert space_for(choose("asrep", None, {}), "paper", ()).keys() == SPACES["paper"].keys() - {"mask_rate"}
     assert "mask_rate" in space_for(choose("bert4rec", None, {}), "paper", ())

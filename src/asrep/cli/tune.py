@@ -54,7 +54,7 @@ def tune(
         Option(
             metavar="NAME",
             help="The study's name in the storage.",
-            show_default="from the model and its settings",
+            show_default="from the log, the model and its settings",
             rich_help_panel=_SEARCH,
         ),
     ] = None,

@@ -32,9 +32,9 @@ def data_digest(fold: Fold, task: Task) -> str:
 
 
 def open_study(storage: str, name: str | None, *, data: str, search: Mapping[str, object]) -> optuna.Study:
-    """Create or continue a study in an SQLite file or at a URL. By default each `search` has its own."""
+    """Create or continue a study in a file or at a URL. By default each search of each log has its own."""
     described = json.dumps(search, sort_keys=True)
-    name = name or f"{search['model']}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
+    name = name or f"{search['model']}-{hashlib.sha256((data + described).encode()).hexdigest()[:8]}"
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = _create(storage, name)
     for key, value, other in (
