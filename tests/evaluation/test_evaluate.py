@@ -1,12 +1,13 @@
 import csv
 import json
-import os
 from dataclasses import FrozenInstanceError, asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from evaluation.logs import TINY, log_of, write_csv
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import asrep
@@ -174,6 +175,15 @@ def test_a_saved_model_scores_the_same_whether_or_not_the_log_overlaps(
     assert f"Not scored, as no newer than the model: {old:,} events." in overlapping.protocol.notes
 
 
+def test_a_saved_model_reads_the_log_as_it_read_its_own(shop_csv, tmp_path, capsys):
+    where = "time < '2024-09-01'"
+    asrep.train(asrep.read_events(shop_csv, where=where), model="popular").save(tmp_path / "model")
+    assert main(["evaluate", shop_csv, f"--saved={tmp_path}/model"]) == 2
+    assert f"none later that meets --where {where!r}" in capsys.readouterr().err
+    result = printed_json(capsys, shop_csv, f"--saved={tmp_path}/model", "--where=item != ''")
+    assert result["protocol"]["split"] == "saved"
+
+
 def test_a_saved_model_is_never_scored_on_what_it_trained_on(old_log, shipped, tmp_path):
     with pytest.raises(asrep.InputError, match="has none later"):
         asrep.evaluate(asrep.read_events(old_log[1]), saved=shipped)
@@ -208,6 +218,32 @@ def test_a_bad_option_is_refused_before_any_training(shop_csv, capsys, arguments
     assert not out
 
 
+BASKETS = st.dictionaries(st.integers(0, 9), st.text("abcde", min_size=1, max_size=3), min_size=1, max_size=5)
+
+
+@given(
+    st.lists(BASKETS, min_size=1, max_size=6),
+    st.sampled_from([{"split": "last"}, {}, {"test_cutoff": 0.5}, {"test_cutoff": 0.7, "rolling": 2}]),
+    st.booleans(),
+)
+def test_any_small_log_gives_sound_figures_or_a_message(users, splitting, repeats):
+    texts = (" ".join(f"{items}{day}" for day, items in sorted(baskets.items())) for baskets in users)
+    events = log_of(**{f"u{user}": text for user, text in enumerate(texts)})
+    try:
+        result = asrep.evaluate(events, models=SIMPLE, repeats=repeats, **splitting)
+    except asrep.InputError as error:
+        assert "--split last" in str(error) or "asrep inspect" in str(error) or "--rolling" in str(error)
+        return
+    json.dumps(asdict(result), allow_nan=False)
+    protocol = result.protocol
+    periods = splitting.get("rolling", 1)
+    assert protocol.cases + protocol.newcomers + sum(protocol.skipped.values()) == periods * len(users)
+    for figures in result.models.values():
+        for metric, (low, high) in figures.intervals["full"].items():
+            assert 0 <= low <= figures.full[metric] <= high <= 1
+            assert figures.full[metric] <= figures.sampled[metric] + 1e-9
+
+
 def test_python_callers_are_told_what_to_pass(small_shop):
     with pytest.raises(asrep.InputError, match="read_events"):
         asrep.evaluate("orders.csv")
@@ -215,12 +251,9 @@ def test_python_callers_are_told_what_to_pass(small_shop):
         asrep.evaluate(small_shop, models="popular")
 
 
-RETAIL = Path(os.environ.get("ASREP_DATA", ""), "online-retail", "online_retail.csv.gz")
-
-
-@pytest.mark.skipif(not RETAIL.is_file(), reason="needs Online Retail under ASREP_DATA")
-def test_a_real_export_is_evaluated_as_it_comes(capsys):
-    result = printed_json(capsys, RETAIL, "--model=buy-again", "--model=trending")
+def test_a_real_export_is_evaluated_as_it_comes(real_data, capsys):
+    log = real_data / "online-retail" / "online_retail.csv.gz"
+    result = printed_json(capsys, log, "--model=buy-again", "--model=trending")
     assert 135_080 in result["protocol"]["dropped"].values()
     assert (result["protocol"]["split"], result["protocol"]["repeats"]) == ("time", True)
     assert result["protocol"]["baseline"] == "buy-again"

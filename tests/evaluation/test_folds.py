@@ -4,7 +4,7 @@ from datetime import date
 import numpy as np
 import pytest
 from evaluation.logs import cases_by_user, log_of, spelled
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from asrep.data.histories import DAY, NO_TIME, Histories
@@ -79,7 +79,6 @@ def test_a_validation_basket_stays_in_training_where_nothing_else_could_be_learn
     assert spelled(folds.test.histories, folds.test) == ["ab", "ba"]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     st.lists(st.lists(st.integers(0, 6), min_size=1, max_size=8), min_size=1, max_size=5), st.integers(0, 7)
 )

@@ -8,12 +8,11 @@ import torch
 from evaluation.logs import TINY
 
 from asrep.data.catalog import Catalog
-from asrep.data.splits import cut_last
 from asrep.data.synthetic import shop
 from asrep.data.vocabulary import Vocabulary
 from asrep.experiments import compare as comparing
-from asrep.experiments import plan as planning
 from asrep.experiments.plan import Splitting, plan_for
+from asrep.models import asrep as asrep_model
 from asrep.models.table import MODELS
 from asrep.runtime.run import Run
 
@@ -39,20 +38,22 @@ def with_other_items(mask):
 
 
 def fitted(events, split, models, **settings):
-    """All that each model and the fallback consist of, as they come to be scored."""
-    found = []
+    """All that each model and the fallback consist of, and their priors, as they come to be scored."""
+    plan = plan_for(events, Splitting(split), catalog=CATALOG)
+    trained, found = plan.periods[0].test.histories, []
     score_cases = comparing.score_cases
 
     def spy(model, fallback, *arguments, repeats, **options):
         for each in filter(None, [model, fallback]):
             state = each.state()
             tensors = {name: tensor.detach().numpy().tobytes() for name, tensor in state.tensors.items()}
-            found.append((type(each).__name__, each.item_count, repeats, state.choices, tensors))
+            priors = each.priors(trained.take(np.flatnonzero(trained.lengths)))
+            generated = None if priors is None else priors.to_lists()
+            found.append((type(each).__name__, each.item_count, repeats, state.choices, tensors, generated))
         return score_cases(model, fallback, *arguments, repeats=repeats, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparing, "score_cases", spy)
-        plan = plan_for(events, Splitting(split), catalog=CATALOG)
         comparing.compare(plan, Run(device=torch.device("cpu")), models=models, settings=TINY | settings)
     assert len(found) >= len(models)
     return found
@@ -65,7 +66,8 @@ def test_replacing_every_test_item_changes_no_model(split):
 
 
 def test_without_early_stopping_replacing_every_validation_item_changes_no_model():
-    changed, models = with_other_items(held_out("last", age=1)), ["asrep", "popular"]
+    changed = with_other_items(held_out("last", age=1))
+    models = [name for name, kind in MODELS.items() if "early_stopping" in kind.config_type.model_fields]
     assert fitted(changed, "last", models, early_stopping=False) == fitted(
         EVENTS, "last", models, early_stopping=False
     )
@@ -78,14 +80,23 @@ def test_by_date_models_are_refitted_on_the_validation_period():
     assert fitted(changed, "time", ["sasrec"])[0] != fitted(EVENTS, "time", ["sasrec"])[0]
 
 
-def test_the_check_notices_a_leak(monkeypatch):
-    last_folds = planning.last_folds
+def test_the_check_fails_with_the_authors_generation_input(monkeypatch):
+    """Their generator reads reversed(train) + valid + test. Nothing else here sees a held-out item."""
+    generate = asrep_model.generate
 
-    def leaky(events, catalog_items):
-        folds = last_folds(events, catalog_items)
-        tests = cut_last(events.histories).target.renumbered(folds.test.items.find(events.items.ids))
-        histories = folds.validation.histories.followed_by(tests)
-        return replace(folds, validation=replace(folds.validation, histories=histories))
+    def weights(events, *, leak):
+        fold = plan_for(events, Splitting("last"), catalog=CATALOG).periods[0].test
+        hidden = events.histories.keep(held_out("last") | held_out("last", age=1))
+        backwards = fold.histories.reversed()
+        authors_input = backwards.followed_by(hidden.renumbered(fold.items.find(events.items.ids)))
 
-    monkeypatch.setattr(planning, "last_folds", leaky)
-    assert fitted(with_other_items(held_out("last")), "last", ["asrep"]) != fitted(EVENTS, "last", ["asrep"])
+        def leaky(reverse, context, *rest):
+            is_training = context.to_lists() == backwards.to_lists()
+            return generate(reverse, authors_input if leak and is_training else context, *rest)
+
+        monkeypatch.setattr(asrep_model, "generate", leaky)
+        return fitted(events, "last", ["asrep"])
+
+    changed = with_other_items(held_out("last"))
+    assert weights(changed, leak=False) == weights(EVENTS, leak=False)
+    assert weights(changed, leak=True) != weights(EVENTS, leak=True)

@@ -62,6 +62,7 @@ def evaluate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
+    from asrep.cli.showing import say_log
     from asrep.data.catalog import TEXT_MODEL, read_catalog
     from asrep.data.reading import read_events
     from asrep.data.table_writer import check_table_path
@@ -82,12 +83,13 @@ def evaluate(
     run = Run(seed=seed, device=pick_device(device), progress=True)
     asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
     described = read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None
-    if saved is None:
-        plan = plan_for(read_events(log, **reading), asked, catalog=described, repeats=repeats)
+    shipped = None if saved is None else folder.load(saved, run.device)
+    events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
+    say_log(events)
+    if shipped is None:
+        plan = plan_for(events, asked, catalog=described, repeats=repeats)
     else:
-        snapshot, model_id = folder.load(saved, run.device)
-        events = read_events(log, **{**snapshot.events.reading, **reading})
-        plan = saved_plan(events, asked, snapshot, model_id, described, repeats)
+        plan = saved_plan(events, asked, *shipped, described, repeats)
 
     comparison = compare(
         plan, run, models=models, config=config, settings=given, baseline=baseline, seeds=seeds

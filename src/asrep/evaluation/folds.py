@@ -183,6 +183,6 @@ def time_folds(
         if not len(fold.cases):
             raise InputError(
                 f"No user has events both before the cut-off {written(cutoff)} and in the period after it. "
-                "Move it with --test-cutoff, or use --split last."
+                f"{'Lower --rolling' if rolling > 1 else 'Move it with --test-cutoff'}, or use --split last."
             )
     return [Folds(_if_usable(validation), test) for validation, test in pairwise(periods)]

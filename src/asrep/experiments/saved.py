@@ -36,9 +36,12 @@ def saved_plan(
     events = without_users(events, snapshot.forgotten)
     old = int((events.histories.times <= snapshot.end).sum())
     if old == len(events.histories.items):
+        # The condition may be one that the model remembers, and that the user has forgotten.
+        where = events.reading.get("where")
         raise InputError(
             f"The model has trained on events up to {written(snapshot.end)}, and {events.name} has none "
-            "later. Scoring those would flatter it: pass a newer log, or evaluate without --saved."
+            f"later{f' that meets --where {where!r}' if where else ''}. Scoring older events would flatter "
+            "it: pass a newer log, or evaluate without --saved."
         )
     if old:
         events = replace(
