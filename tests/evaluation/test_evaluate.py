@@ -116,6 +116,17 @@ def test_rolling_cutoffs_pool_cases_and_count_each_user_once(small_shop, tmp_pat
     assert sum(group.cases for group in figures.by_length.values()) == figures.cases
 
 
+def test_a_catalogue_adds_candidates_and_one_for_another_log_is_refused(tmp_path):
+    events, catalog = log_of(ann="a1 b2 z3"), tmp_path / "catalog.csv"
+    catalog.write_text("item,title\nz,Zither\n")
+    assert asrep.evaluate(events, models=["popular"], split="last").models["popular"].full["mrr"] == 0
+    result = asrep.evaluate(events, models=["popular"], split="last", catalog=catalog)
+    assert result.models["popular"].full["mrr"] == 1
+    catalog.write_text("item,title\nq,Quilt\n")
+    with pytest.raises(asrep.InputError, match="none of the log's items"):
+        asrep.evaluate(events, models=["popular"], split="last", catalog=catalog)
+
+
 def test_the_per_user_file_is_safe_in_a_spreadsheet(tmp_path):
     events = replace(log_of(ann="a1 b2 c3"), users=Vocabulary(("=1+1",)))
     asrep.evaluate(events, models=["popular"], split="last", per_user=tmp_path / "users.csv")

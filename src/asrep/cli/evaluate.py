@@ -63,7 +63,7 @@ def evaluate(
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.table_writer import check_table_path
     from asrep.experiments.compare import compare
@@ -82,10 +82,10 @@ def evaluate(
     given = options.parse_settings(settings)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    described = read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None
     shipped = None if saved is None else folder.load(saved, run.device)
     events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
     say_log(events)
+    described = read_catalog(catalog, text_model=text_model, log=events) if catalog else None
     if shipped is None:
         plan = plan_for(events, asked, catalog=described, repeats=repeats)
     else:

@@ -77,7 +77,7 @@ def tune(
     if not (find_spec("optuna") and find_spec("tomli_w")):
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.experiments import tuning
     from asrep.experiments.plan import Splitting, plan_for
@@ -95,7 +95,7 @@ def tune(
     plan = plan_for(
         events,
         Splitting(split, test_cutoff, validation_cutoff, rolling),
-        catalog=read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None,
+        catalog=read_catalog(catalog, text_model=text_model, log=events) if catalog else None,
         repeats=repeats,
     )
     tuned = tuning.tune(

@@ -5,7 +5,7 @@ from datetime import date
 from os import PathLike
 from pathlib import Path
 
-from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
+from asrep.data.catalog import read_catalog
 from asrep.data.events import Events
 from asrep.data.table_writer import check_table_path
 from asrep.errors import InputError
@@ -64,12 +64,11 @@ def evaluate(
         check_table_path(Path(per_user))
     run = Run(seed=seed, device=pick_device(device), progress=progress)
     splitting = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    if catalog is not None and not isinstance(catalog, Catalog):
-        catalog = read_catalog(catalog, text_model=text_model or TEXT_MODEL)
+    described = None if catalog is None else read_catalog(catalog, text_model=text_model, log=events)
     if saved is None:
-        plan = plan_for(events, splitting, catalog=catalog, repeats=repeats)
+        plan = plan_for(events, splitting, catalog=described, repeats=repeats)
     else:
-        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), catalog, repeats)
+        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), described, repeats)
     comparison = compare(
         plan, run, models=models, config=config, settings=settings, baseline=baseline, seeds=seeds
     )
