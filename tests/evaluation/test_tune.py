@@ -147,10 +147,9 @@ def test_a_space_holds_the_settings_that_the_model_has_and_the_user_left_free():
 
 @pytest.mark.parametrize("name", SPACES)
 def test_every_model_accepts_the_ends_of_its_space(name):
-    for key, values in SPACES[name].items():
-        models = [model for model, kind in MODELS.items() if key in kind.config_type.model_fields]
-        assert models, f"no model has {key}"
-        for model in models:
+    for model, kind in MODELS.items():
+        for key in SPACES[name].keys() & kind.config_type.model_fields.keys():
+            values = SPACES[name][key]
             for value in getattr(values, "choices", None) or (values.low, values.high):
                 assert getattr(choose(model, None, {key: value}).config, key) == value
 

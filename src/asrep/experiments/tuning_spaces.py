@@ -21,6 +21,9 @@ SPACES: dict[str, Space] = {
         "prior_count": IntDistribution(0, 15),
         "short_length": IntDistribution(2, 20),
         "mask_rate": FloatDistribution(0.1, 0.7, step=0.05),
+        "fade": FloatDistribution(0.2, 1, step=0.05),
+        "ridge": FloatDistribution(1, 3000, log=True),
+        "together": FloatDistribution(0.01, 3, log=True),
         "half_life_days": FloatDistribution(0.25, 365, log=True),
     },
     # Section 4.2 of the paper, with k and M from section 4.4.
