@@ -1,6 +1,7 @@
 """`asrep demo`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,6 +39,8 @@ def demo(
             raise InputError(f"--out must name a folder, and {out} is a file.")
         folder.check_target(out / "model")
     events, catalog = shop()
+    # The titles are only shown: embedding them would download a text model.
+    catalog = replace(catalog, texts=("",) * len(catalog.items))
     say_log(events)
     choice = choose(None, None, {})
     say(f"Training {choice.name} on the synthetic shop.")

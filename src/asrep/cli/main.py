@@ -18,6 +18,8 @@ from asrep.cli.update import forget, rollback, update
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
+_USER_FAULTS = InputError, PermissionError, FileNotFoundError, IsADirectoryError, NotADirectoryError
+
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
@@ -60,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     except (AsrepError, OSError) as error:
         say(f"Error: {error}")
-        return 2 if isinstance(error, InputError) else 1
+        return 2 if isinstance(error, _USER_FAULTS) else 1
     return 0
 
 

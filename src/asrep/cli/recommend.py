@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from asrep.cli.options import DeviceOption, JsonOption, ModelArgument
+from asrep.cli.splitting import check_not_read
 from asrep.errors import InputError
 from asrep.runtime.progress import say
 
@@ -56,6 +57,7 @@ def recommend(
         raise InputError("--all takes no ITEM and no --user.")
     if out:
         check_table_path(out)
+        check_not_read(out, [allow, deny])
     engine = _open(model, device)
     allowed = engine.allowed(_listed(allow, engine), _listed(deny, engine))
     if everyone:

@@ -43,7 +43,7 @@ def train(
     from dataclasses import replace
 
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
@@ -56,9 +56,9 @@ def train(
     choice = choose(model, config, parse_settings(settings))
     run = Run(seed=seed, device=pick_device(device), progress=True)
     folder.check_target(out)
-    described = read_catalog(catalog, text_model=text_model or TEXT_MODEL) if catalog else None
     everything = read_events(log, **reading)
     say_log(everything)
+    described = read_catalog(catalog, text_model=text_model, log=everything) if catalog else None
     events = without_users(everything, folder.forgotten_in(out))
     if removed := len(everything.histories.items) - len(events.histories.items):
         say(f"Events left out because their users were forgotten in {out}: {removed:,}.")
@@ -72,9 +72,7 @@ def train(
 
     with checkpoints_beside(out, resume=resume) as checkpoints:
         run = replace(run, checkpoints=checkpoints)
-        snapshot = train_snapshot(
-            events, choice, run, catalog=described, text_model=text_model, repeats=repeats
-        )
+        snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
         model_id = folder.save(out, snapshot)
     for note in snapshot.training.notes:
         say(note)

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from asrep.cli.options import CatalogOption, DeviceOption, LogArgument, ModelArgument, SeedOption
 from asrep.cli.reading import reads_log
+from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 KEPT_CURRENT = 3
@@ -26,6 +27,14 @@ def update(
     ] = False,
     force: Annotated[bool, Option("--force", help="Skip the check against the current model.")] = False,
     catalog: CatalogOption = None,
+    text_model: Annotated[
+        str | None,
+        Option(
+            "--text-model",
+            metavar="NAME|DIR",
+            help="Where the text model of the training is, if it has moved.",
+        ),
+    ] = None,
     seed: SeedOption = 0,
     device: DeviceOption = "auto",
 ) -> None:
@@ -33,22 +42,30 @@ def update(
 
     The export may overlap earlier ones. It is read as the first log was, apart from any options given here.
     """
+    from dataclasses import replace
+
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import TEXT_MODEL, read_catalog
+    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.lifecycle.update import update_snapshot
     from asrep.runtime.run import Run, pick_device
     from asrep.store import folder
 
+    if trend_only and catalog:
+        raise InputError(
+            "--trend-only trains nothing, so it cannot take in a catalogue. Leave one of them out."
+        )
     run = Run(seed=seed, device=pick_device(device), progress=True)
     target = model if out is None or out.resolve() == model.resolve() else out
     if target != model:
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
         current, model_id = folder.load(model, run.device)
-        described = read_catalog(catalog, text_model=current.text_model or TEXT_MODEL) if catalog else None
         export = read_events(log, **{**current.events.reading, **reading})
         say_log(export)
+        known = replace(current.events, items=current.events.items.extended(export.items.ids))
+        text_model = text_model or current.text_model
+        described = read_catalog(catalog, text_model=text_model, log=known) if catalog else None
         result = update_snapshot(current, export, run, catalog=described, trend_only=trend_only, force=force)
         for note in result.notes:
             say(note)

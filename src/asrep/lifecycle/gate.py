@@ -41,13 +41,14 @@ class Verdict:
 
 
 class Gate:
-    """Holds out the newest of the `fresh` events, all later than `end`, the current model's newest."""
+    """Holds out the newest of the events after `learned_until`; without times, some of the `fresh` ones."""
 
-    def __init__(self, events: Events, fresh: Bools, end: int, run: Run) -> None:
+    def __init__(self, events: Events, fresh: Bools, learned_until: int, run: Run) -> None:
         histories = events.histories
         self._events, self._cutoff = events, None
-        if events.timed and fresh.any():
-            self._cutoff = max(time_at_share(histories.times[fresh], 1 - 1 / _ONE_IN), end + 1)
+        if events.timed:
+            later = histories.times[histories.times > learned_until]
+            self._cutoff = time_at_share(later, 1 - 1 / _ONE_IN) if len(later) else learned_until + 1
             self.held = histories.times >= self._cutoff
         else:
             # Without times, only each user's own events have an order.

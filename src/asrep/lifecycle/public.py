@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from asrep.data.catalog import TEXT_MODEL, Catalog, read_catalog
+from asrep.data.catalog import read_catalog
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
 from asrep.recommender.engine import Engine
 from asrep.recommender.public import Recommender
+from asrep.runtime.progress import say
 from asrep.runtime.run import Run, pick_device
 
 
@@ -41,10 +42,12 @@ def train(
         progress: Report on standard error.
     """
     if not isinstance(events, Events):
-        raise InputError(f"train takes what asrep.read_events returns, not a {type(events).__name__}.")
+        raise InputError("train takes what read_events returns: asrep.train(asrep.read_events(log)).")
     choice = choose(model, config, settings or {})
     run = Run(seed=seed, device=pick_device(device), progress=progress)
-    if catalog is not None and not isinstance(catalog, Catalog):
-        catalog = read_catalog(catalog, text_model=text_model or TEXT_MODEL)
-    snapshot = train_snapshot(events, choice, run, catalog=catalog, text_model=text_model, repeats=repeats)
+    described = None if catalog is None else read_catalog(catalog, text_model=text_model, log=events)
+    snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
+    if progress:
+        for note in snapshot.training.notes:
+            say(note)
     return Recommender(Engine(snapshot))

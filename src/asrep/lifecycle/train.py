@@ -29,10 +29,8 @@ def train_snapshot(
     run: Run,
     *,
     catalog: Catalog | None = None,
-    text_model: str | None = None,
     repeats: bool | None = None,
 ) -> Snapshot:
-    """`text_model` is the one that `catalog` was read with, to be remembered for updates."""
     require_learnable(events)
     if repeats is None:
         repeats = repeats_by_default(events)
@@ -47,14 +45,18 @@ def train_snapshot(
         repeats=repeats,
         content=described.vectors_for(items) if described else None,
     )
-    trial = fold and Task(
-        histories=fold.histories,
-        item_count=len(fold.items),
-        repeats=repeats,
-        validation=fold.cases,
-        content=described.vectors_for(fold.items) if described else None,
-    )
+    trial = None
+    if fold:
+        trial = Task(
+            histories=fold.histories,
+            item_count=len(fold.items),
+            repeats=repeats,
+            validation=fold.cases,
+            content=described.vectors_for(fold.items) if described else None,
+        )
     model, training = _fitted(choice, trial, task, run)
+    if catalog and task.content is None:
+        training = replace(training, notes=(*training.notes, _without_content(choice)))
     quiet = replace(run, progress=False, on_epoch=None)
     fallback = (
         model if choice.name == FALLBACK else _fitted(choose(FALLBACK, None, {}), trial, task, quiet)[0]
@@ -66,11 +68,21 @@ def train_snapshot(
         repeats=repeats,
         events=events,
         learned_users=len(events.users),
+        learned_until=int(events.histories.times.max()),
         titles=titles_of(items, catalog),
         content=task.content,
-        text_model=text_model,
+        text_model=described.text_model if described else None,
         training=training,
     )
+
+
+def _without_content(choice: Choice) -> str:
+    why = (
+        "The catalogue has no text or vectors"
+        if choice.kind.uses_content
+        else f"{choice.name} reads no content"
+    )
+    return f"{why}, so an item without events can be listed, but the model knows nothing of it."
 
 
 def _fitted(choice: Choice, trial: Task | None, task: Task, run: Run) -> tuple[Model, Training]:
@@ -109,6 +121,9 @@ def checkpoints_beside(folder: Path, *, resume: bool) -> Iterator[Path]:
         try:
             yield place
             _clear(place)
+        except KeyboardInterrupt:
+            say("Interrupted. To continue, run the same command with --resume.")
+            raise
         finally:
             with suppress(OSError):  # it stays while it holds anything else
                 (place / LOCK).unlink()

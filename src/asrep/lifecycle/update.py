@@ -13,7 +13,6 @@ from asrep.lifecycle.merge import merged
 from asrep.lifecycle.train import titles_of
 from asrep.runtime.run import Run
 from asrep.store.snapshot import Snapshot, Training, without_users
-from asrep.training.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,10 @@ def update_snapshot(
     trend_only: bool = False,
     force: bool = False,
 ) -> Update:
-    """Continue training with the events of `export` that are new. `force` skips the gate."""
+    """Continue training with the events of `export` that are new. `force` skips the gate.
+
+    A `catalog` needs training, so it does not go with `trend_only`.
+    """
     kept = without_users(export, current.forgotten)
     listed = current.events.items.extended(catalog.items.ids if catalog else ())
     events, fresh = merged(replace(current.events, items=listed), kept)
@@ -45,20 +47,23 @@ def update_snapshot(
     )
     notes = _account(current, export, kept, events, fresh)
 
+    if catalog and current.content is None:
+        notes.append(
+            "The model was trained without item content, so the catalogue gives only ids and titles."
+        )
+
     to_learn = (
         grown.unlearned_events or len(events.items) > len(current.items) or _redescribed(current, grown)
     )
     if not (fresh.any() if trend_only else to_learn):
-        if grown.titles == current.titles and not _redescribed(current, grown):
+        if grown.titles == current.titles:
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
-        return Update(grown, (*notes, "Only the catalogue was updated."))
+        return Update(grown, (*notes, "Only titles were updated."))
     if trend_only:
-        task = _task(grown, grown.histories, len(current.items))
         notes.append("Counts and trend were refreshed. New items wait for an update that trains.")
-        model, fallback = current.model.refreshed(task, run), current.fallback.refreshed(task, run)
-        return Update(replace(grown, model=model, fallback=fallback), tuple(notes))
+        return Update(grown.refreshed(events.histories, run), tuple(notes))
 
-    gate = Gate(events, fresh, current.end, run)
+    gate = Gate(events, fresh, current.learned_until, run)
     if force:
         notes.append("The update was not checked against the current model.")
     elif gate.users < LEAST_USERS:
@@ -70,7 +75,8 @@ def update_snapshot(
         earlier = events.histories.keep(~gate.held)
         # Items first seen in the held-out events are no part of the candidate.
         grown = _trained(grown, earlier, max(len(listed), int(earlier.items.max()) + 1), run)
-        verdict = gate.judge(current, grown)
+        # A trend refresh may have counted the held-out events, which would favour the current model.
+        verdict = gate.judge(current.refreshed(earlier, run) if current.unlearned_events else current, grown)
         notes.append(str(verdict))
         if verdict.worse:
             notes.append("The candidate is significantly worse, so the current model stays.")
@@ -124,19 +130,15 @@ def _redescribed(current: Snapshot, grown: Snapshot) -> bool:
     )
 
 
-def _task(snapshot: Snapshot, histories: Histories, item_count: int) -> Task:
-    content = None if snapshot.content is None else snapshot.content[:item_count]
-    return Task(histories=histories, item_count=item_count, repeats=snapshot.repeats, content=content)
-
-
 def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run) -> Snapshot:
-    task = _task(snapshot, histories, item_count)
+    task = snapshot.task(histories, item_count)
     model = snapshot.model.update(task, run)
     return replace(
         snapshot,
         model=model,
         fallback=snapshot.fallback.update(task, replace(run, progress=False)),
         learned_users=len(snapshot.users),
+        learned_until=max(snapshot.learned_until, int(histories.times.max())),
         unlearned_events=0,
         training=Training(epochs=model.record),
     )

@@ -57,7 +57,7 @@ class Engine:
         return mask[:-1]
 
     def unknown(self, ids: Sequence[str]) -> list[str]:
-        return [ids[place] for place in np.flatnonzero(self.snapshot.items.find(ids) < 0)]
+        return [ids[place] for place in np.flatnonzero(self.snapshot.items.find(ids) < 0).tolist()]
 
     def sources(self, query: Query) -> Iterator[tuple[str, Model, Ints]]:
         """Which model answers which rows of the query."""

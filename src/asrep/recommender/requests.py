@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from numbers import Integral
 from reprlib import repr as brief
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from asrep.data.histories import NO_TIME
@@ -71,6 +72,8 @@ def id_of(value: object) -> str:
 
 
 def _require_list(name: str, values: object) -> None:
+    if hasattr(values, "columns"):  # a table yields its columns or their names
+        raise InputError(f"{name} must be a list. Of a table, pass one of its columns.")
     # One id on its own would be taken apart into its characters.
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a list, such as [{brief(values)}].")
@@ -100,7 +103,7 @@ def _time_of(value: object) -> int:
     if value is None:
         return NO_TIME
     try:
-        moment = _DATETIME.validate_python(value)
+        moment = _DATETIME.validate_python(str(value) if isinstance(value, np.generic) else value)
     except ValidationError:
         raise InputError(
             f"The time {brief(value)} is neither ISO 8601, such as 2024-05-17T09:30:00Z, nor Unix seconds "

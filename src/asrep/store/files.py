@@ -63,6 +63,7 @@ def encode(snapshot: Snapshot) -> dict[str, bytes]:
         "reading": dict(events.reading),
         "benchmark": events.benchmark,
         "learned_users": snapshot.learned_users,
+        "learned_until": snapshot.learned_until,
         "unlearned_events": snapshot.unlearned_events,
         "text_model": snapshot.text_model,
     }
@@ -108,6 +109,7 @@ def decode(files: Mapping[str, bytes], device: torch.device) -> Snapshot:
             reading=description["reading"],
         ),
         learned_users=description["learned_users"],
+        learned_until=description["learned_until"],
         unlearned_events=description["unlearned_events"],
         titles=tuple(ids["titles"]),
         content=arrays.get("content"),

@@ -43,10 +43,14 @@ def load(folder: Path, device: torch.device) -> tuple[Snapshot, str]:
         head = read_head(folder)
         try:
             return _load_version(folder, head.current, device), head.current.id
-        except DamagedError:
-            # A writer may have removed the version after we read its name.
-            if read_head(folder) == head:
-                raise
+        except DamagedError as error:
+            if read_head(folder) != head:
+                continue  # a writer removed the version after we read its name
+            if head.previous in _intact(folder):
+                raise InputError(
+                    f"{error} Or go back to the previous model with `asrep rollback`."
+                ) from error
+            raise
 
 
 def save(folder: Path, snapshot: Snapshot) -> str:
@@ -86,13 +90,8 @@ def check_target(folder: Path) -> None:
 
 def forgotten_in(folder: Path) -> frozenset[str]:
     """The users removed from the folder, as far as it can still tell. It need not exist."""
-    if (folder / HEAD).is_file():
-        with suppress(DamagedError):
-            head = read_head(folder)
-            for version in filter(None, [head.current, head.previous]):
-                with suppress(DamagedError):
-                    return files.forgotten_in(_read_files(folder, version, [files.IDS]))
-    return frozenset()
+    versions = _intact(folder, [files.IDS])
+    return _forgotten(folder, versions[0]) if versions else frozenset()
 
 
 @contextmanager
@@ -136,7 +135,7 @@ class Writer:
         with self._tidying():
             current = self._add(snapshot)
             # Saving the same model twice, or over a damaged one, must not push out the one to go back to.
-            previous = next((old for old in self._intact() if old.id != current.id), None)
+            previous = next((old for old in _intact(self.folder) if old.id != current.id), None)
             write_head(
                 self.folder, Head(current=current, previous=self._scrubbed(previous, snapshot.forgotten))
             )
@@ -147,7 +146,7 @@ class Writer:
         head = read_head(self.folder)
         if head.previous is None:
             raise InputError(f"{self.folder} has no previous model to go back to.")
-        if head.previous not in self._intact():
+        if head.previous not in _intact(self.folder):
             raise InputError(f"The previous model in {self.folder} is damaged, so the current one stays.")
         write_head(self.folder, Head(current=head.previous, previous=head.current))
         return head.previous.id
@@ -158,17 +157,15 @@ class Writer:
         Returns the new id, and those of the users who had no history.
         """
         head, digests = read_head(self.folder), set(map(user_digest, users))
-        snapshot = _load_version(self.folder, head.current, _CPU)
+        snapshot, _ = load(self.folder, _CPU)
         with self._tidying():
             current = self._add(snapshot.forgetting(digests))
-            previous = head.previous if head.previous in self._intact() else None
+            previous = head.previous if head.previous in _intact(self.folder) else None
             write_head(self.folder, Head(current=current, previous=self._scrubbed(previous, digests)))
         return current.id, [user for user in users if snapshot.users.find([user])[0] < 0]
 
     def _scrubbed(self, version: Version | None, digests: Collection[str]) -> Version | None:
-        if version is None or files.forgotten_in(_read_files(self.folder, version, [files.IDS])) >= {
-            *digests
-        }:
+        if version is None or _forgotten(self.folder, version).issuperset(digests):
             return version
         return self._add(_load_version(self.folder, version, _CPU).forgetting(digests))
 
@@ -183,16 +180,6 @@ class Writer:
         for folder in place, place.parent, self.folder:
             sync_folder(folder)
         return version
-
-    def _intact(self) -> Iterator[Version]:
-        """The versions that the head names and that match their checksums, the current one first."""
-        if (self.folder / HEAD).is_file():
-            with suppress(DamagedError):
-                head = read_head(self.folder)
-                for version in filter(None, [head.current, head.previous]):
-                    with suppress(DamagedError):
-                        _read_files(self.folder, version, files.NAMES)
-                        yield version
 
     @contextmanager
     def _tidying(self) -> Iterator[None]:
@@ -214,6 +201,23 @@ class Writer:
                     for name in files.NAMES:
                         (place / name).unlink(missing_ok=True)
                     place.rmdir()
+
+
+def _intact(folder: Path, names: Collection[str] = files.NAMES) -> list[Version]:
+    """The versions that the head names and whose files match their checksums, the current one first."""
+    whole = []
+    if (folder / HEAD).is_file():
+        with suppress(DamagedError):
+            head = read_head(folder)
+            for version in filter(None, [head.current, head.previous]):
+                with suppress(DamagedError):
+                    _read_files(folder, version, names)
+                    whole.append(version)
+    return whole
+
+
+def _forgotten(folder: Path, version: Version) -> frozenset[str]:
+    return files.forgotten_in(_read_files(folder, version, [files.IDS]))
 
 
 def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mapping[str, bytes]:

@@ -36,13 +36,12 @@ class Head(BaseModel):
 
 class DamagedError(InputError):
     def __init__(self, folder: Path, fault: str) -> None:
-        super().__init__(
-            f"The model folder {folder} is damaged: {fault}. Copy it again, train again, or go back to the "
-            "previous model with `asrep rollback`."
-        )
+        super().__init__(f"The model folder {folder} is damaged: {fault}. Copy it again, or train again.")
 
 
 def read_head(folder: Path) -> Head:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. In its place, name the model folder that `asrep train` wrote.")
     if not folder.is_dir():
         raise InputError(f"There is no model folder {folder}. Make one with: asrep train LOG --out {folder}")
     if not (folder / HEAD).is_file():

@@ -8,12 +8,15 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
 
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Floats, Histories, Ints
 from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
 from asrep.models.base import Model
-from asrep.runtime.run import Epoch
+from asrep.runtime.run import Epoch, Run
+from asrep.training.task import Task
 
 
 def user_digest(user: str) -> str:
@@ -55,10 +58,11 @@ class Snapshot:
     # Every event so far. After a trend refresh it may have users and items past those that the model knows.
     events: Events
     learned_users: int  # the model knows this many of `events.users`
+    learned_until: int  # the time of the newest event trained on; NO_TIME for a log without times
     unlearned_events: int = 0  # those that only a trend refresh has seen
     titles: tuple[str, ...]  # for each of `events.items`; "" where there is none
     content: Floats | None = None  # [events.items, features]
-    text_model: str | None = None  # what embedded the content, if not the default
+    text_model: str | None = None  # what embedded the content, and so must embed any more
     forgotten: frozenset[str] = frozenset()  # see `user_digest`
     training: Training = field(default_factory=Training)
 
@@ -87,9 +91,31 @@ class Snapshot:
         """The time of the newest event; NO_TIME for a log without times."""
         return int(self.events.histories.times.max(initial=NO_TIME))
 
+    def task(self, histories: Histories, item_count: int) -> Task:
+        """These histories to learn from, as far as they stay within the first `item_count` items."""
+        return Task(
+            histories=histories.keep(histories.items < item_count),
+            item_count=item_count,
+            repeats=self.repeats,
+            content=None if self.content is None else self.content[:item_count],
+        )
+
+    def refreshed(self, histories: Histories, run: Run) -> Self:
+        """With counts and trend taken from `histories`, and nothing trained."""
+        task = self.task(histories, self.model.item_count)
+        return replace(
+            self, model=self.model.refreshed(task, run), fallback=self.fallback.refreshed(task, run)
+        )
+
     def forgetting(self, digests: Collection[str]) -> Self:
-        """Without the histories of these users, now or after any update."""
+        """Without the histories of these users, now or after any update. To be saved, not scored."""
         new = set(digests) - self.forgotten
         if not new:
             return self
-        return replace(self, events=without_users(self.events, new), forgotten=self.forgotten | new)
+        rest = replace(self, events=without_users(self.events, new), forgotten=self.forgotten | new)
+        if not len(rest.histories.items):
+            raise InputError("Without the forgotten users the model has no events left. Delete its folder.")
+        if len(rest.events.histories.items) == len(self.events.histories.items):
+            return rest
+        # The trend keeps every event's item and time, which would give the removed histories away.
+        return rest.refreshed(rest.histories, Run(device=torch.device("cpu")))
