@@ -1,0 +1,49 @@
+"""Folders written earlier still open, answer as they did, and can be updated."""
+
+import json
+
+import pytest
+from product.shops import write_csv
+from store.stored_models import STORED, agrees, answer
+
+import asrep
+from asrep.cli.main import main
+from asrep.models.table import MODELS
+from asrep.store.head import FORMAT
+
+each_folder = pytest.mark.parametrize(
+    "folder", sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+
+
+def test_every_kind_of_model_is_stored_in_the_current_format():
+    stored = {path.name for path in (STORED / f"format-{FORMAT}").iterdir()}
+    assert stored >= set(MODELS), "add the missing ones with tests/store/stored_models.py"
+
+
+@each_folder
+def test_a_stored_model_gives_its_expected_lists(folder):
+    model = asrep.load(folder)
+    for case in map(json.loads, (folder / "expected.jsonl").read_text().splitlines()):
+        assert agrees(answer(model, case["request"]), case["answer"]), case["request"]
+
+
+@each_folder
+def test_a_stored_model_can_be_refreshed_updated_and_made_to_forget(folder, tmp_path):
+    rows = [("newcomer", "sku-1", 1_800_000_000), ("newcomer", "novelty", 1_800_000_060)]
+    export, copy = str(write_csv(tmp_path / "export.csv", rows)), str(tmp_path / "model")
+    assert main(["update", str(folder), export, "--trend-only", "--out", copy]) == 0
+    assert asrep.load(copy).recommend(user="newcomer").items[0].source == "model"
+    assert main(["forget", copy, "user-03"]) == 0
+    assert main(["update", copy, export]) == 0
+    model = asrep.load(copy)
+    assert "novelty" in answer(model, {"user": "user-01"})
+    assert model.recommend(user="user-03").items[0].source == "fallback"
+
+
+def test_the_comparison_forgives_rounding_and_nothing_else():
+    expected = {"a": 2.0, "b": 1.00001, "c": 1.0}
+    assert agrees({"a": 2.00002, "c": 1.00001, "b": 1.0}, expected)
+    assert not agrees({"a": 2.1, "b": 1.00001, "c": 1.0}, expected)
+    assert not agrees({"b": 1.00001, "a": 2.0, "c": 1.0}, expected)
+    assert not agrees({"a": 2.0, "b": 1.00001}, expected)
