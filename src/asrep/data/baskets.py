@@ -21,7 +21,7 @@ class Arranged:
 
 
 def arrange(session: Session, rows: Rows, *, k_core: int, keep_order: bool) -> Arranged:
-    """The same rows in any order give the same arrays, unless the order of the rows is all the time there is."""
+    """The same rows in any order give the same arrays, unless their order stands in for the time."""
     owners, items = rows.users.numbers, rows.items.numbers
     named = len(rows.users.vocabulary)
     by_time = rows.times is not None and not keep_order

@@ -33,7 +33,8 @@ _DETAIL = re.compile(
     r"categor|genre|brand|vendor|descr|^(product)?type$|^(tags|class|text|bodyhtml|summary)$"
 )
 _VECTOR = tiers("vector vectors embedding embeddings emb itememb itemembedding features")
-_COMPONENT = re.compile(r"(|[vedfx]|dim|emb|embedding|vec|vector|feat|feature|column)\d+")
+_COMPONENT = re.compile(r"(|[vedfx]|dim|emb|embedding|vec|vector|feat|feature|column)(\d{1,9})")
+_TOTAL = "'(?i)(grand )?totals?:?'"  # a spreadsheet's last row, which must not be recommended
 _MAX_TEXT = 2_000  # characters; text models read less than this
 
 
@@ -41,9 +42,7 @@ _MAX_TEXT = 2_000  # characters; text models read less than this
 class Catalog:
     items: Vocabulary
     titles: tuple[str, ...] = field(repr=False)  # "" where missing
-    texts: tuple[str, ...] | None = field(
-        default=None, repr=False
-    )  # what is embedded, if more than the titles
+    texts: tuple[str, ...] | None = field(default=None, repr=False)  # to embed, if more than the titles
     vectors: Floats | None = field(default=None, repr=False)  # [items, features] ready-made, in place of text
     text_model: str = TEXT_MODEL
 
@@ -109,12 +108,15 @@ def _read(source: object, preferred: str | None) -> Catalog:
         selects = [_select(session, table, preferred) for table in tables]
         name = tables[0].name
         with reading(name):
-            session.run(f"CREATE TABLE items AS FROM ({' UNION ALL '.join(selects)}) WHERE id IS NOT NULL")
+            session.run(
+                f"CREATE TABLE items AS FROM ({' UNION ALL '.join(selects)}) "
+                f"WHERE id IS NOT NULL AND NOT (title IS NULL AND regexp_full_match(id, {_TOTAL}))"
+            )
         refuse_long_ids(session, "items", item_column(tables[0], preferred))
         # An item may have many rows, as when the log is its own catalogue. Its commonest text wins.
         rows = session.rows(
-            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, count(*) AS n FROM items "
-            "GROUP BY ALL) QUALIFY row_number() OVER "
+            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, count(*) AS n "
+            "FROM items GROUP BY ALL) QUALIFY row_number() OVER "
             "(PARTITION BY id ORDER BY title IS NULL, n DESC, title, details) = 1 ORDER BY id"
         )
         if not rows:
@@ -122,7 +124,7 @@ def _read(source: object, preferred: str | None) -> Catalog:
         items = Vocabulary(tuple(row[0] for row in rows))
         vectors = _vectors(session, items, name)
     titles = tuple(" ".join(row[1].split()) for row in rows)
-    return Catalog(items, titles, tuple(_prose(*row[1:]) for row in rows), vectors)
+    return Catalog(items, titles, tuple(map(_prose, titles, (row[2] for row in rows))), vectors)
 
 
 def _select(session: Session, table: Table, preferred: str | None) -> str:
@@ -143,20 +145,18 @@ def _select(session: Session, table: Table, preferred: str | None) -> str:
         )
 
     def text(name: str) -> str:
-        sql = trimmed(table.columns[name])
-        # Shopify states a product's text on the first of its variants only.
-        return (
-            f"coalesce({sql}, max({sql}) OVER (PARTITION BY {table.columns['Handle']}))" if variants else sql
-        )
+        return trimmed(table.columns[name])
 
-    variants = {"Handle", "Variant SKU"} <= table.columns.keys()
+    numbers = [table.columns[name] for name in vector]
+    if len(numbers) > 1:  # a comma in a single number is its decimal point
+        numbers = [f"replace({number}, ',', '.')" for number in numbers]
     details = sorted(
         set(details) - set(title), key=lambda name: ("descr" in plain(name) or "body" in plain(name), name)
     )
     return (
-        f"SELECT {trimmed(table.columns[key])} AS id, {text(title[0]) if title else 'NULL::VARCHAR'} AS title, "
+        f"SELECT {text(key)} AS id, {text(title[0]) if title else 'NULL::VARCHAR'} AS title, "
         f"concat_ws('. ', {', '.join(map(text, details)) or 'NULL'}) AS details, "
-        f"concat_ws(' ', {', '.join(table.columns[name] for name in vector) or 'NULL'}) AS vector "
+        f"concat_ws(' ', {', '.join(numbers) or 'NULL'}) AS vector "
         f"FROM {table.source}"
     )
 
@@ -167,9 +167,14 @@ def _vector_columns(names: Sequence[str], sample: dict[str, list[str]]) -> list[
         # Amazon's "features" are sentences.
         if plain(name) != "features" or re.search(r"^[\[\s]*-?\d*\.\d", "".join(sample[name][:1])):
             return [name]
-    parts = [name for name in names if _COMPONENT.fullmatch(plain(name)) and sample[name]]
-    parts = [name for name in parts if is_number(sample[name][0])]
-    return parts if len(parts) > 1 else []
+    # One number in the column is enough, so that a faulty cell is refused and does not hide its column.
+    places = {
+        name: int(match[2])
+        for name in names
+        if (match := _COMPONENT.fullmatch(plain(name)))
+        and any(is_number(cell.replace(",", ".")) for cell in sample[name])
+    }
+    return sorted(places, key=places.__getitem__) if len(places) > 1 else []
 
 
 def _vectors(session: Session, items: Vocabulary, name: str) -> Floats | None:
@@ -180,7 +185,7 @@ def _vectors(session: Session, items: Vocabulary, name: str) -> Floats | None:
     for place, (row, (item, text)) in enumerate(zip(items.find(item for item, _ in rows), rows, strict=True)):
         fault = f"In {name}, the vector of {shown(item)}"
         try:
-            values = np.array(re.sub(r"[\[\]{}(),;|]", " ", text).split(), np.float64)
+            values = np.array(re.sub("[,;|]", " ", text.strip("[]{}() ")).split(), np.float64)
         except ValueError as error:
             raise InputError(f"{fault} is not a list of numbers: {shown(text)}") from error
         if vectors is None:
@@ -197,5 +202,6 @@ def _vectors(session: Session, items: Vocabulary, name: str) -> Floats | None:
 
 def _prose(title: str, details: str) -> str:
     """An item's text without the marks of HTML and of lists, which mean nothing to a text model."""
-    details = re.sub(r'<[^<>]*>|[\[\]"]', " ", details[: 10 * _MAX_TEXT]).replace("|", ", ")
-    return " ".join(html.unescape(". ".join(filter(None, (title, details.strip())))).split())[:_MAX_TEXT]
+    details = re.sub(r'[\[\]"]', " ", details).replace("|", ", ")
+    parts = (html.unescape(re.sub("<[^<>]*>", " ", part[: 10 * _MAX_TEXT])) for part in (title, details))
+    return ". ".join(filter(None, (" ".join(part.split()) for part in parts)))[:_MAX_TEXT]

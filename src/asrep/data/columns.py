@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from asrep.data.tables import shopify
 from asrep.data.tables.table import Table, listed, shown
 from asrep.data.times import is_clock, is_date, is_number
 from asrep.errors import InputError
@@ -61,7 +62,8 @@ def plain(name: str) -> str:
 
 def usual(names: Sequence[str], role: Tiers) -> list[str]:
     """Those of `names` that are in the role's surest group."""
-    return next((found for tier in role if (found := [name for name in names if plain(name) in tier])), [])
+    plains = {name: plain(name) for name in names}
+    return next((found for tier in role if (found := [name for name in names if plains[name] in tier])), [])
 
 
 def lookup(names: Sequence[str], given: str) -> list[str]:
@@ -111,6 +113,11 @@ def resolve(table: Table, sample: Sample, wanted: Wanted) -> Columns:
         user, item = user or _required(table, USER, "user"), item or _required(table, ITEM, "item")
     elif not (user and item):
         user, item = _first_two(table, sample, user, item)
+    for name in sorted(table.nested & {user, item}):
+        raise InputError(
+            f"The column {shown(name)} of {table.name} holds lists or objects, not ids. "
+            "A log has a row for each item, as `explode` in pandas or Polars gives."
+        )
     time = _time_columns(table, sample, wanted.time, taken=(user, item))
     if len({user, item, *time}) < 2 + len(time):
         raise InputError(
@@ -121,9 +128,7 @@ def resolve(table: Table, sample: Sample, wanted: Wanted) -> Columns:
 
 def order_column(table: Table) -> str | None:
     """A column that --order-col could name."""
-    names = list(table.columns)
-    shopify = ["Name"] if {"Name", "Lineitem sku"} <= set(names) else []
-    return next(iter(shopify or usual(names, _ORDER)), None)
+    return shopify.ORDER if shopify.is_orders(table) else next(iter(usual(list(table.columns), _ORDER)), None)
 
 
 def _given(table: Table, given: Column, option: str) -> str | None:
@@ -146,8 +151,9 @@ def _required(table: Table, role: Tiers, what: str) -> str:
     if found := find_one(table, role, what, f"Pass --{what}-col with one of them."):
         return found
     raise InputError(
-        f"No column of {table.name} has a usual name for the {what}. Its columns are {listed(list(table.columns))}. "
-        f"Pass --{what}-col with one of them. If these are not its columns, see --separator and --skip-rows."
+        f"No column of {table.name} has a usual name for the {what}. Its columns are "
+        f"{listed(list(table.columns))}. Pass --{what}-col with one of them. If these are not its columns, "
+        "see --separator and --skip-rows."
     )
 
 
@@ -156,8 +162,8 @@ def _first_two(table: Table, sample: Sample, user: str | None, item: str | None)
     names = list(table.columns)
     if len(names) == 1:
         raise InputError(
-            f"{table.name} has only one column, starting {listed(sample[names[0]][:2])}. A log needs a user and "
-            "an item on each row. If they are there, pass --separator with what stands between them."
+            f"{table.name} has only one column, starting {listed(sample[names[0]][:2])}. A log needs a user "
+            "and an item on each row. If they are there, pass --separator with what stands between them."
         )
     first, second = names[:2]
     if (
@@ -166,8 +172,9 @@ def _first_two(table: Table, sample: Sample, user: str | None, item: str | None)
         or item == first
         or any(_mostly_dates(sample[name]) for name in names[:2])
     ):
+        start = listed([cells[0] for cells in sample.values() if cells])
         raise InputError(
-            f"{table.name} has no header, and starts {listed([cells[0] for cells in sample.values() if cells])}. "
+            f"{table.name} has no header, and starts {start}. "
             "Pass --user-col, --item-col and --time-col with positions from 1. If a title comes first, pass "
             "--skip-rows; if each line is a user and then all their items, pass --sequences."
         )
@@ -203,7 +210,9 @@ def _time_columns(table: Table, sample: Sample, given: Column, taken: tuple[str,
     if doubtful := found or timelike or hinted + clocks:
         raise InputError(
             f"It is not clear which column of {table.name} is the time; it could be {listed(doubtful)}. "
-            f"Pass --time-col with its name or position, or --time-col {NO_COLUMN} to go by the order of the rows."
+            f"Pass --time-col with its name or position, or --time-col {NO_COLUMN} to go by the order of the "
+            "rows."
+            + ("" if table.headed else " If each line is a user and then their items, pass --sequences.")
         )
     return ()
 

@@ -1,5 +1,6 @@
 """Text as vectors, by sentence-transformers."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,4 +26,5 @@ def embed(texts: Sequence[str], model: str) -> Floats:
             f"The text model {model!r} could not be loaded: {reason} "
             "Pass --text-model with a sentence-transformers model's name, or with a folder that holds one."
         ) from error
-    return np.asarray(encoder.encode(list(texts), batch_size=64, show_progress_bar=False), np.float32)
+    vectors = encoder.encode(list(texts), batch_size=64, show_progress_bar=sys.stderr.isatty())
+    return np.asarray(vectors, np.float32)

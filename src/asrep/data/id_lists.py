@@ -14,6 +14,7 @@ from asrep.data.tables.table import (
     listed,
     open_session,
     reading,
+    shown,
     trimmed,
 )
 from asrep.errors import InputError
@@ -31,10 +32,10 @@ def item_column(table: Table, preferred: str | None = None) -> str:
     """The column of ids in a table of items. `preferred` is what the log calls it."""
     fix = "Name the column of ids 'item', and give the others other names."
     names = list(table.columns)
-    if found := find_one(table, _key(preferred), "item", fix):
-        return found
     if len(names) == 1 or not table.headed:
         return names[0]
+    if found := find_one(table, _key(preferred), "item", fix):
+        return found
     raise InputError(f"No column of {table.name} has a usual name for the item, among {listed(names)}. {fix}")
 
 
@@ -60,6 +61,8 @@ def _ids(session: Session, table: Table) -> list[str]:
         raise InputError(
             f"{table.name} has several columns. Put one id on each line, or head their column 'item'."
         )
+    if rows and not any(item for (item,) in rows) and len(table.columns) > 1:
+        raise InputError(f"{table.name} has rows, but its column {shown(item_column(table))} is empty.")
     # A spreadsheet quotes a cell that holds a comma, even in a single column.
     return [
         re.sub(r'^"(.*)"$', lambda cell: cell[1].replace('""', '"').strip(), item) for (item,) in rows if item

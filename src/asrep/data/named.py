@@ -70,16 +70,15 @@ _FILES = {
 @dataclass(frozen=True)
 class DataSet:
     files: tuple[str, ...]  # the log, in its published order
-    separator: str
     time_col: int  # the user and the item are the first two columns
     benchmark: bool
 
 
 _SPLIT = ("train.txt", "valid.txt", "test.txt")
 DATA_SETS = {
-    "beauty": DataSet(_SPLIT, "\t", 3, benchmark=True),
-    "phones": DataSet(_SPLIT, "\t", 3, benchmark=True),
-    "movietweetings": DataSet(("ratings.dat",), "::", 4, benchmark=False),
+    "beauty": DataSet(_SPLIT, 3, benchmark=True),
+    "phones": DataSet(_SPLIT, 3, benchmark=True),
+    "movietweetings": DataSet(("ratings.dat",), 4, benchmark=False),
 }
 
 
@@ -91,7 +90,7 @@ def name_of(source: object) -> str | None:
 
 
 def fetch(data_set: str, file: str) -> Path:
-    """A published file, such as `fetch("beauty", "published_priors.txt")`. Downloads it unless it is cached."""
+    """A published file, such as `fetch("beauty", "train.txt")`. It is downloaded unless it is cached."""
     place, checksum = _FILES[f"{data_set}/{file}"]
     folder = Path(os.environ.get("ASREP_DATA") or pooch.os_cache("asrep")).expanduser() / data_set
     url = f"{_HOST}/{place}"

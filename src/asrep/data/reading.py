@@ -83,7 +83,10 @@ def read_events(
         log = arrange(session, rows, k_core=k_core, keep_order=benchmark)
     if not len(log.items):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in log.dropped.items())
-        raise InputError(f"Every row of {name or rows.name} was dropped ({reasons}).")
+        raise InputError(
+            f"Every row of {name or rows.name} was dropped ({reasons}), with {shown(rows.columns.user)} read "
+            f"as the user and {shown(rows.columns.item)} as the item."
+        )
 
     # What was worked out about the file's layout is left to be worked out again, as the next export may be
     # saved differently. The k-core is left out too: of one day's events it would leave nothing.
@@ -121,7 +124,8 @@ def _notes(rows: Rows, log: Arranged) -> Iterator[str]:
     elif rows.times.note:
         yield rows.times.note
     if rows.unused_order_column and "no user" in log.dropped:
-        yield f"To keep the rows without a user as guests' orders, pass --order-col {shown(rows.unused_order_column)}."
+        option = f"--order-col {shown(rows.unused_order_column)}"
+        yield f"To keep the rows without a user as guests' orders, pass {option}."
 
     if log.users.ids:
         busiest = int(log.histories.lengths[: len(log.users)].argmax())
@@ -133,4 +137,10 @@ def _notes(rows: Rows, log: Arranged) -> Iterator[str]:
             )
     for vocabulary in (log.users, log.items):
         if rounded := next(filter(_ROUNDED.fullmatch, vocabulary.ids), None):
-            yield f"Ids such as {shown(rounded)} were stored as numbers and may have lost digits. Export them as text."
+            yield (
+                f"Ids such as {shown(rounded)} were stored as numbers and may have lost digits. "
+                "Export them as text."
+            )
+        if vocabulary.ids and all(name.endswith(".0") for name in vocabulary.ids):
+            whole = vocabulary.ids[0]
+            yield f"Ids are text, so {shown(whole)} is kept as written and is not {shown(whole[:-2])}."

@@ -43,12 +43,12 @@ class Rows:
 def read_rows(
     session: Session, tables: Iterable[Table], wanted: Wanted, where: str | None, time_format: str | None
 ) -> Rows:
-    """Each file is scanned once, into a table `log` of only the columns in use. The first sets the columns."""
+    """Each file is scanned once, into a table `log` of only the columns in use. The first names them."""
     tables = iter(tables)
     first = next(tables)
     columns = resolve(first, session.sample(first), wanted)
     condition = None if where is None else Condition(session, where, list(first.columns))
-    count, notes = 0, []
+    count, notes = 0, list[str]()
     for count, table in enumerate(chain([first], tables), 1):
         select = _select(table, columns, condition)
         with reading(table.name):
@@ -99,10 +99,12 @@ def _select(table: Table, first: Columns, condition: Condition | None) -> str:
 
 def _number(session: Session, stored: str, label: str) -> Ids:
     """Only the distinct cells are trimmed and sorted."""
-    cells = f"SELECT cell, {trimmed('cell')} AS id FROM (SELECT DISTINCT {stored} AS cell FROM log)"
+    # Stored first, or DuckDB moves the trimming before DISTINCT, which doubles the time of the whole read.
+    session.run(f"CREATE OR REPLACE TABLE cells AS SELECT DISTINCT {stored} AS cell FROM log")
+    cells = f"SELECT cell, {trimmed('cell')} AS id FROM cells"
     session.run(
-        "CREATE OR REPLACE TABLE ids AS SELECT cell, id, (dense_rank() OVER (ORDER BY id) - 1)::INT AS number "
-        f"FROM ({cells}) WHERE id IS NOT NULL"
+        "CREATE OR REPLACE TABLE ids AS SELECT cell, id, (dense_rank() OVER (ORDER BY id) - 1)::INT "
+        f"AS number FROM ({cells}) WHERE id IS NOT NULL"
     )
     refuse_long_ids(session, "ids", label)
     ranks, names = session.arrays("SELECT number, id FROM ids")

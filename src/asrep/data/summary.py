@@ -32,7 +32,7 @@ def repeats_by_default(events: Events) -> bool:
 
 
 def require_learnable(events: Events) -> None:
-    """Refuse a log that shows nothing of what comes next. Reading accepts it, since an update may be small."""
+    """Refuse a log that shows nothing of what comes next. Reading accepts it, as an update may be small."""
     histories = events.histories
     if len(events.items) < 2:
         lack = "it has only one item"

@@ -6,7 +6,7 @@ own cast would drop an offset or a PM without a word.
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 import numpy as np
@@ -36,11 +36,12 @@ _ZONES = {
     "PST": -8,
     "PDT": -7,
 }
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_ZONE = rf"\s?(?P<zone>{'|'.join(_ZONES)})?\s?(?P<offset>[+-]\d\d(?::?\d\d)?)?"
 _CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?\s?(?P<half>[ap]m)?"
-    rf"\s?(?P<zone>{'|'.join(_ZONES)})?\s?(?P<offset>[+-]\d\d(?::?\d\d)?)?"
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
+    rf"\s?(?P<half>[ap]m)?{_ZONE}"
 )
 _WEEKDAY = r"(?:(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*),? )?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -54,6 +55,13 @@ _DATES = (
 _FORMS = [
     re.compile(rf"\s*{_WEEKDAY}{date}(?:(?:T|,?\s+(?:at |- )?){_CLOCK})?\s*", re.IGNORECASE)
     for date in _DATES
+] + [
+    re.compile(rf"\s*{form}\s*", re.IGNORECASE)
+    for form in (
+        # ISO's basic form; and that of `date`, Java and Twitter, with the year last.
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)T(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)" + _ZONE,
+        rf"{_WEEKDAY}(?P<name>{_MONTH}) +(?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})",
+    )
 ]
 
 
@@ -80,7 +88,8 @@ def check_format(time_format: str | None) -> None:
     known = (*_ORDERS, *_UNITS, "spreadsheet")
     if time_format is not None and time_format not in known and "%" not in time_format:
         raise InputError(
-            f"--time-format takes {', '.join(known)}, or a pattern such as %d.%m.%Y; not {shown(time_format)}."
+            f"--time-format takes {', '.join(known)}, or a pattern such as %d.%m.%Y; "
+            f"not {shown(time_format)}."
         )
 
 
@@ -95,7 +104,7 @@ def read_times(
             return Times(cells.parse_all(_strptime(column, time_format)), time_format)
         except duckdb.Error as error:
             raise InputError(f"--time-format {shown(time_format)} is not valid: {gist(error)}") from error
-    if 2 * sum(map(is_number, sample)) > len(sample):
+    if 2 * sum(map(is_number, sample)) >= len(sample) > 0:
         return _read_numbers(cells, None if time_format in _ORDERS else time_format)
     return _read_dates(cells, sample, time_format)
 
@@ -128,9 +137,10 @@ class _Cells:
         unread = (values == _UNREAD) & self.needed
         if unread.any():
             raise InputError(
-                f"{shown(self.at(unread)[0])} in the column {shown(self.label)} (data row {unread.argmax() + 1:,}; "
-                f"{unread.sum():,} such in all) is not a time that can be read. Mend it, leave it out with "
-                "--where, or pass --time-format with a pattern such as '%d.%m.%Y %H:%M', or another --time-col."
+                f"{shown(self.at(unread)[0])} in the column {shown(self.label)} (data row "
+                f"{unread.argmax() + 1:,}; {unread.sum():,} such in all) is not a time that can be read. "
+                "Mend it, leave it out with --where, or pass --time-format with a pattern such as "
+                "'%d.%m.%Y %H:%M', or another --time-col."
             )
         return np.where(values == _UNREAD, NO_TIME, values)
 
@@ -150,7 +160,8 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
     column, label = cells.column, shown(cells.label)
     if unit is None:
         low, high = cells.summarise(
-            "min(n) FILTER (n > 0), max(abs(n)) FILTER (isfinite(n))", f"try_cast({column} AS DOUBLE) AS n"
+            "min(n) FILTER (n > 0 AND isfinite(n)), max(abs(n)) FILTER (isfinite(n))",
+            f"try_cast({column} AS DOUBLE) AS n",
         )
         low, high = low or 0, high or 0
         digits = str(int(high))
@@ -158,7 +169,7 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
             values = cells.parse(_strptime(column, _COMPACT[len(digits)]))
             if len(digits) == 8 or not np.any(cells.needed & (values == _UNREAD)):
                 return Times(cells.complete(values), _COMPACT[len(digits)])
-        if low > _SHEET_1970 and high < 73_051:  # up to the year 2100
+        if _SHEET_1970 < low <= high < 73_051:  # up to the year 2100
             raise InputError(
                 f"The column {label} holds numbers such as {high:g}, which may be a spreadsheet's dates or a "
                 "count of seconds. Pass --time-format spreadsheet, or --time-format s."
@@ -204,24 +215,25 @@ def _read_dates(cells: _Cells, examples: list[str], time_format: str | None) -> 
         values = cells.parse(_any_of(cells.column, patterns))
         if not (examples := cells.at(cells.needed & (values == _UNREAD))):
             break
-    zoned = {bool(hours) or pattern.rstrip().endswith(("%z", *_ZONES)) for pattern, hours in patterns}
+    zoned = {any(zone in pattern.upper() for zone in _ZONES) for pattern, _ in patterns}  # Z also finds %z
     note = f"Some times in {shown(cells.label)} have an offset; the others were read as UTC."
     return Times(cells.complete(values), time_format, note if len(zoned) > 1 else None)
 
 
 def _settle_order(cells: _Cells, example: str) -> str | None:
     """Whether 01/02/2024 is in February or January, if the rest of the column shows it."""
-    parts = literal(r"^\s*(?:\pL+,? )?(\d\d?)(?:[-/]|\. ?)(\d\d?)(?:[-/]|\. ?)(\d{4}|\d\d)")
-    first, middle, differ, short_year, firsts, lasts = cells.summarise(
-        "max(try_cast(d.a AS INT)), max(try_cast(d.b AS INT)), bool_or(ltrim(d.a, '0') <> ltrim(d.b, '0')), "
+    parts = literal(r"^\D*(\d\d?)(?:[-/]|\. ?)(\d\d?)(?:[-/]|\. ?)(\d{4}|\d\d)")
+    whole = replace(cells, needed=np.ones_like(cells.needed))  # a row that is dropped shows it just as well
+    first, middle, differ, short_year, firsts, lasts = whole.summarise(
+        "max(('0' || d.a)::INT), max(('0' || d.b)::INT), bool_or(ltrim(d.a, '0') <> ltrim(d.b, '0')), "
         "bool_or(length(d.c) = 2), count(DISTINCT nullif(d.a, '')), count(DISTINCT nullif(d.c, ''))",
         f"regexp_extract({cells.column}, {parts}, ['a', 'b', 'c']) AS d",
     )
     column = f"The column {shown(cells.label)}"
     if first > 12 and middle > 12:
         raise InputError(
-            f"{column} mixes day-first and month-first dates, as when a spreadsheet has rewritten some of them. "
-            "Export it again, best with dates like 2024-01-31."
+            f"{column} mixes day-first and month-first dates, as when a spreadsheet has rewritten some of "
+            "them. Export it again, best with dates like 2024-01-31."
         )
     # 24/01/13 may also start with the year. Days vary more than years do.
     if first > 12 and short_year and (first > 31 or firsts <= lasts):
@@ -253,7 +265,8 @@ def _pattern(match: re.Match[str], order: tuple[str, str]) -> tuple[str, int]:
     pattern = match.string
     for name in sorted(parts.keys() & codes.keys(), key=match.start, reverse=True):
         pattern = pattern[: match.start(name)] + codes[name] + pattern[match.end(name) :]
-    return pattern, 0 if "offset" in parts else _ZONES[parts.get("zone", "Z").upper()]
+    # DuckDB skips the spaces around a value, and so would not find those of a pattern.
+    return pattern.strip(" \t\n"), 0 if "offset" in parts else _ZONES[parts.get("zone", "Z").upper()]
 
 
 def _any_of(column: str, patterns: Iterable[tuple[str, int]]) -> str:

@@ -19,41 +19,13 @@ from asrep.errors import InputError
 Node = dict[str, Any]
 
 MAX_CONDITION = 10_000  # characters
-_PARTS = {
-    "BETWEEN",
-    "CASE",
-    "CAST",
-    "COLUMN_REF",
-    "COMPARISON",
-    "CONJUNCTION",
-    "CONSTANT",
-    "OPERATOR",
-    "TYPE",
-}
+_PARTS = {"BETWEEN", "CASE", "CAST", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR"}
+_TYPES = re.compile(r"varchar|text|bool(ean)?|(big)?int(eger)?|double|float|decimal|numeric|date|timestamp")
 _ARITHMETIC = {"+", "-", "*", "/", "//", "%", "abs", "round"}
 _OF_DATES = {"year", "month", "day", "hour", "isodow"}
-_OF_TEXT = {
-    "lower",
-    "upper",
-    "length",
-    "left",
-    "right",
-    "contains",
-    "starts_with",
-    "ends_with",
-    "regexp_matches",
-}
-_OTHERS = {
-    "trim",
-    "substr",
-    "substring",
-    "regexp_full_match",
-    "nullif",
-    "~~",
-    "!~~",
-    "~~*",
-    "!~~*",
-}  # ~~ is LIKE
+_OF_TEXT = {"lower", "upper", "length", "left", "right", "contains", "starts_with", "ends_with", "substr"}
+_MATCHES = {"regexp_matches", "regexp_full_match", "~~", "!~~", "~~*", "!~~*"}  # ~~ is LIKE
+_FUNCTIONS = _ARITHMETIC | _OF_DATES | _OF_TEXT | _MATCHES | {"trim", "substring", "nullif"}
 _ORDERINGS = ("LESSTHAN", "GREATERTHAN", "BETWEEN")
 
 
@@ -138,11 +110,14 @@ class Condition:
     def _check(self, node: Node) -> None:
         if node["class"] == "FUNCTION":
             name = ".".join(node["qualified_name"]["path"])
-            if name.lower() not in _ARITHMETIC | _OF_DATES | _OF_TEXT | _OTHERS:
+            if name.lower() not in _FUNCTIONS:
                 allowed = ", ".join(sorted(_OF_TEXT | _OF_DATES))
                 raise self._fault(
                     f"uses {shown(name)}, which is not allowed. Its functions include {allowed}."
                 )
+        elif node["class"] == "TYPE":
+            if not _TYPES.fullmatch(node["type_name"].lower()):
+                raise self._fault(f"casts to {shown(node['type_name'])}; use a number, a date or text.")
         elif node["class"] not in _PARTS:
             raise self._fault(f"may look only at one row, so it cannot hold a {node['class'].lower()}.")
 
@@ -193,7 +168,7 @@ def _kind_of(node: Node) -> str | None:
             "time"
             if target.startswith(("date", "timestamp"))
             else "text"
-            if target == "varchar"
+            if target in ("varchar", "text")
             else "number"
         )
     return None
@@ -201,11 +176,15 @@ def _kind_of(node: Node) -> str | None:
 
 def _number(stored: str, column: str) -> str:
     """SQL for text as a number. 2,5 can only be a decimal comma; 1,200 could be either, and is refused."""
+    decimal_comma = literal(r"\s*-?(\d+,(\d\d?|\d{4,})|\d{1,3}(\.\d{3})+,\d+)\s*")
+    thousands = literal(r"\s*-?\d{1,3}(,\d{3})+\.\d+\s*")
     before = literal(f"the column {shown(column)} holds '")
     after = literal("', which is not a plain number. Mend it, or compare with text in single quotes.")
     return (
         f"nullif(coalesce(try_cast({stored} AS DOUBLE), CASE "
         rf"WHEN regexp_matches({stored}, '(?i)^\s*(null|none|n/?a|#n/a|\\N|-)?\s*$') THEN NULL "
-        rf"WHEN regexp_matches({stored}, '^\s*-?\d+,(\d\d?|\d{{4,}})\s*$') THEN replace({stored}, ',', '.')::DOUBLE "
+        f"WHEN regexp_full_match({stored}, {decimal_comma}) "
+        f"THEN replace(replace({stored}, '.', ''), ',', '.')::DOUBLE "
+        f"WHEN regexp_full_match({stored}, {thousands}) THEN replace({stored}, ',', '')::DOUBLE "
         f"ELSE error({before} || left({stored}, 40) || {after}) END), 'NaN'::DOUBLE)"
     )

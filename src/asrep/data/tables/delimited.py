@@ -20,6 +20,7 @@ from asrep.data.tables.table import (
     column_names,
     file_literal,
     literal,
+    refuse_wide,
     shown,
 )
 from asrep.errors import InputError
@@ -37,12 +38,11 @@ def open_delimited(session: Session, path: Path, name: str, form: Form) -> Table
         return sequences.as_table(_scan(path, Dialect(WHOLE_LINE), 1), head, name, form)
 
     dialect, rows = layout.find_dialect(head, form)
+    refuse_wide(name, max(map(len, rows)))
     start, headed = layout.find_start(rows, name, form)
     top, body = rows[start], [row for row in rows[start + headed :] if filled(row)]
-    if headed:  # a separator at the end of each line does not make a column
-        width = max(_used_width(top), min(len(top), max(map(_used_width, body), default=0)))
-    else:
-        width = layout.usual_width(body)[0]
+    used = max(map(_used_width, body), default=0)  # a separator that ends each line does not make a column
+    width = max(_used_width(top), min(len(top), used)) if headed else min(layout.usual_width(body)[0], used)
 
     notes = []
     if titles := sum(filled(row) > 0 and not re.match("sep=", row[0], re.I) for row in rows[:start]):
@@ -80,8 +80,8 @@ def _checked(rows: Iterator[Row], name: str) -> Iterator[Row]:
             yield row
     except csv.Error as error:
         raise InputError(
-            f"Row {count + 1:,} of {name}, the one after {shown(','.join(row))}, has a quote that is not closed "
-            'or not in its place. Inside a quoted value, write a quote as "".'
+            f"Row {count + 1:,} of {name}, the one after {shown(','.join(row))}, has a quote that is not "
+            'closed or not in its place. Inside a quoted value, write a quote as "".'
         ) from error
 
 
@@ -104,9 +104,10 @@ def _scan(path: Path, dialect: Dialect, width: int, skip: int = 0) -> str:
     quote = literal('"' if dialect.quoted else "")
     separator = literal(dialect.separator or "\x1f")
     scan = (
-        f"read_csv({file_literal(path)}, auto_detect=false, header=false, columns={{{columns}}}, skip={skip}, "
-        f"delim={separator}, quote={quote}, escape={quote}, comment='', new_line='\\n', strict_mode=true, "
-        f"hive_partitioning=false, max_line_size={4 * MAX_LINE}, buffer_size={16 * MAX_LINE})"
+        f"read_csv({file_literal(path)}, auto_detect=false, header=false, columns={{{columns}}}, "
+        f"skip={skip}, delim={separator}, quote={quote}, escape={quote}, comment='', new_line='\\n', "
+        f"strict_mode=true, hive_partitioning=false, max_line_size={4 * MAX_LINE}, "
+        f"buffer_size={16 * MAX_LINE})"
     )
     # DuckDB skips empty lines, except in a table of one column.
     return scan if width > 1 else f"(FROM {scan} WHERE c0 IS NOT NULL)"

@@ -11,6 +11,7 @@ from asrep.errors import InputError
 
 # From here on a float skips whole numbers, so as an id it may have lost digits.
 _EXACT_BELOW = {"float": 2**24, "double": 2**53}
+_NESTED = ("list", "array", "struct", "map")
 
 
 def open_parquet(session: Session, path: Path) -> Table:
@@ -50,7 +51,9 @@ def _as_text(session: Session, name: str, source: str) -> Table:
         relation = session.database.sql(f"FROM {source}")
         names, kinds = relation.columns, relation.types
     texts = [_text(identifier(column), kind.id) for column, kind in zip(names, kinds, strict=True)]
-    return Table(name, source, dict(zip(column_names(names), texts, strict=True)))
+    names = column_names(names)
+    nested = frozenset(column for column, kind in zip(names, kinds, strict=True) if kind.id in _NESTED)
+    return Table(name, source, dict(zip(names, texts, strict=True)), nested=nested)
 
 
 def _text(column: str, kind: str) -> str:
@@ -60,6 +63,8 @@ def _text(column: str, kind: str) -> str:
             f"WHEN abs({column}) >= {_EXACT_BELOW[kind]} THEN printf('%.16e', {column}) "
             f"WHEN {column} = trunc({column}) THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"
         )
+    if kind == "blob":  # older writers of Parquet do not mark their text as text
+        return f"coalesce(try(decode({column})), {column}::VARCHAR)"
     if kind == "decimal":
         return rf"regexp_replace({column}::VARCHAR, '\.0+$', '')"
     if kind == "timestamp with time zone":  # the same text as a plain cast gives in UTC, but far sooner

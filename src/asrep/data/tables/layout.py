@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from asrep.data.tables.table import MAX_LINE, Form, listed, shown
+from asrep.data.tables.table import MAX_COLUMNS, MAX_LINE, Form, listed, shown
 from asrep.data.times import is_date, is_number
 from asrep.errors import InputError
 
@@ -49,7 +49,8 @@ def find_dialect(head: Sequence[str], form: Form) -> tuple[Dialect, list[Row]]:
 
     def merit(option: tuple[Dialect, list[Row]]) -> tuple[int, bool, float]:
         width, share = usual_width(option[1])
-        names = max((form.named(row) for row in option[1][:_TITLE_ROWS] if len(row) > 1), default=0)
+        top = [row for row in option[1][:_TITLE_ROWS] if 1 < len(row) <= MAX_COLUMNS]
+        names = max(map(form.named, top), default=0)
         return names if names > 1 else 0, width > 1, share
 
     if form.separator is not None:
@@ -109,8 +110,8 @@ def find_start(rows: Sequence[Row], name: str, form: Form) -> tuple[int, bool]:
     if form.named(top) or not form.log:
         return start, True
     raise InputError(
-        f"The first row of {name} has no usual column names: {listed(top)}. If they are names, pass --header, "
-        "--user-col and --item-col. If they are data, pass --no-header."
+        f"The first row of {name} has no usual column names: {listed(top)}. If they are names, pass "
+        "--header, --user-col and --item-col. If they are data, pass --no-header."
     )
 
 

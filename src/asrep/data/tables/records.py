@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from asrep.data.tables.table import MAX_LINE, Session, Table, file_literal, literal, reading
+from asrep.data.tables.table import MAX_LINE, Session, Table, file_literal, literal, reading, refuse_wide
 from asrep.errors import InputError
 
 _SAMPLED = 20_000  # objects, in which every field that is used must occur
@@ -27,14 +27,17 @@ def open_json(session: Session, path: Path, name: str) -> Table:
         )
     fields = json.loads(structure or "{}")
     if not fields or not isinstance(fields, dict):
-        raise InputError(f"{name} has no rows: JSON must be one object a line, or an array of objects.")
+        raise InputError(f"{name} is not a table: JSON must be one object a line, or an array of objects.")
 
-    paths = [
-        path
-        for key, kind in fields.items()
-        for path in ([(key, inner) for inner in kind] if isinstance(kind, dict) and kind else [(key,)])
-    ]
-    return Table(name, source, {".".join(path): _text(path) for path in paths})
+    kinds: dict[tuple[str, ...], object] = {}
+    for key, kind in fields.items():
+        if kind and isinstance(kind, dict):
+            kinds |= {(key, inner): kind[inner] for inner in kind}
+        else:
+            kinds[(key,)] = kind
+    refuse_wide(name, len(kinds))
+    nested = frozenset(".".join(path) for path, kind in kinds.items() if isinstance(kind, list | dict))
+    return Table(name, source, {".".join(path): _text(path) for path in kinds}, nested=nested)
 
 
 def _text(path: tuple[str, ...]) -> str:

@@ -14,7 +14,7 @@ def look_like(head: Sequence[str], form: Form) -> bool:
     rows = [_split(line, form) for line in head if line.strip()]
     return (
         not form.header
-        and all(re.fullmatch(r"[\w-]*\d[\w-]*", cell) for row in rows for cell in row)
+        and all(re.fullmatch(r"(?=\D*\d)[\w-]+", cell) for row in rows for cell in row)
         and not any(re.fullmatch(r"\d{4}-\d\d-\d\d|1\d{9}(\d{3})*", row[-1]) for row in rows if row)
         and len({row[0] for row in rows if row}) == len(rows)
         and usual_width(rows)[1] < 0.9

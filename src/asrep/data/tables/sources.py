@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrep.data.tables import delimited, frames, records, text, workbooks
+from asrep.data.tables import delimited, frames, records, shopify, text, workbooks
 from asrep.data.tables.table import EmptyFileError, Form, Session, Table, shown
 from asrep.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".json", ".jsonl", ".ndjson")
 
 
 def open_tables(session: Session, source: object, form: Form) -> Iterator[Table]:
@@ -20,13 +21,13 @@ def open_tables(session: Session, source: object, form: Form) -> Iterator[Table]
     seen: set[Path] = set()
     for part in parts:
         if not isinstance(part, str | os.PathLike):
-            yield frames.open_frame(session, part)
+            yield shopify.completed(session, frames.open_frame(session, part), form)
             continue
         for path in _files(os.fspath(part)):
             if path.resolve() in seen:
                 raise InputError(f"{path} is named twice, which would double its rows.")
             seen.add(path.resolve())
-            yield _open_file(session, path, form)
+            yield shopify.completed(session, _open_file(session, path, form), form)
 
 
 def _files(name: str) -> list[Path]:
@@ -61,6 +62,6 @@ def _open_file(session: Session, path: Path, form: Form) -> Table:
 
     copy = session.new_file()
     text.write_plain(path, copy, form)
-    if records.is_json(copy):
+    if path.suffix.lower() in _JSON or records.is_json(copy):
         return records.open_json(session, copy, str(path))
     return delimited.open_delimited(session, copy, str(path), form)

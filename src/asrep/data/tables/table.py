@@ -17,6 +17,7 @@ from asrep.errors import AsrepError, InputError
 
 MAX_LINE = 2_000_000  # characters
 MAX_ID = 1_000
+MAX_COLUMNS = 10_000
 _SPACES = " \t\r\n\u00a0\u200b\ufeff\0"
 
 
@@ -50,6 +51,7 @@ class Table:
     headed: bool = True  # whether the names are the file's own, rather than column1, column2, ...
     notes: tuple[str, ...] = ()
     sequences: bool = False  # whether it was made from one line a user
+    nested: frozenset[str] = frozenset()  # the columns whose cells are lists or objects
 
 
 class Session:
@@ -122,10 +124,13 @@ def reading(name: str) -> Iterator[None]:
 
 def _explain(name: str, error: duckdb.Error) -> str:
     message = str(error)
-    line = re.search(r"CSV Error on Line: (\d+)\nOriginal Line: \n?(.*)", message)
+    if place := re.search(r"Malformed JSON.* in (line|record/value) (\d+)", message):
+        # DuckDB's count may be one too high.
+        return f"{name} is not valid JSON, near {place[1].partition('/')[0]} {int(place[2]):,}."
+    line = re.search(r"CSV Error on Line: (\d+)\n(?:Original Line: \n?(.*))?", message)
     if not line:
         return f"{name} could not be read: " + re.sub(r""" (in )?file ["'].*?["']""", "", gist(error))
-    where = f"Line {int(line[1]):,} of {name}, {shown(line[2])},"
+    where = f"Line {int(line[1]):,} of {name}" + (f", {shown(line[2])}," if line[2] else "")
     if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
         if int(fields[2]) < int(fields[1]):
             return (
@@ -134,7 +139,15 @@ def _explain(name: str, error: duckdb.Error) -> str:
         return f"{where} has more than the table's {fields[1]} fields. Quote values that hold the separator."
     if "unterminated quote" in message:
         return f'{where} has a quote that is not closed. Inside a quoted value, write a quote as "".'
-    return f"{where} could not be read. It may be over the limit of {MAX_LINE:,} characters."
+    return (
+        f"{where} is not a row of a table. It may have a stray quote, or be over the limit of "
+        f"{MAX_LINE:,} characters."
+    )
+
+
+def refuse_wide(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{name} has {columns:,} columns, which is over the limit of {MAX_COLUMNS:,}.")
 
 
 def gist(error: duckdb.Error) -> str:
@@ -166,7 +179,9 @@ def file_literal(path: Path) -> str:
 
 def trimmed(text: str) -> str:
     """SQL for `text` without surrounding space, and NULL where nothing is left."""
-    return f"nullif(trim({text}, {literal(_SPACES)}), '')"
+    # `trim` with a set of characters is slow, and few cells need it.
+    edges = " AND ".join(f"ascii({end}({text}, 1)) BETWEEN 33 AND 126" for end in ("left", "right"))
+    return f"CASE WHEN {edges} THEN {text} ELSE nullif(trim({text}, {literal(_SPACES)}), '') END"
 
 
 def column_names(cells: Sequence[str]) -> list[str]:

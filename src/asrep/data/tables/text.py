@@ -30,7 +30,8 @@ def _chunks(path: Path, form: Form) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
     binary = InputError(
         f"{path} is a binary file, not a table in CSV, TSV, JSON Lines, Parquet or xlsx form. "
-        f"If it is an archive, unpack it. If it is UTF-16 text, save it as UTF-8{form.or_pass('--encoding utf-16')}."
+        "If it is an archive, unpack it. If it is UTF-16 text, "
+        f"save it as UTF-8{form.or_pass('--encoding utf-16')}."
     )
     encoding = form.encoding or "utf-8"
     try:
