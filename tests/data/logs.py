@@ -1,0 +1,50 @@
+"""One small log, and ways to see what was read."""
+
+import re
+
+import numpy as np
+import pytest
+
+from asrep import InputError
+
+CLEAN = """\
+user,item,time
+007,tent,2024-01-15 10:30:00
+007,0042,2024-01-15 10:30:00
+zoë,mug,2024-02-03 14:05:09
+007,mug,2024-03-25 23:59:59
+"""
+EVENTS = [
+    ("007", "0042", "2024-01-15T10:30:00"),
+    ("007", "tent", "2024-01-15T10:30:00"),
+    ("007", "mug", "2024-03-25T23:59:59"),
+    ("zoë", "mug", "2024-02-03T14:05:09"),
+]
+HEADER, *ROWS = [line.split(",") for line in CLEAN.splitlines()]
+
+
+def triples(events, unit="s"):
+    """(user, item, ISO time) for each event, in the order of the histories."""
+    histories = events.histories
+    times = np.datetime_as_string(histories.times.astype("datetime64[ns]"), unit)
+    return [
+        (events.users.ids[user], events.items.ids[item], str(time))
+        for user, item, time in zip(histories.owners, histories.items, times, strict=True)
+    ]
+
+
+def baskets(events):
+    """Each history as a list of baskets, by its user. A guest's is under its number among the guests."""
+    histories, found = events.histories, {}
+    for owner, item, opens in zip(histories.owners, histories.items, histories.opens, strict=True):
+        guest = int(owner) - len(events.users)
+        history = found.setdefault(events.users.ids[owner] if guest < 0 else guest, [])
+        if opens:
+            history.append([])
+        history[-1].append(events.items.ids[item])
+    return found
+
+
+def refused(*phrases):
+    """Expect a message that has the phrases, in this order."""
+    return pytest.raises(InputError, match=".*".join(map(re.escape, phrases)))

@@ -1,0 +1,61 @@
+import json
+
+from asrep.cli.main import main
+
+LOG = """\
+customer,sku,date,quantity
+u,a,2024-01-01,1
+u,b,2024-01-01,1
+u,a,2024-01-02,1
+u,c,2024-01-03,1
+v,a,2024-01-03,1
+v,b,2024-01-04,-1
+,a,2024-01-05,1
+"""
+
+
+def test_json(save, capsys):
+    assert main(["inspect", str(save(LOG)), "--where", "quantity > 0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {
+        "events": 5,
+        "users": 2,
+        "items": 3,
+        "guest_orders": 0,
+        "baskets": 4,
+        "first": "2024-01-01T00:00:00+00:00",
+        "last": "2024-01-03T00:00:00+00:00",
+        "lengths": {"1": 1, "2": 0, "3-4": 1, "5-9": 0, "10-19": 0, "20-49": 0, "50+": 0},
+        "median_length": 2.5,
+        "longest": 4,
+        "repeat_rate": 0.5,
+        "repeats": True,
+        "equal_times": 0.4,
+        "dropped": {"filtered out": 1, "no user": 1},
+        "reading": {"user_col": "customer", "item_col": "sku", "time_col": "date", "where": "quantity > 0"},
+        "notes": [],
+    }
+
+
+def test_text(save, capsys):
+    assert main(["inspect", str(save(LOG))]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"--user-col 'customer'", "Events 6 in 5 baskets", "Dropped rows no user: 1"} <= set(lines)
+
+
+def test_notes_and_warnings_go_to_standard_error(save, capsys):
+    assert main(["inspect", str(save("ann,mug\nbob,pot\n")), "--no-header", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["first"] is None
+    assert "order of the rows" in err
+    assert "too small to learn from" in err
+
+
+def test_a_log_of_guests_alone(save, capsys):
+    assert main(["inspect", str(save("user,item,order\n,a,1\n,b,1\n")), "--order-col", "order"]) == 0
+    assert "0, and 1 guests' orders" in capsys.readouterr().out
+
+
+def test_a_faulty_log_is_one_line_and_status_2(save, capsys):
+    path = save("")
+    assert main(["inspect", str(path)]) == 2
+    assert capsys.readouterr() == ("", f"Error: {path} is empty.\n")
