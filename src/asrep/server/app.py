@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from fastapi import APIRouter, FastAPI, Response, Security
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.routing import Route
@@ -143,7 +143,12 @@ def _add_status(app: FastAPI, service: Service) -> None:
         """The model being served."""
         return _details(service.live.engine)
 
-    @app.get("/metrics", response_class=PlainTextResponse, dependencies=_KEYED, responses={401: FAULTS[401]})
+    @app.get(
+        "/metrics",
+        response_class=Response,
+        dependencies=_KEYED,
+        responses={200: {"content": {"text/plain": {}}}, 401: FAULTS[401]},
+    )
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

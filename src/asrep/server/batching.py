@@ -1,7 +1,6 @@
 """Requests that arrive together are scored together, which costs a fraction of scoring each alone."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,13 +12,14 @@ from asrep.recommender.requests import Request
 
 MAX_WAITING = 1024
 MAX_WAIT_SECONDS = 5
-_BATCH = 256
 # A request takes this many turns of the event loop to get from its socket to the queue. Starting any sooner
 # would score the first arrival alone, at nearly the cost of a whole batch.
 _TURNS = 4
+_ENOUGH = 64  # calls at which to start regardless, since a busy loop turns slowly
 
 Result = TypeVar("Result")
-_Job = tuple[list[Request], asyncio.Future[list[Recommendations]]]
+_Answers = asyncio.Future[list[Recommendations]]
+_Job = tuple[list[Request], _Answers]
 
 
 class OverloadedError(Exception):
@@ -34,7 +34,7 @@ class Batcher:
 
     def __init__(self, answer: Callable[[list[Request]], list[Recommendations]]) -> None:
         self._answer = answer
-        self._jobs: deque[_Job] = deque()
+        self._jobs: list[_Job] = []
         self._waiting = 0  # requests taken on and not yet answered
         self._arrivals: dict[object, float] = {}  # of their calls, oldest first
         self._draining: asyncio.Task[None] | None = None
@@ -45,7 +45,7 @@ class Batcher:
         if not requests:
             return []
         with self._admitted(len(requests)):
-            future = asyncio.get_running_loop().create_future()
+            future: _Answers = asyncio.Future()
             self._jobs.append((requests, future))
             if self._draining is None:
                 self._draining = asyncio.create_task(self._drain())
@@ -75,11 +75,9 @@ class Batcher:
     async def _drain(self) -> None:
         while self._jobs:
             for _ in range(_TURNS):
-                await asyncio.sleep(0)
-            jobs, count = [], 0
-            while self._jobs and count < _BATCH:
-                jobs.append(self._jobs.popleft())
-                count += len(jobs[-1][0])
+                if len(self._jobs) < _ENOUGH:
+                    await asyncio.sleep(0)
+            jobs, self._jobs = self._jobs, []
             await self._settle(jobs)
         self._draining = None
 

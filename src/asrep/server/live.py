@@ -84,7 +84,7 @@ class DenyFile:
             self._mask = engine.model_id, engine.allowed(None, self._ids)
             known = len(self._ids) - len(engine.unknown(self._ids))
             self._metrics.denied_items.set(known)
-            log.info("The deny file lists %d items, of which the model knows %d.", len(self._ids), known)
+            log.info("Items in the deny file: %d. Known to the model: %d.", len(self._ids), known)
         return self._mask[1]
 
     def _reread(self) -> None:

@@ -43,7 +43,7 @@ class HistoryBody(Body):
     )
 
     def entries(self) -> list[Id | tuple[Id, Time | None]]:
-        return [(entry.item, entry.time) if type(entry) is Event else entry for entry in self.history]
+        return [entry if isinstance(entry, Id) else (entry.item, entry.time) for entry in self.history]
 
 
 class ListBody(Body):

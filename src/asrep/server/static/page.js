@@ -54,6 +54,7 @@ function fill(name, note, entries, action, onClick) {
   byId(`${name}-note`).textContent = note;
   const rows = entries.map((entry, place) => {
     const label = element("div", "", element("bdi", "title", entry.title ?? entry.item));
+    label.title = entry.title ?? entry.item; // the row shows two lines at most
     if (entry.title) label.append(element("bdi", "id", entry.item));
     const row = element("li", "", label);
     if ("score" in entry) row.append(element("span", "score", scores.format(entry.score)));
@@ -91,7 +92,7 @@ const recommend = view(
   },
   ([model, list, priors]) => {
     const [users, items] = [model.users, model.items].map((count) => count.toLocaleString("en"));
-    byId("details").textContent = `${model.model} model ${model.model_id}, ${users} users, ${items} items`;
+    byId("details").textContent = `Model ${model.model_id} (${model.model}), ${users}\u00a0users, ${items}\u00a0items`;
 
     let note = "What is likely to come next.";
     if (!list.items.length) note = "No item is eligible.";
@@ -101,7 +102,7 @@ const recommend = view(
     if (!priors) note = "This model generates none for a request.";
     else if (!chosen.length) note = "Items that the model imagines came before a short history.";
     else if (!priors.items.length) note = "None for this history.";
-    else note = "What the model imagines came before, oldest first.";
+    else note = "What the model imagines came before.";
     fill("priors", note, priors?.items ?? []);
   },
 );
