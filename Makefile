@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+
+demo: .venv/installed
+	$(BIN)/asrep demo --out demo
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard src/asrep/nn/*.c)
+
+.venv/installed: $(INSTALLED_FROM) | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: $(INSTALLED_FROM) | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@ .venv/installed
