@@ -86,7 +86,9 @@ def gradients(outputs, inputs):
 
 @pytest.mark.parametrize("causal", [True, False])
 @pytest.mark.parametrize("baskets", [False, True])
-@pytest.mark.parametrize(("dim", "heads", "paper"), [(32, 2, False), (64, 2, True), (64, 1, False), (21, 1, False)])
+@pytest.mark.parametrize(
+    ("dim", "heads", "paper"), [(32, 2, False), (64, 2, True), (64, 1, False), (21, 1, False)]
+)
 def test_packed_equals_padded(dim, heads, paper, baskets, causal):
     net, batch = network(dim, heads, paper_layers=paper), histories([1, 5, 2, 17, 64, 3, 40], baskets)
     packed, padded = encode(net, batch, causal), padded_reference(net, batch, causal)
@@ -121,7 +123,10 @@ def test_dropout_drops_its_share_and_the_gradient_follows_the_mask(relu):
     mask = ops.dropout(torch.ones(300, 100), noise())
     assert mask.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert (mask == 0).float().mean() == pytest.approx(0.3, abs=0.01)
-    out, expected = ops.dropout(x, noise(), relu=relu, residual=residual), (x.relu() if relu else x) * mask + residual
+    out, expected = (
+        ops.dropout(x, noise(), relu=relu, residual=residual),
+        (x.relu() if relu else x) * mask + residual,
+    )
     torch.testing.assert_close(out, expected)
     torch.testing.assert_close(gradients(out, [x, residual]), gradients(expected, [x, residual]))
 
@@ -160,7 +165,9 @@ def test_the_binary_loss_is_binary_cross_entropy():
     states, vectors = torch.randn(2, 5, 4, generator=torch.Generator().manual_seed(0))
     items, negatives = np.array([0, 1, 1, 3, 2]), np.array([4, 4, 0, 2, 1])
     logits = (states @ vectors.T)[np.tile(np.arange(5), 2), np.concatenate([items, negatives])]
-    expected = functional.binary_cross_entropy_with_logits(logits, (torch.arange(10) < 5).float(), reduction="sum")
+    expected = functional.binary_cross_entropy_with_logits(
+        logits, (torch.arange(10) < 5).float(), reduction="sum"
+    )
     targets = losses.Targets(np.arange(5), items, np.ones(5, np.float32))
     torch.testing.assert_close(losses.binary(states, vectors, targets, negatives), expected)
 
@@ -176,3 +183,28 @@ def test_cutting_a_basket_does_not_depend_on_its_order():
 
 def test_a_long_history_keeps_its_newest_events():
     assert newest(Histories.of_lists([[1, 2, 3, 4, 5], [6]]), 3).to_lists() == [[3, 4, 5], [6]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(16, 1, 1), (17, 130, 65), (50, 7, 47), (203, 300, 200)]
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_products_equal_pytorchs_in_every_layout(rows, inner, columns, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    random = torch.Generator().manual_seed(0)
+    a, b, start = (
+        torch.randn(shape, generator=random) for shape in [(rows, inner), (inner, columns), (rows, columns)]
+    )
+    close = {"atol": 1e-3, "rtol": 1e-4}
+    for left in a, a.T.contiguous().T:
+        for right in b, b.T.contiguous().T:
+            torch.testing.assert_close(ops.product(left, right), a @ b, **close)
+            torch.testing.assert_close(
+                ops.product(left, right, start.clone(), add=True), start + a @ b, **close
+            )
+    for first in start, start[0]:
+        inputs = [each.clone().requires_grad_() for each in (first, a, b)]
+        ours, theirs = ops.affine(*inputs), torch.addmm(*inputs)
+        torch.testing.assert_close(
+            [ours, *gradients(ours, inputs)], [theirs, *gradients(theirs, inputs)], **close
+        )

@@ -21,7 +21,7 @@ def refuses_connections(port):
 
 
 def test_sigterm_lets_a_request_finish_and_the_log_holds_nothing_private(shared_model, eventually):
-    command = [sys.executable, "-m", "asrep.cli.main", "serve", shared_model, "--port", "0"]
+    command = [sys.executable, "-m", "asrep", "serve", shared_model, "--port", "0"]
     environment = {**os.environ, "ASREP_API_KEY": KEY}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

@@ -9,9 +9,11 @@ from typer import Option
 
 from asrep.cli import options, splitting
 from asrep.cli.reading import reads_log
+from asrep.cli.sharing import shared
 from asrep.runtime.progress import say
 
 
+@shared
 @reads_log
 def evaluate(
     log: options.LogArgument,
@@ -71,6 +73,7 @@ def evaluate(
     from asrep.experiments.plan import Splitting, plan_for
     from asrep.experiments.saved import saved_plan
     from asrep.report.terminal import print_evaluation
+    from asrep.runtime import workers
     from asrep.runtime.run import Run, pick_device
     from asrep.store import folder
 
@@ -94,6 +97,8 @@ def evaluate(
     comparison = compare(
         plan, run, models=models, config=config, settings=given, baseline=baseline, seeds=seeds
     )
+    if not workers.leads():
+        return
     evaluation = summarise(comparison)
     if as_json:
         print(json.dumps(asdict(evaluation), indent=2))

@@ -1,6 +1,5 @@
 """The `asrep` command. Its modules import PyTorch only inside a command, so that `--help` is quick."""
 
-import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
@@ -11,7 +10,9 @@ from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
 from asrep.cli.inspect import inspect
 from asrep.cli.recommend import priors, recommend
+from asrep.cli.reproduce import reproduce
 from asrep.cli.serve import serve
+from asrep.cli.sharing import SHARED, is_follower
 from asrep.cli.train import train
 from asrep.cli.tune import tune
 from asrep.cli.update import forget, rollback, update
@@ -33,11 +34,14 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Next-item recommendation for people with very short histories. Start with: asrep demo"""
+    if is_follower() and context.invoked_subcommand not in SHARED:
+        raise typer.Exit
 
 
 # In the order of `--help`.
@@ -48,6 +52,7 @@ app.command()(recommend)
 app.command()(priors)
 app.command()(evaluate)
 app.command()(tune)
+app.command()(reproduce)
 app.command()(update)
 app.command()(rollback)
 app.command()(forget)
@@ -64,7 +69,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"Error: {error}")
         return 2 if isinstance(error, _USER_FAULTS) else 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

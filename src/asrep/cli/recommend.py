@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from asrep.cli.options import DeviceOption, JsonOption, ModelArgument
+from asrep.cli.sharing import shared
 from asrep.cli.splitting import check_not_read
 from asrep.errors import InputError
 from asrep.runtime.progress import say
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HISTORY = Argument(metavar="ITEM...", help="A history, oldest first.", show_default=False)
 
 
+@shared
 def recommend(
     model: ModelArgument,
     items: Annotated[list[str] | None, _HISTORY] = None,
@@ -52,6 +54,7 @@ def recommend(
     from asrep.data.table_writer import check_table_path, write_table
     from asrep.lifecycle.export import COLUMNS, exported_users, lists_of
     from asrep.recommender.requests import request_of
+    from asrep.runtime import workers
 
     if everyone and (items or user is not None):
         raise InputError("--all takes no ITEM and no --user.")
@@ -63,12 +66,17 @@ def recommend(
     if everyone:
         users = exported_users(engine)
         batches = lists_of(engine, users, k, allowed=allowed, repeats=repeats, progress=out is not None)
-        if out:
+        if not workers.leads():
+            for _ in batches:  # drawing them does this worker's share
+                pass
+        elif out:
             say(f"Wrote {write_table(out, COLUMNS, batches):,} rows for {len(users):,} users to {out}")
         else:
             _print_rows(batches, as_json)
         return
 
+    if not workers.leads():
+        return
     request = request_of(items or (), user=user, k=k, repeats=repeats)
     (answer,) = engine.recommend([request], allowed)
     say_unknown(answer.unknown, "skipped in the history")

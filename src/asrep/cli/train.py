@@ -17,6 +17,7 @@ from asrep.cli.options import (
     parse_settings,
 )
 from asrep.cli.reading import reads_log
+from asrep.cli.sharing import shared
 from asrep.runtime.progress import say
 
 _MODELS = (
@@ -24,6 +25,7 @@ _MODELS = (
 )
 
 
+@shared
 @reads_log
 def train(
     log: LogArgument,
@@ -48,6 +50,7 @@ def train(
     from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
+    from asrep.runtime import workers
     from asrep.runtime.run import Run, pick_device
     from asrep.store import folder
     from asrep.store.snapshot import without_users
@@ -59,7 +62,7 @@ def train(
     everything = read_events(log, **reading)
     say_log(everything)
     described = read_catalog(catalog, text_model=text_model, log=everything) if catalog else None
-    events = without_users(everything, folder.forgotten_in(out))
+    events = without_users(everything, workers.of_leader(lambda: folder.forgotten_in(out)))
     if removed := len(everything.histories.items) - len(events.histories.items):
         say(f"Events left out because their users were forgotten in {out}: {removed:,}.")
 
@@ -73,6 +76,8 @@ def train(
     with checkpoints_beside(out, resume=resume) as checkpoints:
         run = replace(run, checkpoints=checkpoints)
         snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
+        if not workers.leads():
+            return
         model_id = folder.save(out, snapshot)
     for note in snapshot.training.notes:
         say(note)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrep.data.histories import Bools, Ints, ranges
+from asrep.data.histories import Bools, Floats, Ints, ranges
 from asrep.evaluation.metrics import PerRequest, all_metrics
 from asrep.evaluation.negatives import draw_negatives, sampled_ranks
+from asrep.runtime import workers
 from asrep.scoring.query import Cases, Scorer
 from asrep.scoring.ranking import best, chunks, eligible_scores, ranks_of
 
@@ -53,6 +54,18 @@ def score_cases(
     leave-one-out also counts the validation basket. With `repeats` off, a target that is already in the
     history is a miss, since no list could hold it. `seed` picks the negatives.
     """
+    shares = workers.sharded(
+        len(cases), lambda rows: _ranked(scorer, fallback, cases.take(rows), rows, repeats, seed)
+    )
+    full, sampled, lists = map(np.concatenate, zip(*shares, strict=True))
+    lengths = cases.query.histories.lengths if lengths is None else lengths
+    return Outcomes(all_metrics(full, cases.targets), all_metrics(sampled, cases.targets), lengths, lists)
+
+
+def _ranked(
+    scorer: Scorer, fallback: Scorer | None, cases: Cases, keys: Ints, repeats: bool, seed: int
+) -> tuple[Floats, Floats, Ints]:
+    """Each target's full and sampled rank, and each case's list."""
     item_count, targets = scorer.item_count, cases.targets
     returning = cases.query.histories.lengths > 0
     full, sampled = np.empty((2, len(targets.items)), np.float32)
@@ -67,7 +80,6 @@ def score_cases(
             scores = scores.cpu()
             places = ranges(targets.offsets[rows], chunk.targets.lengths)
             full[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
-            negatives = draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
+            negatives = draw_negatives(chunk, keys[rows], item_count, seed, repeats=repeats)
             sampled[places] = sampled_ranks(scores.numpy(), chunk.targets, full[places], negatives)
-    lengths = cases.query.histories.lengths if lengths is None else lengths
-    return Outcomes(all_metrics(full, targets), all_metrics(sampled, targets), lengths, lists)
+    return full, sampled, lists

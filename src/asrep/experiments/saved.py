@@ -69,6 +69,6 @@ def saved_plan(
         saved=Saved(
             model=snapshot.model,
             fallback=snapshot.fallback,
-            note=f"A {snapshot.name} model, with id {model_id}.",
+            note=f"The {snapshot.name} model with id {model_id}.",
         ),
     )

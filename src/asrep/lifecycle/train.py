@@ -13,6 +13,7 @@ from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import candidates, validation_fold
 from asrep.models.base import Model
 from asrep.models.choice import Choice, choose
+from asrep.runtime import workers
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
 from asrep.store.files import FALLBACK
@@ -112,6 +113,9 @@ def checkpoints_beside(folder: Path, *, resume: bool) -> Iterator[Path]:
     """The place for the checkpoints of a training, which is emptied once that succeeds."""
     resolved = folder.resolve()
     place = resolved.with_name(f"{resolved.name}.checkpoints")
+    if not workers.leads():
+        yield place
+        return
     place.mkdir(parents=True, exist_ok=True)
     with exclusive(place / LOCK, folder):
         if not resume:

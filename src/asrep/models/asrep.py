@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import torch
@@ -13,6 +14,7 @@ from asrep.models.base import Model, State
 from asrep.models.priors import PriorsConfig, Reverse, generate, prior_counts
 from asrep.models.sasrec import SASRec
 from asrep.nn.network import Network
+from asrep.runtime import workers
 from asrep.runtime.progress import bar
 from asrep.runtime.run import Run
 from asrep.scoring.query import Query
@@ -60,7 +62,8 @@ class ASReP(Model):
     def _generate(
         generator: Model, histories: Histories, counts: Ints, advance: Callable[[int], None]
     ) -> Histories:
-        return generate(generator, histories.reversed(), counts, advance)
+        assert isinstance(generator, Reverse)
+        return generate(generator.shortlist, histories.reversed(), counts, advance)
 
     @staticmethod
     def _start(generator: Model) -> Network | None:
@@ -75,8 +78,12 @@ class ASReP(Model):
         if saved := checkpoint.load():
             arrays = saved[0]["priors"]
             return Histories.of_items(arrays["items"].numpy(), arrays["lengths"].numpy())
-        with bar("generating priors", int(counts.sum()), shown=run.progress) as advance:
-            priors = cls._generate(generator, histories, counts, advance)
+        with bar("generating priors", int(counts.sum()) // workers.count(), shown=run.progress) as advance:
+            shares = workers.sharded(
+                len(histories),
+                lambda rows: cls._generate(generator, histories.take(rows), counts[rows], advance),
+            )
+        priors = reduce(Histories.stacked, shares)
         arrays = {"items": torch.from_numpy(priors.items), "lengths": torch.from_numpy(priors.lengths)}
         checkpoint.save({"priors": arrays}, {})
         return priors

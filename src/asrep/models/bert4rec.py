@@ -3,15 +3,15 @@
 from pydantic import Field
 
 from asrep.models.sasrec import SASRec
-from asrep.training.settings import NetworkConfig
+from asrep.training.settings import NetworkConfig, default
 
 
 class BERT4RecConfig(NetworkConfig):
     mask_rate: float = Field(0.3, gt=0, lt=1, description="Share of the baskets hidden in training.")
-    dropout: float = Field(0.2, ge=0, lt=1, description="Share of activations dropped in training.")
+    dropout: float = default(NetworkConfig, "dropout", 0.2)
     # An epoch predicts only the hidden share, so it takes more of them.
-    epochs: int = Field(150, ge=1, description="Passes a stage; with early stopping, the most.")
-    patience: int = Field(8, ge=1, description="Epochs without a gain before a stage stops.")
+    epochs: int = default(NetworkConfig, "epochs", 150)
+    patience: int = default(NetworkConfig, "patience", 8)
 
 
 class BERT4Rec(SASRec):

@@ -4,13 +4,14 @@ from pydantic import Field
 
 from asrep.models.factors import Factors, FactorsConfig, Tables
 from asrep.runtime.run import Run
+from asrep.training.settings import default
 from asrep.training.task import Task
 
 
 class BPRConfig(FactorsConfig):
-    l2: float = Field(1e-2, ge=0, description="L2 penalty on the embeddings.")
-    epochs: int = Field(150, ge=1, description="Passes; with early stopping, the most.")
-    patience: int = Field(8, ge=1, description="Epochs without a gain before training stops.")
+    l2: float = default(FactorsConfig, "l2", 1e-2)
+    epochs: int = default(FactorsConfig, "epochs", 150)
+    patience: int = default(FactorsConfig, "patience", 8)
     sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
 
 

@@ -16,15 +16,16 @@ from asrep.nn.packing import on
 from asrep.runtime.run import Run
 from asrep.scoring.query import Query
 from asrep.training.loop import Pass, Stage, Validation, train
+from asrep.training.memory import require_memory, table_bytes
 from asrep.training.negatives import outside
 from asrep.training.networks import stopping_cases
-from asrep.training.settings import LoopConfig, update_epochs
+from asrep.training.settings import LoopConfig, default, update_epochs
 from asrep.training.task import Task
 
 
 class FactorsConfig(LoopConfig):
     dim: int = Field(64, ge=1, le=4096, description="Width of the embeddings.")
-    weight_decay: float = Field(0.0, ge=0, description="Decoupled decay of weight matrices, as in AdamW.")
+    weight_decay: float = default(LoopConfig, "weight_decay", 0.0)
 
 
 def summed(vectors: Tensor, histories: Histories) -> Tensor:
@@ -69,6 +70,8 @@ class Factors(Model):
 
     @classmethod
     def _trained(cls, task: Task, config: FactorsConfig, run: Run, epochs: int, start: Self | None) -> Self:
+        size = table_bytes(len(task.histories) + task.item_count, config.dim, config, sparse=False)
+        require_memory({"dim": size}, run.device)
         tables = cls._tables(task, config, run).to(run.device)
         if start is not None:
             for name, weight in tables.state_dict().items():
@@ -91,7 +94,7 @@ class Factors(Model):
             penalty = penalty + item_norms.index_select(0, torch.cat([liked, other])).sum()
             return errors.sum() + config.l2 / 2 * penalty, len(negatives)
 
-        def current(epochs: int = 0) -> Self:
+        def current(epochs: int = 0) -> Any:
             return cls(config, {**_folded(tables, histories), **tables.state_dict()}, epochs)
 
         cases = stopping_cases(task, config, run)
@@ -103,7 +106,7 @@ class Factors(Model):
             Validation(cases, task.repeats, current) if cases else None,
         )
         outcome = train(stage, config.lasting(epochs), run)
-        model = current(outcome.epochs if start is None else start._epochs)
+        model: Self = current(outcome.epochs if start is None else start._epochs)
         model.record = outcome.record
         return model
 

@@ -13,17 +13,18 @@ from torch.nn import functional
 from asrep.models.factors import Factors, FactorsConfig, Tables
 from asrep.nn.packing import on
 from asrep.runtime.run import Run
+from asrep.training.settings import default
 from asrep.training.task import Task
 
 
 class LightGCNConfig(FactorsConfig):
     layers: int = Field(3, ge=1, le=64, description="Rounds of averaging over neighbours.")
-    l2: float = Field(1e-4, ge=0, description="L2 penalty on the embeddings.")
-    learning_rate: float = Field(1e-2, gt=0, description="Adam's step size.")
+    l2: float = default(FactorsConfig, "l2", 1e-4)
+    learning_rate: float = default(FactorsConfig, "learning_rate", 1e-2)
     # Every step walks the whole graph, so steps are few and large.
-    batch_size: int = Field(2048, ge=0, description="Histories a step; 0 scales it to the log, up to 256.")
-    epochs: int = Field(100, ge=1, description="Passes; with early stopping, the most.")
-    patience: int = Field(8, ge=1, description="Epochs without a gain before training stops.")
+    batch_size: int = default(FactorsConfig, "batch_size", 2048)
+    epochs: int = default(FactorsConfig, "epochs", 100)
+    patience: int = default(FactorsConfig, "patience", 8)
 
 
 class _Smooth(Function):

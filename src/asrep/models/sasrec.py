@@ -10,14 +10,15 @@ from asrep.nn.network import Network
 from asrep.nn.predictor import Predictor
 from asrep.runtime.run import Run
 from asrep.scoring.query import Query
+from asrep.training.memory import network_needs, require_memory
 from asrep.training.networks import new_network, restored_network, shape_of, stopping_cases, teach
 from asrep.training.objectives import Lesson
-from asrep.training.settings import NetworkConfig, update_epochs
+from asrep.training.settings import Config, NetworkConfig, update_epochs
 from asrep.training.task import Task
 
 
 class SASRec(Model):
-    config_type = NetworkConfig
+    config_type: ClassVar[type[Config]] = NetworkConfig
     config: NetworkConfig
     bidirectional: ClassVar[bool] = False
     stage: ClassVar[str] = "training"
@@ -31,6 +32,7 @@ class SASRec(Model):
     def _trained(
         cls, task: Task, config: NetworkConfig, run: Run, epochs: int, start: Network | None
     ) -> Self:
+        require_memory(network_needs(task.histories, task.item_count, config), run.device)
         shape = shape_of(config, bidirectional=cls.bidirectional)
         network = new_network(shape, task.item_count, config, run, start=start)
         lesson = Lesson(task.histories, getattr(config, "mask_rate", 0.0) if cls.bidirectional else 0.0)

@@ -6,9 +6,12 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints
+
+_Precise = NDArray[np.float64]
 
 
 class Trend:
@@ -30,7 +33,8 @@ class Trend:
 
     @property
     def span_days(self) -> float:
-        return (int(self._times[-1]) - int(self._times[0])) / DAY
+        """Without the oldest hundredth, so that a few placeholder dates cannot stretch it."""
+        return (int(self._times[-1]) - int(self._times[len(self._times) // 100])) / DAY
 
     def is_latest(self, at: Ints) -> bool:
         """Whether all of these times lie past the log, and so have the same counts."""
@@ -39,7 +43,8 @@ class Trend:
     def _moments(self, at: Ints) -> Ints:
         """Request times, held to just past the log: counts that no new event feeds must not fade away."""
         end = self._times[-1] + 1
-        return np.where(at == NO_TIME, end, np.minimum(at, end))
+        moments: Ints = np.where(at == NO_TIME, end, np.minimum(at, end))
+        return moments
 
     def counts(self, at: Ints) -> tuple[Floats, Ints]:
         """[distinct moments, half-lives, items] over events strictly before each, and each request's row."""
@@ -55,13 +60,12 @@ class Trend:
             counts[row] = running * self._decay(moment, self._times[end - 1] if end else moment)
         return counts, rows
 
-    def _decay(
-        self, now: np.int64, then: Ints | np.int64
-    ) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+    def _decay(self, now: np.int64, then: Ints | np.int64) -> _Precise:
         # Halved first, since the difference of two far times can overflow. The floor keeps float32 normal.
-        return np.exp(np.maximum(-2.0 * (now // 2 - then // 2) * self._rates, -60))
+        decay: _Precise = np.exp(np.maximum(-2.0 * (now // 2 - then // 2) * self._rates, -60))
+        return decay
 
-    def _advanced(self, counts: Floats, start: int, end: int) -> Floats:
+    def _advanced(self, counts: _Precise, start: int, end: int) -> _Precise:
         """Counts as of event `start - 1`, brought up to event `end - 1`."""
         if start == end:
             return counts
@@ -72,9 +76,9 @@ class Trend:
         return counts
 
     @cached_property
-    def _snapshots(self) -> list[Floats]:
-        """The counts after every `_stride` events and after the last, so that no request reads the whole log."""
-        snapshots = [np.zeros((len(self.half_lives), self.item_count), np.float32)]
+    def _snapshots(self) -> list[_Precise]:
+        """The counts after every `_stride` events and the last, so that no request reads the whole log."""
+        snapshots = [np.zeros((len(self.half_lives), self.item_count))]
         for start in range(0, len(self._times), self._stride):
             snapshots.append(
                 self._advanced(snapshots[-1], start, min(start + self._stride, len(self._times)))

@@ -39,7 +39,7 @@ class Trending(Model):
 
     def __init__(self, config: TrendingConfig, trend: Trend, half_life: float, device: torch.device) -> None:
         self.config, self.half_life, self._device = config, half_life, device
-        self._trend = trend.with_half_lives([half_life, math.inf])
+        self.trend = trend.with_half_lives([half_life, math.inf])
         self.item_count = trend.item_count
         self._untie = True
 
@@ -68,7 +68,7 @@ class Trending(Model):
         return self.refit(task, run)
 
     def _scores_at(self, at: Ints) -> Tensor:
-        counts, rows = self._trend.counts(at)
+        counts, rows = self.trend.counts(at)
         # Among items whose events have all faded, the plain count decides.
         scores = torch.from_numpy(1e9 * counts[:, 0] + 1e3 * counts[:, 1]).log1p_()
         return (untied(scores) if self._untie else scores).to(self._device)[on(self._device, rows)]
@@ -78,12 +78,12 @@ class Trending(Model):
         return self._scores_at(np.array([NO_TIME]))
 
     def score(self, query: Query) -> Tensor:
-        if self._trend.is_latest(query.at):
+        if self.trend.is_latest(query.at):
             return self._latest.repeat(len(query), 1)
         return self._scores_at(query.at)
 
     def state(self) -> State:
-        return State(self._trend.tensors(), {"half_life_days": self.half_life, "items": self.item_count})
+        return State(self.trend.tensors(), {"half_life_days": self.half_life, "items": self.item_count})
 
     @classmethod
     def restore(cls, state: State, config: TrendingConfig, device: torch.device) -> Self:

@@ -25,6 +25,10 @@ class Table(nn.Module):
         return self.weight if rows is None else functional.embedding(rows, self.weight, sparse=self.sparse)
 
 
+def sparse_tables(module: nn.Module) -> list[nn.Parameter]:
+    return [part.weight for part in module.modules() if isinstance(part, Table) and part.sparse]
+
+
 class ItemVectors(nn.Module):
     """An embedding of the item's id, plus a projection of its content where there is a catalogue."""
 

@@ -74,8 +74,8 @@ class PaperLayer(Layer):
     def forward(self, x: Tensor, packed: Packed, noise: Noise | None, tokens: Tensor | None) -> Tensor:
         x = self.attention_norm(x)
         x = self.feed_norm(self.after_attention(_only(x, tokens) + self.attend(x, packed, noise, tokens)))
-        x = self.after_feed(x + self.feed_out(self.feed_in(x).relu()))
-        return x
+        states: Tensor = self.after_feed(x + self.feed_out(self.feed_in(x).relu()))
+        return states
 
 
 def _only(x: Tensor, tokens: Tensor | None) -> Tensor:

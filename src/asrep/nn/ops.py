@@ -1,5 +1,6 @@
 """The network's operations: a compiled kernel on a CPU that has them, and plain PyTorch elsewhere."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -16,13 +17,20 @@ _EPSILON = 1e-6
 
 @dataclass(frozen=True)
 class Noise:
-    """Dropout's rate and randomness. It is passed in, so a network has no training mode and no global seed."""
+    """Dropout's rate and randomness, passed in so that a network has no training mode and no global seed."""
 
     rate: float
     random: np.random.Generator
 
     def seed(self) -> int:
         return int(self.random.integers(1 << 32))
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on a GPU that has it. Its range is that of float32, so the loss needs no scaling."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None, *, add: bool = False) -> Tensor:

@@ -19,7 +19,8 @@ GAP_COUNT = 24
 
 def on(device: torch.device, array: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Tensor:
     """The array as a tensor, without waiting for the device."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histories:

@@ -19,7 +19,7 @@ class Predictor:
         with torch.no_grad():
             self.vectors: Tensor = network.items().detach()
         self.item_count = len(self.vectors)
-        self._columns = self.vectors.T.contiguous()
+        self.columns = self.vectors.T.contiguous()
 
     @torch.no_grad()
     def states(self, histories: Histories) -> Tensor:
@@ -36,4 +36,4 @@ class Predictor:
 
     def score(self, query: Query) -> Tensor:
         histories = query.histories if query.priors is None else query.priors.followed_by(query.histories)
-        return ops.product(self.states(histories), self._columns)
+        return ops.product(self.states(histories), self.columns)

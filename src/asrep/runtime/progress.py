@@ -14,6 +14,15 @@ def say(text: str) -> None:
 
 
 @contextmanager
+def muted(quiet: bool) -> Iterator[None]:
+    before, _console.quiet = _console.quiet, quiet
+    try:
+        yield
+    finally:
+        _console.quiet = before
+
+
+@contextmanager
 def bar(label: str, total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the bar. Only a terminal gets one, and it leaves no trace."""
     if not (shown and _console.is_terminal):

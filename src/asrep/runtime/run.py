@@ -1,5 +1,6 @@
 """Where and how a fit runs: everything that is not a setting of the model."""
 
+import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,15 +24,15 @@ class Epoch:
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA where there is one, and otherwise the CPU."""
+    """`auto` is CUDA where there is one, or else the CPU. Under torchrun each worker has its own GPU."""
     usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if torch.cuda.is_available():
         usable.append("cuda")
     if name == "auto":
-        return torch.device(usable[-1])
+        name = usable[-1]
     if name not in usable:
         raise InputError(f"The device {name!r} is not available. Choose from: auto, {', '.join(usable)}.")
-    return torch.device(name)
+    return torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
 
 
 @dataclass(frozen=True, kw_only=True)

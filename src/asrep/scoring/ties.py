@@ -11,7 +11,8 @@ def scrambled(indices: Ints, salt: int = 0) -> Ints:
     """A fixed, arbitrary, non-negative number for each index."""
     bits = (indices + salt + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (bits >> np.uint64(1)).astype(np.int64)
+    numbers: Ints = (bits >> np.uint64(1)).astype(np.int64)
+    return numbers
 
 
 def untied(scores: Tensor) -> Tensor:

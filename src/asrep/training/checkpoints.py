@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from asrep.errors import AsrepError, InputError
+from asrep.runtime import workers
 from asrep.runtime.run import Run
 
 Groups = dict[str, dict[str, Tensor]]
@@ -47,6 +48,9 @@ class Checkpoint:
             self._path = run.checkpoints / f"{name.replace(' ', '-')}-{digest.hexdigest()[:24]}.safetensors"
 
     def load(self) -> tuple[Groups, dict[str, Any]] | None:
+        return None if self._path is None else workers.of_leader(self._read)
+
+    def _read(self) -> tuple[Groups, dict[str, Any]] | None:
         if self._path is None or not self._path.exists():
             return None
         groups: Groups = {}
@@ -60,7 +64,7 @@ class Checkpoint:
             raise InputError(f"The checkpoint {self._path} is damaged. Delete it and run again.") from error
 
     def save(self, groups: Mapping[str, Mapping[str, Tensor]], facts: Mapping[str, Any]) -> None:
-        if self._path is None:
+        if self._path is None or not workers.leads():
             return
         tensors = {f"{group}/{name}": t for group, values in groups.items() for name, t in values.items()}
         self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
@@ -12,18 +12,30 @@ from torch import Tensor, nn
 
 from asrep.data.histories import Ints
 from asrep.errors import AsrepError
-from asrep.evaluation.metrics import ndcg
+from asrep.evaluation.metrics import PerRequest, ndcg
+from asrep.runtime import workers
 from asrep.runtime.progress import bar, say
 from asrep.runtime.run import Epoch, Run
 from asrep.scoring.query import Cases, Scorer
 from asrep.scoring.ranking import target_ranks
 from asrep.training.checkpoints import Checkpoint
 from asrep.training.optimiser import Optimiser
+from asrep.training.parallel import Gradients
 from asrep.training.settings import LoopConfig
 
-_LEAST_STEPS = 64  # an epoch, where the batch size is scaled to the log
 _SNAPSHOTS = 8  # an epoch, for the moving average: a fixed number, as each touches every weight
-_AVERAGED_EPOCHS = 2.0  # the moving average's time constant
+_OPENING_EPOCHS = 8  # until the average's window is fully open, so that the random start is soon forgotten
+
+
+@dataclass(frozen=True)
+class Window:
+    """The time constant of the moving average."""
+
+    epochs: float = 2.0
+    warm: bool = False  # the stage starts from weights that already do its task, and are worth keeping
+
+    def after(self, epochs: float) -> float:
+        return self.epochs * (1 if self.warm else min(epochs / _OPENING_EPOCHS, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +54,14 @@ class Validation:
 
     def measure(self) -> float:
         """NDCG without a cut-off, which is less noisy than at 10 since every case counts."""
-        ranks = target_ranks(self.scorer(), self.cases, repeats=self.repeats)
-        return float(ndcg(ranks, self.cases.targets).mean())
+        return float(self.by_case().mean())
+
+    def by_case(self, cutoff: float = math.inf) -> PerRequest:
+        scorer, cases = self.scorer(), self.cases
+        ranks = workers.sharded(
+            len(cases), lambda rows: target_ranks(scorer, cases.take(rows), repeats=self.repeats)
+        )
+        return ndcg(np.concatenate(ranks), cases.targets, cutoff)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +71,7 @@ class Stage:
     objective: Callable[[np.random.Generator], Pass]
     depends_on: object  # the objective's data and settings, to name the checkpoint
     validation: Validation | None = None  # turns early stopping on
+    window: Window = field(default_factory=Window)
 
 
 @dataclass(frozen=True)
@@ -68,7 +87,7 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
     held_out = validation and (validation.cases, validation.repeats)
     settings = {name: getattr(config, name) for name in LoopConfig.model_fields}
     checkpoint = Checkpoint(run, stage.name, module.state_dict(), stage.depends_on, held_out, settings)
-    optimiser = Optimiser(module, config)
+    optimiser, gradients = Optimiser(module, config), Gradients(module)
     average = _copy(weights) if config.averaging else weights
     best: dict[str, Tensor] = {}
     record: list[Epoch] = []
@@ -80,7 +99,7 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
         groups, facts = saved
         record, best = [Epoch(**epoch) for epoch in facts["record"]], groups["best"]
         if not finished():
-            _assign(average, groups["average"])
+            _assign(average, groups.get("average", groups["weights"]))
             _assign(weights, groups["weights"])
             optimiser.load(groups["optimiser"])
         if run.progress:
@@ -88,19 +107,22 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
 
     while not finished():
         started, number = time.perf_counter(), len(record) + 1
-        loss = _epoch(stage, number, optimiser, weights, average, config, run)
+        loss = _epoch(stage, number, gradients, optimiser, weights, average, config, run)
         if not (math.isfinite(loss) and all(torch.isfinite(value.sum()) for value in weights.values())):
             raise AsrepError(
                 f"Training diverged in epoch {number} of {stage.name}: the loss or the weights are no "
                 f"longer finite. Lower learning_rate (now {config.learning_rate:g})."
             )
-        with _swapped(weights, average):
-            score = validation.measure() if validation else None
+        score = None
+        if validation:
+            with _swapped(weights, average):
+                score = validation.measure()
         record.append(Epoch(stage.name, number, loss, score, time.perf_counter() - started))
         if _best_epoch(record) == number:
             best = _copy(average)
         if run.checkpoints:
-            live = {"weights": weights, "average": _copy(average), "optimiser": optimiser.state()}
+            live = {"weights": weights, "optimiser": optimiser.state()}
+            live["average"] = average if config.averaging else {}
             checkpoint.save(
                 {"best": best, **({} if finished() else live)}, {"record": [*map(asdict, record)]}
             )
@@ -116,6 +138,7 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
 def _epoch(
     stage: Stage,
     number: int,
+    gradients: Gradients,
     optimiser: Optimiser,
     weights: dict[str, Tensor],
     average: dict[str, Tensor],
@@ -125,25 +148,22 @@ def _epoch(
     random = run.random(stage.name, number)
     examples = stage.objective(random)
     order = random.permutation(len(examples.sizes))
-    size = config.batch_size or min(max(len(order) // _LEAST_STEPS, 8), 256)
+    size = config.examples_a_step(len(order))
     steps = -(-len(order) // size)
     snapshots = min(_SNAPSHOTS, steps)
     total = torch.zeros((), device=run.device)  # stays on the device, so that no step waits for it
     with bar(f"{stage.name}: epoch {number}", steps, shown=run.progress) as advance:
         for snapshot, part in enumerate(np.array_split(np.arange(steps), snapshots), 1):
             for step in part:
-                summed, weight = examples.loss(order[step * size : (step + 1) * size], random)
-                loss = summed / weight
-                torch.autograd.backward(loss)
+                rows = order[step * size : (step + 1) * size]
+                total += gradients.take(lambda own: examples.loss(own, random), rows, examples.sizes)
                 optimiser.step()
-                total += loss.detach()
                 advance(1)
             if average is not weights:
-                # The window opens gradually, so that the random start is soon forgotten.
-                window = min(_AVERAGED_EPOCHS, (number - 1 + snapshot / snapshots) / 4)
+                window = stage.window.after(number - 1 + snapshot / snapshots)
                 for name, value in average.items():
                     value.lerp_(weights[name], 1 - math.exp(-1 / (snapshots * window)))
-    return float(total) / steps
+    return sum(workers.gathered(float(total))) / steps
 
 
 def _best_epoch(record: list[Epoch]) -> int:

@@ -38,7 +38,7 @@ def new_network(
 ) -> Network:
     """A network with random weights, or with those of `start` as far as they reach."""
     random = run.random("weights")
-    ids = Table(item_count, shape.dim, random, sparse=config.sparse_updates and config.loss != "softmax")
+    ids = Table(item_count, shape.dim, random, sparse=config.sparse)
     network = Network(shape, ItemVectors(ids, features), random).to(run.device)
     if start is not None:
         inherit(network, start)
@@ -57,8 +57,9 @@ def inherit(module: torch.nn.Module, start: torch.nn.Module) -> None:
 
 def restored_network(shape: Shape, tensors: Mapping[str, Tensor], device: torch.device) -> Network:
     random = np.random.default_rng(0)
-    ids = Table(len(tensors["items.ids.weight"]), shape.dim, random, sparse=False)
-    network = Network(shape, ItemVectors(ids, tensors.get("items.features")), random)
+    ids = Table(0, shape.dim, random, sparse=False)
+    ids.weight.data = torch.empty_like(tensors["items.ids.weight"])
+    network = Network(shape, ItemVectors(ids), random)
     network.load_state_dict(tensors)
     return network.to(device)
 
@@ -99,4 +100,4 @@ def teach(
     settings = config.model_dump(include=set(NetworkConfig.model_fields))
     depends_on = settings, network.shape, replace(lesson, augment=None)
     objective = SequenceObjective(network, lesson, config)
-    return train(Stage(name, network, objective, depends_on, validation or None), config, run)
+    return train(Stage(name, network, objective, depends_on, validation or None, lesson.window), config, run)

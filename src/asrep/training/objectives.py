@@ -1,19 +1,19 @@
 """What a network minimises."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
 
 from asrep.data.histories import Histories, Ints
 from asrep.errors import InputError
-from asrep.nn import losses
+from asrep.nn import losses, ops
 from asrep.nn.network import Network
 from asrep.nn.ops import Noise
 from asrep.nn.packing import Packed, on
 from asrep.training.examples import Batch, masked_baskets, next_baskets, windows
-from asrep.training.loop import Pass
+from asrep.training.loop import Pass, Window
 from asrep.training.negatives import SharedNegatives, outside
 from asrep.training.settings import NetworkConfig
 
@@ -27,6 +27,7 @@ class Lesson:
     horizon: int = 1  # see `next_baskets`
     fade: float = 1.0
     augment: Callable[[np.random.Generator], Histories] | None = None  # each epoch's histories
+    window: Window = field(default_factory=Window)
 
 
 def has_sequences(histories: Histories) -> bool:
@@ -81,7 +82,8 @@ class SequenceObjective:
         vectors = network.items(on(device, used))
         packed = Packed(batch.inputs, batch.wanted, not network.shape.bidirectional, device)
         noise = Noise(config.dropout, random) if config.dropout else None
-        states = network(vectors.index_select(0, on(device, inputs)), packed, noise)
+        with ops.mixed_precision(device):
+            states = network(vectors.index_select(0, on(device, inputs)), packed, noise).float()
 
         weight = float(targets.weights.sum())
         targets = replace(targets, items=positives)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from asrep.nn.items import Table
+from asrep.nn.items import sparse_tables
 from asrep.training.settings import LoopConfig
 
 _EPSILON = 1e-8
@@ -20,7 +20,7 @@ class Optimiser:
 
     def __init__(self, module: nn.Module, config: LoopConfig) -> None:
         self._config = config
-        self._tables = [m.weight for m in module.modules() if isinstance(m, Table) and m.sparse]
+        self._tables = sparse_tables(module)
         self._moments = [table.new_zeros(len(table)) for table in self._tables]
         self._used_at = [torch.zeros_like(moments, dtype=torch.int64) for moments in self._moments]
         self._steps = 0

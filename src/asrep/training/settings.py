@@ -1,14 +1,30 @@
 """The settings that the trained models share."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+# Where the batch size is scaled to the log.
+_LEAST_STEPS = 64  # an epoch
+_LEAST_BATCH = 32
 
 
 class Config(BaseModel):
     """A model's settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def default(config: type[Config], name: str, value: object) -> Any:
+    """The setting `name` of `config`, with its limits and its description, but another default."""
+    field = config.model_fields[name]
+    limits = {
+        key: getattr(rule, key)
+        for rule in field.metadata
+        for key in ("gt", "ge", "lt", "le")
+        if hasattr(rule, key)
+    }
+    return Field(value, description=field.description, **limits)
 
 
 class LoopConfig(Config):
@@ -21,6 +37,9 @@ class LoopConfig(Config):
     epochs: int = Field(60, ge=1, description="Passes a stage; with early stopping, the most.")
     early_stopping: bool = Field(True, description="Keep the epoch that is best on validation.")
     patience: int = Field(4, ge=1, description="Epochs without a gain before a stage stops.")
+
+    def examples_a_step(self, examples: int) -> int:
+        return self.batch_size or min(max(examples // _LEAST_STEPS, _LEAST_BATCH), 256)
 
     def lasting(self, epochs: int) -> Self:
         return self.model_copy(update={"epochs": epochs})
@@ -42,6 +61,11 @@ class NetworkConfig(LoopConfig):
     negatives: int = Field(1024, ge=1, description="Negatives a batch, for sampled-softmax.")
     sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
     windows: bool = Field(True, description="Train on all of a long history, not just its newest events.")
+
+    @property
+    def sparse(self) -> bool:
+        """The full softmax uses every row in every step."""
+        return self.sparse_updates and self.loss != "softmax"
 
     @model_validator(mode="after")
     def _heads_divide_dim(self) -> Self:

@@ -62,13 +62,13 @@ class Study:
         return choose(model, preset, {"epochs": self.schedule.epochs, "patience": PATIENCE, **settings})
 
     def _search(self, model: str) -> tuple[Choice, list[Json]]:
-        trials = []
+        trials: list[Json] = []
         for settings in _SEARCHES[model]:
             result = self.bench.scored(self.choice(model, **settings), self.bench.validation)
             trials.append({"settings": settings, "recall@5": float(result.users["recall@5"].mean())})
         return self.choice(model, **max(trials, key=lambda trial: trial["recall@5"])["settings"]), trials
 
-    def _chosen(self, model: str) -> tuple[Choice, list[Json]]:
+    def chosen(self, model: str) -> tuple[Choice, list[Json]]:
         if model in _SEARCHES:
             return self._search(model)
         graph = {"graph": self._search("lightgcn")[0].config} if model == "itemcor" else {}
@@ -79,7 +79,7 @@ class Study:
 
     @cached_property
     def _table(self) -> dict[str, Result]:
-        return {model: self.tested(self._chosen(model)[0]) for model in TABLE[self.data_set]}
+        return {model: self.tested(self.chosen(model)[0]) for model in TABLE[self.data_set]}
 
     def parts(self) -> Iterator[tuple[str, Json]]:
         """Each part of the study by name, as it is finished."""
@@ -98,7 +98,7 @@ class Study:
         versus = differences(others, results["sasrec"])
         models = {}
         for model, result in results.items():
-            choice, trials = self._chosen(model)
+            choice, trials = self.chosen(model)
             models[model] = {
                 "measured": estimates(result),
                 "published": dict(zip(METRICS, TABLE[self.data_set][model], strict=True)),

@@ -1,0 +1,1 @@
+"""The default model, and the parts that only it uses. Internal."""

@@ -1,0 +1,94 @@
+"""The page and the terminal table of `asrep reproduce`, from its results."""
+
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from asrep.evaluation.statistics import SIGNIFICANCE
+from asrep.experiments.paper.bench import FULL
+from asrep.experiments.paper.published import METRICS
+from asrep.experiments.paper.studies import Json
+from asrep.report import charts, wording
+from asrep.report.page import write_page
+
+PAGE = "report.html"
+
+NAMES = {
+    "bpr": "BPR-MF",
+    "lightgcn": "LightGCN",
+    "sasrec": "SASRec",
+    "bert4rec": "BERT4Rec",
+    "itemcor": "ItemCor",
+    "retrain": "re-train",
+    "asrep": "ASReP",
+}
+HEADINGS = {**dict(zip(METRICS, ("Recall@5", "NDCG@5", "MRR"), strict=True)), FULL: "Full NDCG@10"}
+GAINS = {"over_sasrec": "ASReP over SASRec", "over_best_other": "ASReP over the best other"}
+
+
+def seconds_of(cell: Json) -> float:
+    """What a cell of Figure 3 costs beyond the pre-training that all share."""
+    return float(cell["generation_seconds"] + cell["epoch_seconds"] * cell["epochs"]["fine-tuning"])
+
+
+def _grid_chart(cells: list[Json]) -> str:
+    def curves(values: list[float]) -> dict[str, charts.Curve]:
+        points: dict[str, tuple[list[float], list[float]]] = {}
+        for cell, value in zip(cells, values, strict=True):
+            x, y = points.setdefault(f"M = {cell['M']}", ([], []))
+            x.append(cell["k"])
+            y.append(value)
+        return dict(points)
+
+    recall = curves([cell["measured"]["recall@5"]["mean"] for cell in cells])
+    seconds = curves([seconds_of(cell) for cell in cells])
+    return charts.line_panels({"Recall@5": recall, "Processor seconds": seconds}, "k, priors a short history")
+
+
+def write_paper(results: Json, path: Path) -> None:
+    by_length = results["by_length"]
+    series = {NAMES[name]: [each["mean"] for each in row] for name, row in by_length["recall@5"].items()}
+    write_page(
+        path,
+        "paper.html",
+        **results,
+        names=NAMES,
+        headings=HEADINGS,
+        gains=GAINS,
+        wording=wording,
+        significance=SIGNIFICANCE,
+        seconds_of=seconds_of,
+        length_chart=charts.lines_over_histogram(by_length["users"], series, "Recall@5"),
+        grid_chart=_grid_chart(results["grid"]["cells"]),
+    )
+
+
+def table_rows(results: Json) -> list[list[str]]:
+    """Table 1 as text, with each published figure in brackets."""
+
+    def row(label: str, measured: Json, published: Json, form: str) -> list[str]:
+        theirs = {key: f" ({value:{form}})" for key, value in published.items()}
+        return [label, *(f"{measured[key]:{form}}{theirs.get(key, '')}" for key in HEADINGS)]
+
+    models, gains = results["table"]["models"], results["table"]["improvements"]
+    return [
+        *(
+            row(NAMES[name], {key: e["mean"] for key, e in m["measured"].items()}, m["published"], ".4f")
+            for name, m in models.items()
+        ),
+        *(
+            row(label, gains["measured"][key], gains["published"][key], "+.1%")
+            for key, label in GAINS.items()
+        ),
+    ]
+
+
+def print_table(results: Json) -> None:
+    columns = (Column(heading, justify="right") for heading in HEADINGS.values())
+    caption = "Leave-one-out, 100 sampled negatives unless full. The paper's figures are in brackets."
+    table = Table("Method", *columns, box=box.SIMPLE_HEAD, caption=caption)
+    for row in table_rows(results):
+        table.add_row(*row)
+    Console(width=110, highlight=False).print(table)

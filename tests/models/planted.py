@@ -1,0 +1,67 @@
+"""Logs with a planted pattern, and quick settings that can learn it."""
+
+import numpy as np
+import torch
+
+from asrep.data.histories import DAY, Histories, offsets_of
+from asrep.models.choice import choose
+from asrep.models.table import MODELS
+from asrep.runtime.run import Run
+from asrep.scoring.query import Cases, Query
+from asrep.training.task import Task
+
+CPU = torch.device("cpu")
+RUN = Run(device=CPU)
+ITEMS, RING = 48, 8
+
+_QUICK = {
+    "dim": 16,
+    "layers": 1,
+    "dropout": 0.1,
+    "epochs": 8,
+    "batch_size": 32,
+    "learning_rate": 0.02,
+    "graph": {"dim": 16, "epochs": 4},
+}
+
+
+def choice(name, **settings):
+    known = MODELS[name].config_type.model_fields
+    return choose(name, None, {key: value for key, value in (_QUICK | settings).items() if key in known})
+
+
+def fit(name, task, run=RUN, **settings):
+    chosen = choice(name, **settings)
+    return chosen.kind.fit(task, chosen.config, run)
+
+
+def timed(lists, days=None):
+    """One event a day, from each history's first day."""
+    h = Histories.of_lists(lists)
+    first = np.zeros(len(h), np.int64) if days is None else np.asarray(days)
+    times = (first[h.owners] + np.arange(len(h.items)) - h.offsets[h.owners]) * DAY
+    return Histories(h.items, times, h.opens, offsets_of(h.lengths))
+
+
+def task_of(histories, item_count=ITEMS, **options):
+    """Each history's last basket is held out for validation."""
+    before = histories.keep(histories.ages > 0)
+    query = Query(before, before.last_times, np.arange(len(before)))
+    cases = Cases(query, histories.keep(histories.ages == 0)).take(np.flatnonzero(before.lengths))
+    return Task(histories=before, item_count=item_count, validation=cases, **options)
+
+
+def rings(users=240):
+    """A user walks round one of six rings of items. Order, or company alone, gives the next one away."""
+    random = np.random.default_rng(0)
+    lists = []
+    for _ in range(users):
+        ring, start = random.integers(ITEMS // RING), random.integers(RING)
+        lists.append([ring * RING + (start + step) % RING for step in range(random.integers(3, 8))])
+    return timed(lists, random.integers(60, size=users))
+
+
+def same(first, second):
+    ours, theirs = first.state(), second.state()
+    equal = (torch.equal(tensor, theirs.tensors[name]) for name, tensor in ours.tensors.items())
+    return ours.choices == theirs.choices and ours.tensors.keys() == theirs.tensors.keys() and all(equal)

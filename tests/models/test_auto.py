@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from models.planted import ITEMS, RING, RUN, fit, rings, task_of, timed
+
+from asrep.data.histories import DAY, NO_TIME, Histories
+from asrep.models.auto import verdict
+from asrep.models.auto.blend import Blend
+from asrep.models.auto.content import Whitening
+from asrep.models.trend import Trend
+from asrep.scoring.query import Query
+from asrep.scoring.ranking import target_ranks, top_k
+
+TASK = task_of(rings())
+
+
+def noise(chances=None):
+    random = np.random.default_rng(0)
+    return timed(random.choice(ITEMS, (300, 4), p=chances).tolist(), random.integers(60, size=300))
+
+
+def test_it_says_what_it_chose_and_gained():
+    account, weights, gain = fit("auto", TASK).notes
+    assert "in reverse" in account
+    assert "network" in weights
+    assert gain.startswith("auto beats ")
+
+
+def test_it_says_so_when_it_gained_nothing():
+    assert fit("auto", task_of(noise()), epochs=1).notes[-1].startswith("auto gained nothing")
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_blend_that_loses_gives_way_to_the_baseline(repeats, monkeypatch):
+    monkeypatch.setattr(verdict, "fitted", lambda usual, _: Blend(usual.signals, -usual.weights))
+    chances = 0.8 ** np.arange(ITEMS)
+    task = task_of(noise(chances / chances.sum()), repeats=repeats)
+    model = fit("auto", task, epochs=1)
+    name = model.notes[-1].removesuffix(" does.").rpartition("So it ranks as ")[2]
+    now = replace(task.validation, query=replace(task.validation.query, at=np.full(300, NO_TIME)))
+    ours, theirs = (target_ranks(m, now, repeats=repeats) for m in (model, fit(name, task)))
+    assert (1 / ours).mean() == pytest.approx((1 / theirs).mean(), rel=0.02)
+
+
+def test_it_learns_to_repurchase():
+    random = np.random.default_rng(0)
+    task = task_of(
+        timed([[a, b, a, c, a] for a, b, c in random.integers(500, size=(200, 3))]), 500, repeats=True
+    )
+    model = fit("auto", task, epochs=1)
+    assert top_k(model, Query.of(timed([[7, 8, 7, 9]])), 1, repeats=True).items.tolist() == [[7]]
+
+
+def test_the_weights_are_kept_through_the_refit():
+    model = fit("auto", TASK, epochs=2)
+    refitted = model.refit(replace(TASK, histories=rings(), validation=None), RUN)
+    assert np.array_equal(refitted.blend.weights, model.blend.weights)
+    assert not np.array_equal(model.blend.weights, Blend.usual(model.blend.signals).weights)
+
+
+def test_the_fitted_values_are_the_scored_ones():
+    blend = fit("auto", replace(TASK, repeats=True), epochs=1, effort="high").blend
+    query = TASK.validation.query
+    values = blend.signals.of(query).values(np.tile(np.arange(ITEMS), (len(query), 1)))
+    expected = (values * blend.weights_for(query.histories.lengths)[:, None]).sum(2)
+    np.testing.assert_allclose(blend.score(query), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("updated", [False, True])
+def test_an_item_with_content_and_no_events_is_recommended_and_understood(updated):
+    kinds = np.append(np.arange(ITEMS) // RING, [2, 4])
+    content = np.eye(ITEMS // RING, dtype=np.float32)[kinds]
+    grown = replace(TASK, item_count=ITEMS + 2, content=content)
+    model = fit("auto", replace(TASK, content=content[:ITEMS]) if updated else grown)
+    model = model.update(replace(grown, validation=None), RUN) if updated else model
+    after_new, after_old = top_k(
+        model, Query.of(Histories.of_lists([[ITEMS], [32, 33]])), 10, repeats=False
+    ).items
+    assert (kinds[after_new[:4]] == 2).all()
+    assert ITEMS + 1 in after_old
+    assert ITEMS not in after_old
+
+
+def test_whitening_evens_out_the_directions_and_leaves_blanks_blank():
+    content = (np.random.default_rng(0).normal(size=(200, 3)) * [100, 1, 0.1] + 5).astype(np.float32)
+    content[0] = 0
+    features = Whitening.of(content).features(content)
+    assert not features[0].any()
+    torch.testing.assert_close(features.T @ features / 199, torch.eye(3) * 4 / 3, atol=1e-3, rtol=0)
+    assert Whitening.of(np.ones((9, 3), np.float32)) is None
+
+
+def test_a_log_of_single_baskets_needs_no_network():
+    h = Histories.of_lists([[1, 2]] * 5 + [[3]] * 6)
+    baskets = replace(h, opens=np.isin(np.arange(len(h.items)), h.offsets))
+    model = fit("auto", replace(TASK, histories=baskets, validation=None))
+    assert top_k(model, Query.of(Histories.of_lists([[1]])), 1, repeats=False).items.tolist() == [[2]]
+    assert "no order" in model.notes[0]
+
+
+def test_the_trend_counts_only_events_before_the_request():
+    random = np.random.default_rng(0)
+    histories = timed(random.integers(5, size=(300, 3)).tolist(), random.integers(50, size=300))
+    trend, at = Trend.of(histories, 5, [4.0, np.inf]), np.array([30, 0, 7, 30, 51]) * DAY
+    trend._stride = 64
+    counts, rows = trend.counts(at)
+    for moment, row in zip(at, rows, strict=True):
+        ages = (moment - histories.times) / DAY
+        expected = [
+            np.bincount(histories.items, (ages > 0) * 0.5 ** (ages / life)) for life in trend.half_lives
+        ]
+        np.testing.assert_allclose(counts[row], expected, rtol=1e-4)

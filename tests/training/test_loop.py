@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+from models.planted import RUN, fit, rings, same, task_of
+
+from asrep.errors import InputError
+
+TASK = task_of(rings(80))
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "stage", "settings"),
+    [
+        ("asrep", "reverse pre-training", {}),
+        ("asrep", "fine-tuning", {}),
+        ("asrep", "fine-tuning", {"loss": "bce", "averaging": False, "sparse_updates": False}),
+        ("auto", "reverse pre-training", {}),
+        ("auto", "fine-tuning", {}),
+        ("auto", "sampled priors", {}),
+        ("bert4rec", "training", {}),
+        ("bpr", "BPR", {}),
+        ("lightgcn", "LightGCN", {}),
+    ],
+)
+def test_killed_and_resumed_equals_uninterrupted(name, stage, settings, tmp_path):
+    def kill(epoch):
+        if (epoch.stage, epoch.epoch) == (stage, 1):
+            raise Killed
+
+    run, later = replace(RUN, checkpoints=tmp_path), []
+    with pytest.raises(Killed):
+        fit(name, TASK, replace(run, on_epoch=kill), epochs=3, **settings)
+    resumed = fit(name, TASK, replace(run, on_epoch=later.append), epochs=3, **settings)
+    whole = fit(name, TASK, epochs=3, **settings)
+    assert (later[0].stage, later[0].epoch) == (stage, 2)
+    assert same(resumed, whole)
+    assert [epoch.loss for epoch in resumed.record] == [epoch.loss for epoch in whole.record]
+
+
+def test_a_kill_during_generation_loses_no_pre_training(tmp_path, monkeypatch):
+    def kill(*_):
+        raise Killed
+
+    run, later = replace(RUN, checkpoints=tmp_path), []
+    with monkeypatch.context() as patch:
+        patch.setattr("asrep.models.asrep.generate", kill)
+        with pytest.raises(Killed):
+            fit("asrep", TASK, run, epochs=2)
+    assert same(
+        fit("asrep", TASK, replace(run, on_epoch=later.append), epochs=2), fit("asrep", TASK, epochs=2)
+    )
+    assert {epoch.stage for epoch in later} == {"fine-tuning"}
+
+
+def test_a_checkpoint_serves_only_the_same_data_and_settings(tmp_path):
+    run = replace(RUN, checkpoints=tmp_path)
+    fit("sasrec", TASK, run, epochs=1)
+    for task, settings in (task_of(rings(81)), {}), (TASK, {"dropout": 0.3}):
+        assert same(fit("sasrec", task, run, epochs=1, **settings), fit("sasrec", task, epochs=1, **settings))
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    stopped = fit("sasrec", TASK, epochs=200, patience=2)
+    best = max(stopped.record, key=lambda epoch: epoch.validation).epoch
+    assert len(stopped.record) == best + 2
+    assert same(stopped, fit("sasrec", TASK, epochs=best, early_stopping=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "items", "settings", "named"),
+    [
+        ("auto", 10**10, {}, "dim"),
+        ("bpr", 10**10, {}, "dim"),
+        ("sasrec", 48, {"dim": 4096, "layers": 64}, "dim or layers"),
+    ],
+)
+def test_a_job_past_the_memory_is_refused_naming_the_setting(name, items, settings, named, monkeypatch):
+    monkeypatch.setattr("asrep.training.memory.free_bytes", lambda _: 8 * 10**9)
+    with pytest.raises(InputError, match=rf"8\.0 GB are free\. Lower {named}\.$"):
+        fit(name, replace(TASK, item_count=items), **settings)

@@ -1,0 +1,43 @@
+"""Run by torchrun for test_workers.py, with a folder to work in."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from models.planted import CPU, ITEMS, RUN, choice, fit, rings, task_of
+
+from asrep.evaluation.outcomes import score_cases
+from asrep.runtime import workers
+from asrep.training.networks import new_network, shape_of
+from asrep.training.objectives import Lesson, SequenceObjective
+from asrep.training.parallel import Gradients
+
+TASK = task_of(rings(65))  # with 32 a step, the last step leaves one worker without an example
+
+
+def gradients(loss, size):
+    config = choice("sasrec", dropout=0, negatives=16, loss=loss).config
+    network, random = new_network(shape_of(config), ITEMS, config, RUN), np.random.default_rng(0)
+    examples = SequenceObjective(network, Lesson(TASK.histories), config)(random)
+    Gradients(network).take(lambda rows: examples.loss(rows, random), np.arange(size), examples.sizes)
+    return {name: parameter.grad.to_dense() for name, parameter in network.named_parameters()}
+
+
+def findings():
+    models = {name: fit(name, TASK, epochs=2, dropout=0, loss="softmax") for name in ("asrep", "auto", "bpr")}
+    few = TASK.validation.take(np.arange(1))
+    scored = [
+        score_cases(fit("linear", TASK), None, cases, repeats=False) for cases in (TASK.validation, few)
+    ]
+    return {
+        "gradients": [gradients(loss, size) for loss in ("softmax", "sampled-softmax") for size in (1, 33)],
+        "weights": {name: model.item_vectors() for name, model in models.items()},
+        "losses": [epoch.loss for epoch in models["asrep"].record],
+        "metrics": [torch.from_numpy(np.stack([o.full["mrr"], o.sampled["mrr"]])) for o in scored],
+    }
+
+
+if __name__ == "__main__":
+    with workers.joined(CPU):
+        torch.save(findings(), Path(sys.argv[1], f"{workers.rank()}.pt"))
