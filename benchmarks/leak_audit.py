@@ -2,12 +2,13 @@
 
     python benchmarks/leak_audit.py beauty --out runs/beauty
 
-Give it the folder and the epochs of `asrep reproduce`, and it reuses that pre-trained network. Every row
-fine-tunes the same weights with the same settings; only the priors differ. This file is the one place
-where a held-out item meets a generator, and the package cannot import it.
+Give it the folder of `asrep reproduce`, and it reuses that pre-trained network. Every row fine-tunes the
+same weights for the same epochs, on priors generated once a user as in the authors' code. Only the priors
+differ. This is the one place where a held-out item meets a generator, and the package cannot import it.
 """
 
 import argparse
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -25,7 +26,6 @@ from asrep.experiments.paper.studies import Schedule, Study, differences, estima
 from asrep.models.asrep import ASReP, Forward
 from asrep.models.priors import generate, prior_counts
 from asrep.runtime.run import Run
-from asrep.scoring.query import Cases
 
 
 def leaked_priors(bench: Bench, model: ASReP) -> Histories:
@@ -34,7 +34,7 @@ def leaked_priors(bench: Bench, model: ASReP) -> Histories:
     context = training.reversed()
     for fold in bench.validation, bench.test:
         context = context.followed_by(fold.cases.targets)
-    return generate(model.generator, context, prior_counts(training.lengths, model.config))
+    return generate(model.generator.shortlist, context, prior_counts(training.lengths, model.config))
 
 
 def published_priors(bench: Bench, model: ASReP) -> Histories:
@@ -47,66 +47,57 @@ def published_priors(bench: Bench, model: ASReP) -> Histories:
     return Histories.of_items(bench.test.items.find(items[kept]), lengths)
 
 
-def with_priors(cases: Cases, priors: Histories) -> Cases:
-    return replace(cases, query=replace(cases.query, priors=priors.take(cases.query.users)))
+def clean_priors(bench: Bench, model: ASReP) -> Histories:
+    return model.priors(bench.task.histories)
 
 
-def scored(bench: Bench, network: Forward, priors: Histories) -> Result:
-    cases = with_priors(bench.test.cases, priors)
+def fine_tuned(bench: Bench, model: ASReP, priors: Histories, epochs: int) -> Result:
+    """Without early stopping, as the authors train: validation cannot see what a leaked test item adds."""
+    task = replace(bench.task, histories=priors.followed_by(bench.task.histories), validation=None)
+    network = Forward.fit(task, model.config.lasting(epochs), bench.run, model.generator.network)
+    cases = bench.test.cases
+    cases = replace(cases, query=replace(cases.query, priors=priors.take(cases.query.users)))
     return Result.of(score_cases(network, None, cases, repeats=False, seed=bench.run.seed), network)
-
-
-def fine_tuned(bench: Bench, model: ASReP, priors: Histories) -> Result:
-    histories = priors.followed_by(bench.task.histories)
-    task = replace(bench.task, histories=histories, validation=with_priors(bench.validation.cases, priors))
-    return scored(bench, Forward.fit(task, model.config, bench.run, model.generator.network), priors)
-
-
-def share_of_gain(data_set: str, leaked: Result, clean: Result) -> dict[str, dict[str, float]]:
-    """What the leak adds, over the paper's gain of ASReP on SASRec, with the interval of the former."""
-    added = differences({"leak": leaked}, clean)["leak"]
-    gains = np.subtract(TABLE[data_set]["asrep"], TABLE[data_set]["sasrec"])
-    return {
-        metric: {key: added[metric][key] / gain for key in ("mean", "low", "high")}
-        for metric, gain in zip(METRICS, gains, strict=True)
-    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_set", choices=list(TABLE))
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=200)
+    parser.add_argument("--epochs", type=int, default=100, help="as given to `asrep reproduce`")
+    parser.add_argument("--tuning-epochs", type=int, default=60)
     options = parser.parse_args()
     bench = Bench(read_events(options.data_set), Run(checkpoints=options.out / "checkpoints", progress=True))
     study = Study(options.data_set, bench, Schedule(options.epochs, options.epochs))
     choice = study.choice("asrep")
     model = cache(lambda: bench.fitted(choice))
 
-    # The authors generate once a user. The first row does so without the leak, to show that this is harmless.
-    rows = {
-        "generated once": lambda: scored(bench, model().forward, model().priors(bench.task.histories)),
-        "leaked": lambda: fine_tuned(bench, model(), leaked_priors(bench, model())),
-    }
+    def row(source: Callable[[Bench, ASReP], Histories]) -> Result:
+        return bench.kept(
+            f"audit {source.__name__}",
+            [choice.config.model_dump(), options.tuning_epochs],
+            lambda: fine_tuned(bench, model(), source(bench, model()), options.tuning_epochs),
+        )
+
+    clean, sasrec = row(clean_priors), study.tested(study.choice("sasrec"))
+    leaky = {"leaked": row(leaked_priors)}
     if options.data_set == "beauty":
-        rows["published priors"] = lambda: fine_tuned(bench, model(), published_priors(bench, model()))
-    clean = study.tested(choice)
-    results = {
-        name: bench.kept(f"audit {name}", choice.config.model_dump(), row) for name, row in rows.items()
-    }
-    versus = differences(results, clean)
+        leaky["published priors"] = row(published_priors)
+    results = {"clean": clean, **leaky}
+    versus_sasrec, versus_clean = differences(results, sasrec), differences(leaky, clean)
+    gains = np.subtract(TABLE[options.data_set]["asrep"], TABLE[options.data_set]["sasrec"])
     figures = {
-        "sasrec": {"measured": estimates(study.tested(study.choice("sasrec")))},
-        "clean": {"measured": estimates(clean), **clean.facts},
+        "published_gain": dict(zip(METRICS, gains.round(4), strict=True)),
+        "tuning_epochs": options.tuning_epochs,
     }
-    for name, result in results.items():
-        share = share_of_gain(options.data_set, result, clean)
-        figures[name] = {
+    figures["rows"] = {
+        name: {
             "measured": estimates(result),
-            "versus_clean": versus[name],
-            "share_of_published_gain": share,
-            **result.facts,
+            "versus_sasrec": versus_sasrec.get(name),
+            "versus_clean": versus_clean.get(name),
         }
+        for name, result in {"sasrec": sasrec, **results}.items()
+    }
     record(f"leak-audit-{options.data_set}", figures)
 
 

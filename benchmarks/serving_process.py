@@ -57,7 +57,7 @@ def started(*arguments: str) -> Iterator[Server]:
 
 
 def serving(model: Path):
-    return started("-m", "asrep.cli.main", "serve", str(model), "--device", "cpu")
+    return started("-m", "asrep", "serve", str(model), "--device", "cpu")
 
 
 def _answers(server: Server) -> bool:

@@ -1,0 +1,65 @@
+"""The test figures of `auto` and the simple baselines, as the mean of three seeds.
+
+    python benchmarks/accuracy.py beauty beauty:high retail --checkpoints runs/auto
+
+This is `asrep evaluate --seeds 3`, except that it resumes and that `effort=high` shares its first network
+with the default. See logs.py for the names.
+"""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from logs import plan_of
+from recording import record
+
+from asrep.evaluation.statistics import paired_test
+from asrep.experiments.compare import Attempt, compare
+from asrep.experiments.figures import summarise
+from asrep.runtime.run import Run
+
+SHORT = 4  # training events
+
+
+def short_histories(attempts: list[Attempt]) -> tuple[np.ndarray, np.ndarray]:
+    """NDCG@10 of the cases with 1 to SHORT events, and their users."""
+    masks = [(each.outcomes.lengths > 0) & (each.outcomes.lengths <= SHORT) for each in attempts]
+    pairs = [
+        (a.outcomes.full["ndcg@10"][mask], a.fold.rows[mask]) for a, mask in zip(attempts, masks, strict=True)
+    ]
+    return tuple(map(np.concatenate, zip(*pairs, strict=True)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="+", metavar="LOG[:EFFORT]")
+    parser.add_argument("--checkpoints", type=Path, required=True)
+    options = parser.parse_args()
+    for row in options.rows:
+        name, _, effort = row.partition(":")
+        plan = plan_of(name)
+        others = ["linear", "popular", "trending", *["buy-again"] * plan.repeats] if not effort else []
+        settings = {"effort": effort or "default"}
+        comparison = compare(
+            plan, Run(checkpoints=options.checkpoints), models=["auto", *others], settings=settings, seeds=3
+        )
+        evaluation, figures = asdict(summarise(comparison)), {}
+        baseline = evaluation["protocol"]["baseline"]
+        for model, found in evaluation["models"].items():
+            short, users = short_histories(comparison.attempts[model])
+            figures[model] = {
+                **{key: found[key] for key in ("full", "sampled", "coverage", "notes")},
+                "ndcg@10 interval": found["intervals"]["full"]["ndcg@10"],
+                "ndcg@10 by seed": [seed["full"]["ndcg@10"] for seed in found["by_seed"].values()],
+                "short ndcg@10": short.mean(),
+            }
+            if found["versus_baseline"]:
+                figures[model]["versus baseline"] = found["versus_baseline"]["full"]["ndcg@10"]
+                theirs, _ = short_histories(comparison.attempts[baseline])
+                figures[model]["short versus baseline"] = asdict(paired_test(short, theirs, users))
+        record(f"accuracy-{row.replace(':', '-')}", {"protocol": evaluation["protocol"], "models": figures})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""How much BPR-MF and LightGCN depend on having trained on a user's newest item.
+
+    python benchmarks/static_baselines.py phones --out runs/phones
+
+Under the protocol the validation item joins the input but is not trained on. This refits the models that
+`asrep reproduce` chose with that item included, for the same epochs, and scores the same test items.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from recording import record
+
+from asrep.data.reading import read_events
+from asrep.evaluation.outcomes import score_cases
+from asrep.experiments.paper.bench import Bench, Result
+from asrep.experiments.paper.published import TABLE
+from asrep.experiments.paper.studies import Schedule, Study, estimates
+from asrep.runtime.run import Run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_set", choices=list(TABLE))
+    parser.add_argument("--out", type=Path, required=True)
+    options = parser.parse_args()
+    bench = Bench(read_events(options.data_set), Run(checkpoints=options.out / "checkpoints"))
+    study, cases, figures = Study(options.data_set, bench, Schedule(100, 15)), bench.test.cases, {}
+    for name in "bpr", "lightgcn":
+        choice, _ = study.chosen(name)
+        task = replace(bench.task, histories=cases.query.histories, validation=None)
+        refitted = bench.fitted(choice).refit(task, bench.run)
+        figures[name] = {
+            "published": TABLE[options.data_set][name][0],
+            "protocol": estimates(study.tested(choice))["recall@5"],
+            "trained on the validation item": estimates(
+                Result.of(score_cases(refitted, None, cases, repeats=False), refitted)
+            )["recall@5"],
+        }
+    record(f"static-baselines-{options.data_set}", figures)
+
+
+if __name__ == "__main__":
+    main()
