@@ -17,16 +17,16 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 
-class Clock(Callback):
-    def __init__(self) -> None:
-        self.ends: list[float] = []
+ENDS: list[float] = []  # outside the callback, which RecTools copies
 
+
+class Clock(Callback):
     def on_train_batch_end(self, *_: object) -> None:
-        self.ends.append(time.perf_counter())
+        ENDS.append(time.perf_counter())
 
 
 def main() -> None:
-    events, job, clock = np.load(sys.argv[1]), json.loads(sys.argv[2]), Clock()
+    events, job = np.load(sys.argv[1]), json.loads(sys.argv[2])
     order = pd.to_datetime(np.arange(len(events["items"])), unit="s")
     frame = pd.DataFrame(
         {"user_id": events["users"], "item_id": events["items"], "weight": 1, "datetime": order}
@@ -44,12 +44,12 @@ def main() -> None:
         loss={"bce": "BCE"}.get(job["loss"], job["loss"]),
         batch_size=job["batch_size"],
         get_trainer_func=lambda: Trainer(
-            max_epochs=1, limit_train_batches=job["batches"], callbacks=[clock], **quiet
+            max_epochs=1, limit_train_batches=job["batches"], callbacks=[Clock()], **quiet
         ),
     )
     model.fit(dataset)
     batches = -(-len(users) // job["batch_size"])
-    found = {"version": rectools.__version__, "epoch": float(np.median(np.diff(clock.ends)[1:])) * batches}
+    found = {"version": rectools.__version__, "epoch": float(np.median(np.diff(ENDS)[1:])) * batches}
     if job["recommend"]:
         found["all"] = seconds(lambda: model.recommend(users, dataset, k=10, filter_viewed=True), 3)
         asked = iter(users)

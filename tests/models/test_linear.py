@@ -11,6 +11,7 @@ from asrep.scoring.query import Query
 
 TASK = task_of(rings())
 EACH_ITEM = Histories.of_lists([[item] for item in range(ITEMS)])
+ALL_PAIRS = np.arange(ITEMS**2).reshape(ITEMS, ITEMS)
 
 
 def normal_equations(fade):
@@ -31,12 +32,12 @@ def test_the_weights_are_those_of_ridge_regression(solved, monkeypatch):
     gram, products = normal_equations(0.5)
     gram = gram if solved else np.diag(np.diag(gram))
     expected = np.linalg.solve(gram + 2 * np.eye(ITEMS), products + 0.3 * products.T).clip(0)
-    found = fit("linear", TASK, fade=0.5, ridge=2).predictions(EACH_ITEM).toarray()
+    found = fit("linear", TASK, fade=0.5, ridge=2).predictions(EACH_ITEM).at(ALL_PAIRS)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_an_item_keeps_only_its_strongest_neighbours():
-    whole, cut = (fit("linear", TASK, neighbours=n).predictions(EACH_ITEM).toarray() for n in (ITEMS, 2))
+    whole, cut = (fit("linear", TASK, neighbours=n).predictions(EACH_ITEM).at(ALL_PAIRS) for n in (ITEMS, 2))
     assert ((cut > 0).sum(1) == 2).all()
     np.testing.assert_array_equal(np.sort(cut)[:, -2:], np.sort(whole)[:, -2:])
 

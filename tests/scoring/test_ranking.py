@@ -20,7 +20,7 @@ LISTS = st.lists(st.lists(st.integers(0, 9), max_size=6), min_size=1, max_size=5
 )
 def test_the_best_items_are_those_of_a_stable_sort(seed, count, k, levels):
     random = np.random.default_rng(seed)
-    scores = random.integers(-levels, levels, (3, count)).astype(np.float32)
+    scores = random.integers(-levels, levels, (1 + seed % 2, count)).astype(np.float32)
     scores[random.random(scores.shape) < random.random()] = -np.inf
     order = np.argsort(-scores, kind="stable")[:, :k]
     expected = np.where(np.take_along_axis(scores, order, 1) > -np.inf, order, -1)

@@ -20,7 +20,7 @@ NO_TIME = np.iinfo(np.int64).min
 def offsets_of(lengths: Ints) -> Ints:
     """[2, 3] -> [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    lengths.cumsum(out=offsets[1:])
     return offsets
 
 
@@ -79,7 +79,7 @@ class Histories:
         """[baskets + 1] the first event of each basket, then the number of events."""
         return np.append(np.flatnonzero(self.opens), len(self.items))
 
-    @property
+    @cached_property
     def ages(self) -> Ints:
         """[events] the number of later baskets in the same history: 0 in the newest basket."""
         return self.baskets[self.offsets[1:][self.owners] - 1] - self.baskets

@@ -9,8 +9,9 @@ from pydantic import Field
 from scipy import linalg, sparse
 from torch import Tensor
 
-from asrep.data.histories import Histories, Ints, offsets_of, ranges
+from asrep.data.histories import Floats, Histories, Ints, offsets_of, ranges
 from asrep.models.base import Model, State
+from asrep.models.entries import Entries
 from asrep.nn.packing import cut_baskets, on
 from asrep.runtime.run import Run
 from asrep.scoring.query import Query
@@ -36,8 +37,8 @@ class LinearConfig(Config):
     neighbours: int = Field(200, ge=1, le=4096, description="Weights kept for each item.")
 
 
-def _faded(h: Histories, ends: Ints, fade: float, item_count: int, span: int = _BASKETS) -> Matrix:
-    """[ends, items]: the recent items up to and with each of the baskets `ends`."""
+def _recent(h: Histories, ends: Ints, fade: float, span: int = _BASKETS) -> tuple[Floats, Ints, Ints]:
+    """The weights, items and number of the recent events up to and with each of the baskets `ends`."""
     starts = h.basket_offsets
     stops = starts[ends + 1]
     oldest = np.maximum(h.offsets[h.owners[stops - 1]], starts[np.maximum(ends - span + 1, 0)])
@@ -45,8 +46,13 @@ def _faded(h: Histories, ends: Ints, fade: float, item_count: int, span: int = _
     events = ranges(firsts, stops - firsts)
     baskets = h.baskets[events]
     weights = fade ** (np.repeat(ends, stops - firsts) - baskets) / np.sqrt(np.diff(starts)[baskets])
-    parts = weights.astype(np.float32), h.items[events].astype(np.int32), offsets_of(stops - firsts)
-    return Matrix(parts, (len(ends), item_count))
+    return weights.astype(np.float32), h.items[events], stops - firsts
+
+
+def _faded(h: Histories, ends: Ints, fade: float, item_count: int, span: int = _BASKETS) -> Matrix:
+    """[ends, items]."""
+    weights, items, lengths = _recent(h, ends, fade, span)
+    return Matrix((weights, items.astype(np.int32), offsets_of(lengths)), (len(ends), item_count))
 
 
 def _strongest(rows: Matrix, count: int) -> Matrix:
@@ -127,13 +133,24 @@ class Linear(Model):
         counts = np.bincount(task.histories.items, minlength=task.item_count)
         return cls(config, _weights(task.histories, counts, config), on(run.device, counts))
 
-    def predictions(self, histories: Histories) -> Matrix:
-        """[histories, items], none negative."""
-        h = cut_baskets(histories, _EVENTS)
-        return _faded(h, h.baskets[h.offsets[1:] - 1], self.config.fade, self.item_count) @ self._weights
+    def predictions(self, histories: Histories) -> Entries:
+        """None is negative."""
+        h, matrix = cut_baskets(histories, _EVENTS), self._weights
+        weights, items, lengths = _recent(h, h.baskets[h.offsets[1:] - 1], self.config.fade)
+        sizes = matrix.indptr[items + 1] - matrix.indptr[items]
+        entries, rows = (
+            ranges(matrix.indptr[items], sizes),
+            np.repeat(np.arange(len(h)) * self.item_count, lengths),
+        )
+        places, inverse = np.unique(np.repeat(rows, sizes) + matrix.indices[entries], return_inverse=True)
+        return Entries(
+            places, np.bincount(inverse, matrix.data[entries] * np.repeat(weights, sizes)).astype(np.float32)
+        )
 
     def score(self, query: Query) -> Tensor:
-        return on(self._floor.device, self.predictions(query.histories).toarray()).add_(self._floor)
+        scores = self._floor.repeat(len(query), 1)
+        self.predictions(query.histories).add_to(scores, np.ones(len(query), np.float32))
+        return scores
 
     def state(self) -> State:
         weights = self._weights

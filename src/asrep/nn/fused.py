@@ -44,12 +44,12 @@ def handles(x: Tensor) -> bool:
 
 def multiplies(a: Tensor, b: Tensor) -> bool:
     """Whether `product` suits these. With few rows, laying `b` out would cost more than it saves."""
-    return _HAS_PRODUCT and handles(a) and a.shape[0] >= 16 and b.shape[0] > 0 and b.stride(1) < 1 << 24
+    return a.shape[0] >= 16 and _HAS_PRODUCT and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
 
 
 def call(name: str, *arguments: Tensor | float | None) -> None:
     """Run a kernel. Every tensor must be contiguous, unless its strides follow it."""
-    values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
+    values = [a if a is None or isinstance(a, int | float) else a.data_ptr() for a in arguments]
     getattr(LIBRARY, name)(*values, torch.get_num_threads())
 
 

@@ -14,7 +14,7 @@ from asrep.nn import ops
 from asrep.nn.packing import on
 
 _LOGITS_PER_CHUNK = 1 << 18  # what a core's cache holds
-_LEAST_ROWS = 256  # fewer would slow the matrix products
+_LEAST_ROWS = 48  # a thread; fewer would slow the matrix products
 _GPU_LOGITS_PER_CHUNK = 1 << 26
 
 
@@ -98,7 +98,9 @@ class _Partitions(Function):
         columns: Ints,
     ) -> Tensor:
         budget = _LOGITS_PER_CHUNK if states.is_cpu else _GPU_LOGITS_PER_CHUNK
-        chunk_count = max(len(states) // max(budget // len(vectors), _LEAST_ROWS), 1)
+        chunk_count = max(
+            len(states) // max(budget // len(vectors), _LEAST_ROWS * torch.get_num_threads()), 1
+        )
         size = -(-len(states) // chunk_count)
         buffer = states.new_empty(size, len(vectors))
         to_states, to_vectors = torch.empty_like(states), torch.zeros_like(vectors)

@@ -69,6 +69,7 @@ class Engine:
             if len(rows):
                 yield source, model, rows
 
+    @torch.inference_mode()
     def recommend(self, requests: Sequence[Request], allowed: Bools | None = None) -> list[Recommendations]:
         """The answer that each request would get alone. `allowed` binds them all."""
         query, unknown = query_of(self.snapshot, requests)

@@ -1,5 +1,6 @@
 """Scores into lists and ranks. Evaluation, export and the server all rank here."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -38,12 +39,13 @@ def eligible_scores(scorer: Scorer, query: Query, *, repeats: bool, allowed: Boo
     `repeats` lets the items of a history return; `allowed` is a mask over the catalogue. NaN ranks last.
     """
     scores = scorer.score(query)
-    if not torch.isfinite(scores.sum()):
+    if not math.isfinite(scores.sum()):
         scores.nan_to_num_(nan=_FLOAT.min)
     if allowed is not None:
         scores.masked_fill_(torch.as_tensor(~allowed, device=scores.device), -torch.inf)
     if not repeats:
-        scores[query.histories.owners, query.histories.items] = -torch.inf
+        seen = torch.from_numpy(query.histories.owners * scores.shape[1] + query.histories.items)
+        scores.view(-1).index_fill_(0, seen.to(scores.device), -torch.inf)
     return scores
 
 
@@ -56,6 +58,12 @@ def _order_keys(scores: Tensor, indices: Tensor) -> Tensor:
 def best(scores: Tensor, k: int) -> Lists:
     """The top `k` of each row of `eligible_scores`. Equal scores come in catalogue order."""
     rows, count = scores.shape
+    if rows == 1 and scores.is_cpu and k < count:  # a request alone, where each PyTorch call shows
+        row = scores.numpy()[0]
+        found = np.flatnonzero(row >= max(np.partition(row, -k)[-k], _FLOAT.min))
+        if len(found) >= k:
+            found = found[np.argsort(-row[found], kind="stable")[None, :k]]
+            return Lists(found, row[found])
     blocks = count // _BLOCK
     columns = torch.arange(count, device=scores.device).expand(rows, count)
     if blocks > 4 * k:

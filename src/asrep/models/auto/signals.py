@@ -11,7 +11,8 @@ from torch import Tensor
 
 from asrep.data.histories import NO_TIME, Floats, Histories, Ints
 from asrep.models.auto.content import Likeness
-from asrep.models.linear import Linear, Matrix
+from asrep.models.entries import Entries
+from asrep.models.linear import Linear
 from asrep.models.trend import Trend
 from asrep.nn import ops
 from asrep.nn.packing import on
@@ -31,12 +32,12 @@ class Evidence:
     products: list[tuple[Tensor, Tensor]]  # [requests, width] and [width, items]
     counts: Tensor  # [moments, half-lives, items] logarithms
     moments: Ints  # [requests] the row of `counts`
-    sparse: list[Matrix]  # [requests, items]
+    sparse: list[Entries]
 
     def scores(self, weights: Floats) -> Tensor:
         """[requests, items] under each request's own weights, [requests, signals]."""
         device, products = self.counts.device, len(self.products)
-        dense, rest = np.split(weights, [products + self.counts.shape[1]], 1)
+        dense, rest = weights[:, : -len(self.sparse)], weights[:, -len(self.sparse) :]
         factors = on(device, dense)
         trend = factors[:, products:]
         if len(self.counts) == 1:
@@ -48,20 +49,18 @@ class Evidence:
                 scores[rows] = trend[rows] @ counts
         for place, (states, columns) in enumerate(self.products):
             ops.product(states * factors[:, place, None], columns, scores, add=True)
-        for matrix, factor in zip(self.sparse, rest.T, strict=True):
-            owners = np.repeat(np.arange(len(factor)), np.diff(matrix.indptr))
-            places = on(device, owners * scores.shape[1] + matrix.indices)
-            scores.view(-1).index_add_(0, places, on(device, matrix.data * factor[owners]))
+        for entries, factor in zip(self.sparse, rest.T, strict=True):
+            entries.add_to(scores, factor)
         return scores
 
     def values(self, items: Ints) -> Floats:
         """[requests, items, signals] for some items of each request."""
-        device, rows = self.counts.device, np.arange(len(items))[:, None]
+        device, places = self.counts.device, np.arange(len(items))[:, None] * self.counts.shape[2] + items
         chosen = on(device, items)
         dense = [ops.product(*pair).gather(1, chosen)[..., None] for pair in self.products]
         dense.append(self.counts[on(device, self.moments)[:, None], :, chosen])
         return np.dstack(
-            [torch.cat(dense, 2).cpu().numpy(), *(m.toarray()[rows, items] for m in self.sparse)]
+            [torch.cat(dense, 2).cpu().numpy(), *(entries.at(places) for entries in self.sparse)]
         )
 
 
@@ -98,7 +97,7 @@ class Signals:
         histories, latest = query.histories, self.trend.is_latest(query.at)
         counts, moments = (self._latest, np.zeros(len(query), np.int64)) if latest else self._counts(query.at)
         linear = self.linear.predictions(histories)
-        linear.data = np.log1p(linear.data * _LINEAR_SCALE)
+        linear = Entries(linear.places, np.log1p(linear.values * _LINEAR_SCALE))
         sparse = [linear, *(_repurchase(histories, self.trend.item_count) if self.repeats else ())]
         products = []
         if self.networks:  # side by side, so that one product gives their mean
@@ -109,12 +108,11 @@ class Signals:
         return Evidence(products, counts, moments, sparse)
 
 
-def _repurchase(histories: Histories, item_count: int) -> list[Matrix]:
+def _repurchase(histories: Histories, item_count: int) -> list[Entries]:
     """For a user's own items: one, the log of how often, and the log of how often lately."""
     pairs, places = np.unique(histories.owners * item_count + histories.items, return_inverse=True)
-    offsets = np.searchsorted(pairs, np.arange(len(histories) + 1) * item_count)
     lately = np.bincount(places, _REPURCHASE_FADE**histories.ages)
     return [
-        Matrix((values.astype(np.float32), pairs % item_count, offsets), (len(histories), item_count))
+        Entries(pairs, values.astype(np.float32))
         for values in (np.ones(len(pairs)), np.log(np.bincount(places)), np.log1p(lately))
     ]
