@@ -20,7 +20,7 @@ from asrep.evaluation.outcomes import score_cases
 from asrep.models.auto.blend import Blend, fitted, sample
 from asrep.models.auto.member import Recipe
 from asrep.models.auto.model import Auto
-from asrep.models.auto.signals import Signals
+from asrep.models.auto.signals import LINEARS, Signals
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
 
@@ -34,7 +34,7 @@ RECIPES = {
 }
 SIGNALS = {
     "the network": {"network"},
-    "linear": {"linear"},
+    "linear": set(LINEARS),
     "trend": {"trend"},
     "repurchase": {"bought", "often bought", "lately bought"},
 }

@@ -33,17 +33,19 @@ def short_histories(attempts: list[Attempt]) -> tuple[np.ndarray, np.ndarray]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="+", metavar="LOG[:EFFORT]")
+    parser.add_argument("rows", nargs="+", metavar="LOG[:high|sasrec|preset]")
     parser.add_argument("--checkpoints", type=Path, required=True)
     options = parser.parse_args()
     for row in options.rows:
-        name, _, effort = row.partition(":")
+        name, _, variant = row.partition(":")
         plan = plan_of(name)
-        others = ["linear", "popular", "trending", *["buy-again"] * plan.repeats] if not effort else []
-        settings = {"effort": effort or "default"}
-        comparison = compare(
-            plan, Run(checkpoints=options.checkpoints), models=["auto", *others], settings=settings, seeds=3
-        )
+        asked = {
+            "": {"models": ["auto", "linear", "popular", "trending", *["buy-again"] * plan.repeats]},
+            "high": {"models": ["auto"], "settings": {"effort": "high"}},
+            "sasrec": {"models": ["sasrec"]},
+            "preset": {"models": ["sasrec"], "config": f"paper-{name}"},
+        }[variant]
+        comparison = compare(plan, Run(checkpoints=options.checkpoints), seeds=3, **asked)
         evaluation, figures = asdict(summarise(comparison)), {}
         baseline = evaluation["protocol"]["baseline"]
         for model, found in evaluation["models"].items():

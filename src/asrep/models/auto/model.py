@@ -12,10 +12,10 @@ from torch import Tensor
 from asrep.models.auto.blend import Blend
 from asrep.models.auto.content import Likeness, Whitening
 from asrep.models.auto.member import Epochs, Member, Recipe, Teacher
-from asrep.models.auto.signals import Signals
+from asrep.models.auto.signals import LINEARS, Signals
 from asrep.models.auto.verdict import chosen_blend
 from asrep.models.base import Model, State
-from asrep.models.linear import Linear, LinearConfig
+from asrep.models.linear import Linear
 from asrep.models.trend import Trend
 from asrep.models.trending import Trending, TrendingConfig
 from asrep.nn.predictor import Predictor
@@ -125,7 +125,7 @@ class Auto(Model):
     def refreshed(self, task: Task, run: Run) -> Self:
         old = self.blend.signals
         trend = Trend.of(task.histories, task.item_count, old.trend.half_lives)
-        signals = replace(old, linear=Linear.fit(task, _LINEAR, run), trend=trend)
+        signals = replace(old, linears=_linears(task, run), trend=trend)
         return type(self)(self.config, self._members, self._whitening, self.blend.over(signals))
 
     def score(self, query: Query) -> Tensor:
@@ -146,7 +146,7 @@ class Auto(Model):
             content = {**vars(self._whitening), "features": signals.likeness.features}
         return State.of_parts(
             blend=State({"weights": torch.from_numpy(self.blend.weights)}, facts),
-            linear=signals.linear.state(),
+            **{f"linear{number}": linear.state() for number, linear in enumerate(signals.linears)},
             trend=State(signals.trend.tensors()),
             content=State(content),
             **{f"network{number}": member.state() for number, member in enumerate(self._members)},
@@ -161,18 +161,26 @@ class Auto(Model):
             Member.restore(state.part(f"network{n}"), config, device)
             for n in range(blend.choices["networks"])
         ]
-        linear = Linear.restore(state.part("linear"), _LINEAR, device)
+        linears = [
+            Linear.restore(state.part(f"linear{n}"), each, device)
+            for n, (each, _) in enumerate(LINEARS.values())
+        ]
         half_lives = [*blend.choices["half_life_days"], math.inf]
-        trend = Trend.restored(dict(state.part("trend").tensors), linear.item_count, half_lives)
+        trend = Trend.restored(dict(state.part("trend").tensors), linears[0].item_count, half_lives)
         signals = Signals(
-            [Predictor(m.network) for m in members], likeness, linear, trend, blend.choices["repeats"], device
+            [Predictor(m.network) for m in members],
+            likeness,
+            linears,
+            trend,
+            blend.choices["repeats"],
+            device,
         )
         weights = blend.tensors["weights"].numpy()
         return cls(config, members, whitening, Blend(signals, weights))
 
 
-# Stored weights were fitted with this fade, so it does not follow the default of `linear`.
-_LINEAR = LinearConfig(fade=0.6)
+def _linears(task: Task, run: Run) -> list[Linear]:
+    return [Linear.fit(task, config, run) for config, _ in LINEARS.values()]
 
 
 def _features(task: Task, whitening: Whitening | None) -> Tensor | None:
@@ -185,7 +193,7 @@ def _signals(
     networks = [Predictor(member.network) for member in members]
     trend = Trend.of(task.histories, task.item_count, half_lives)
     likeness = None if features is None else Likeness(features.to(run.device, torch.float16))
-    return Signals(networks, likeness, Linear.fit(task, _LINEAR, run), trend, task.repeats, run.device)
+    return Signals(networks, likeness, _linears(task, run), trend, task.repeats, run.device)
 
 
 def _account(members: Sequence[Member], *, validated: bool) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor
 from asrep.data.histories import NO_TIME, Floats, Histories, Ints
 from asrep.models.auto.content import Likeness
 from asrep.models.entries import Entries
-from asrep.models.linear import Linear
+from asrep.models.linear import Linear, LinearConfig
 from asrep.models.trend import Trend
 from asrep.nn import ops
 from asrep.nn.packing import on
@@ -20,7 +20,10 @@ from asrep.nn.predictor import Predictor
 from asrep.scoring.query import Query
 
 # Changing one of these changes what stored weights mean.
-_LINEAR_SCALE = 500.0
+LINEARS = {  # each with the scale of its predictions
+    "follows": (LinearConfig(fade=0.2, ridge=10, together=0), 50.0),
+    "goes with": (LinearConfig(fade=0.8, ridge=30, together=0.6), 500.0),
+}
 _PSEUDO_COUNT = 0.3
 _REPURCHASE_FADE = 0.7  # a basket
 
@@ -68,7 +71,7 @@ class Evidence:
 class Signals:
     networks: Sequence[Predictor]  # none where the log has no order to learn
     likeness: Likeness | None
-    linear: Linear
+    linears: Sequence[Linear]  # as in LINEARS
     trend: Trend
     repeats: bool
     device: torch.device
@@ -78,7 +81,7 @@ class Signals:
         counts = ["popularity" if math.isinf(days) else "trend" for days in self.trend.half_lives]
         repurchase = ["bought", "often bought", "lately bought"] * self.repeats
         products = ["network"] * bool(self.networks) + ["content"] * bool(self.likeness)
-        return [*products, *counts, "linear", *repurchase]
+        return [*products, *counts, *LINEARS, *repurchase]
 
     @cached_property
     def columns(self) -> Tensor:
@@ -96,9 +99,12 @@ class Signals:
     def of(self, query: Query) -> Evidence:
         histories, latest = query.histories, self.trend.is_latest(query.at)
         counts, moments = (self._latest, np.zeros(len(query), np.int64)) if latest else self._counts(query.at)
-        linear = self.linear.predictions(histories)
-        linear = Entries(linear.places, np.log1p(linear.values * _LINEAR_SCALE))
-        sparse = [linear, *(_repurchase(histories, self.trend.item_count) if self.repeats else ())]
+        sparse = []
+        for linear, (_, scale) in zip(self.linears, LINEARS.values(), strict=True):
+            found = linear.predictions(histories)
+            sparse.append(Entries(found.places, np.log1p(found.values * scale)))
+        if self.repeats:
+            sparse += _repurchase(histories, self.trend.item_count)
         products = []
         if self.networks:  # side by side, so that one product gives their mean
             states = torch.cat([network.states(histories) for network in self.networks], 1)
