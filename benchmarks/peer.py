@@ -16,7 +16,6 @@ from pytorch_lightning import Callback, Trainer
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
-
 ENDS: list[float] = []  # outside the callback, which RecTools copies
 
 

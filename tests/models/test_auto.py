@@ -6,7 +6,7 @@ import torch
 from models.planted import ITEMS, RING, RUN, fit, rings, task_of, timed
 
 from asrep.data.histories import DAY, NO_TIME, Histories
-from asrep.models.auto import verdict
+from asrep.models.auto import blend, verdict
 from asrep.models.auto.blend import Blend
 from asrep.models.auto.content import Whitening
 from asrep.models.trend import Trend
@@ -112,3 +112,19 @@ def test_the_trend_counts_only_events_before_the_request():
             np.bincount(histories.items, (ages > 0) * 0.5 ** (ages / life)) for life in trend.half_lives
         ]
         np.testing.assert_allclose(counts[row], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("trending_wins", [False, True])
+def test_the_fit_starts_from_trending_where_that_beats_the_usual_weights(trending_wins, monkeypatch):
+    starts = []
+    monkeypatch.setattr(verdict, "fitted", lambda start, _: starts.append(start) or start)
+    if trending_wins:
+        monkeypatch.setattr(blend, "_USUAL", dict.fromkeys(blend._USUAL, -1.0))
+    # The last item is the one in fashion, which changes every ten days.
+    days = np.random.default_rng(0).integers(200, size=300)
+    fashion = timed(
+        [[47, 30 + day % 16, (day + 2) // 10] for day in days] + [[d // 10] * 2 for d in range(200)] * 3,
+        [*days, *[*range(200)] * 3],
+    )
+    fit("auto", task_of(fashion, repeats=False) if trending_wins else TASK, epochs=1)
+    assert np.array_equal(starts[0].weights, Blend.usual(starts[0].signals).weights) != trending_wins

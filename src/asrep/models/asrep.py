@@ -26,7 +26,7 @@ from asrep.training.task import Task
 
 class ASRePConfig(PriorsConfig):
     bidirectional: bool = Field(False, description="Fine-tune with masked items, as BERT4Rec trains.")
-    mask_rate: float = Field(0.3, gt=0, lt=1, description="Share of the baskets hidden, if bidirectional.")
+    mask_rate: float = Field(0.3, gt=0, lt=1, description="Share of the baskets hidden in masked training.")
 
 
 class Forward(SASRec):

@@ -7,7 +7,7 @@ from asrep.training.settings import NetworkConfig, default
 
 
 class BERT4RecConfig(NetworkConfig):
-    mask_rate: float = Field(0.3, gt=0, lt=1, description="Share of the baskets hidden in training.")
+    mask_rate: float = Field(0.5, gt=0, lt=1, description="Share of the baskets hidden in training.")
     dropout: float = default(NetworkConfig, "dropout", 0.2)
     # An epoch predicts only the hidden share, so it takes more of them.
     epochs: int = default(NetworkConfig, "epochs", 150)

@@ -9,7 +9,8 @@ from asrep.training.task import Task
 
 
 class BPRConfig(FactorsConfig):
-    l2: float = default(FactorsConfig, "l2", 1e-2)
+    l2: float = default(FactorsConfig, "l2", 3e-2)
+    learning_rate: float = default(FactorsConfig, "learning_rate", 1e-2)
     epochs: int = default(FactorsConfig, "epochs", 150)
     patience: int = default(FactorsConfig, "patience", 8)
     sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")

@@ -43,6 +43,14 @@ def _imitation(signals: Signals, baseline: str, half_life: float) -> Blend:
     return Blend(signals, np.stack([weights, weights]))
 
 
+def _near_trending(usual: Blend, half_life: float) -> Blend:
+    """Weights in which `trending` leads, and the other signals have half their usual say."""
+    weights, lives = usual.weights * np.float32(0.5), np.array(usual.signals.trend.half_lives)
+    counted = np.isin(usual.signals.names, ["trend", "popularity"])
+    weights[:, counted] = np.select([lives == half_life, lives <= 4 * half_life], [5, 1])
+    return Blend(usual.signals, weights)
+
+
 def _described(blend: Blend, length: int) -> str:
     names, weights = np.array(blend.signals.names), blend.weights_for(np.array([length]))[0]
     parts = ", ".join(f"{name} {weights[names == name].sum():.1f}" for name in dict.fromkeys(names))
@@ -54,17 +62,19 @@ def chosen_blend(
 ) -> tuple[Blend, tuple[str, ...]]:
     """The gain is measured on each half of the cases with weights fitted on the other half."""
     usual, random = Blend.usual(signals), run.random("blend")
-    drawn = sample(usual, cases, random)
+    results = {name: _ndcg(model, cases, task) for name, model in _baselines(task, trending, run).items()}
+    name = max(results, key=lambda name: results[name].mean())
+    drawn, start = sample(usual, cases, random), usual
+    if name == "trending" and results[name].mean() > _ndcg(usual, cases, task).mean():
+        start = _near_trending(usual, trending.half_life)
 
     def fit(rows: Ints) -> Blend:
-        return Blend(signals, workers.of_leader(lambda: fitted(usual, drawn.take(rows)).weights))
+        return Blend(signals, workers.of_leader(lambda: fitted(start, drawn.take(rows)).weights))
 
     order, own = random.permutation(len(cases)), np.empty(len(cases))
     for half, other in (order[::2], order[1::2]), (order[1::2], order[::2]):
         if len(half):
             own[half] = _ndcg(fit(other), cases.take(half), task)
-    results = {name: _ndcg(model, cases, task) for name, model in _baselines(task, trending, run).items()}
-    name = max(results, key=lambda name: results[name].mean())
     gain = paired_test(own, results[name])
     figures = (
         f"NDCG@10 {own.mean():.4f} against {results[name].mean():.4f}, on {len(cases):,} held-out baskets; "
