@@ -18,8 +18,10 @@ def speed() -> str:
     return markdown(
         ["Job", "RecTools", "asrep", "Times faster", f"Of {found['product_gflops']} GFLOPS"], rows
     ) + (
-        f"\n\nThe whole of `asrep train beauty`, with validation and refit, takes {whole['seconds']:.0f} s and "
-        f"{whole['peak_gb']} GB.\nThat is {whole['softmax_epochs_of_rectools']} of RecTools' full-softmax epochs."
+        f"\n\nThe whole of `asrep train beauty`, with validation and refit, takes "
+        f"{whole['seconds']:.0f} s and "
+        f"{whole['peak_gb']} GB.\n"
+        f"That is {whole['softmax_epochs_of_rectools']} of RecTools' full-softmax epochs."
     )
 
 
