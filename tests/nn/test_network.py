@@ -143,6 +143,26 @@ def test_the_gradient_of_attention_with_dropout_matches_finite_differences():
     assert (grad * direction).sum().item() == pytest.approx(slope.item(), rel=0.01)
 
 
+@pytest.mark.parametrize("lengths", [[1], [5, 2, 17, 64, 3, 40] * 7, [400, 1], [1, 1, 800, 1]])
+@pytest.mark.parametrize(("dim", "heads"), [(64, 2), (21, 3), (160, 4)])
+def test_a_layer_in_one_call_equals_its_steps_whatever_the_threads(lengths, dim, heads, monkeypatch):
+    layer, batch = network(dim, heads).layers[0], histories(lengths, baskets=True)
+    packed = Packed(batch, np.ones(len(batch.items), bool), True, CPU)
+    x = torch.randn(len(batch.items), dim, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    if not fused.runs_layer(x):
+        pytest.skip("this path has no kernel for a whole layer")
+
+    def results(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        out = layer(x, packed, noise(), None)
+        return [out, *gradients(out, [x, *layer.parameters()])]
+
+    whole = results(3)
+    torch.testing.assert_close(whole, results(1), atol=0, rtol=0)
+    monkeypatch.setattr(fused, "runs_layer", lambda x: False)
+    torch.testing.assert_close(whole, results(1), atol=1e-3, rtol=1e-4)
+
+
 @pytest.mark.parametrize("several", [False, True])
 def test_softmax_losses_equal_cross_entropy(several):
     random = np.random.default_rng(0)

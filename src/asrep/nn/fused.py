@@ -1,6 +1,7 @@
 """The compiled kernels as differentiable functions. ops.py chooses between these and plain PyTorch."""
 
 import ctypes
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,8 +11,12 @@ from torch.autograd import Function
 
 from asrep.nn.packing import Packed
 
-_ROWS = 64  # ROWS in kernels.c
+_ROWS = 64  # ROWS in kernels.h
 _SPARE = 16  # LANES in kernels.c
+# Each piece of a layer's batch keeps gradients of its own, so the pieces are few and the layer is narrow.
+_LEAST_PIECE = 192  # tokens
+_MOST_PIECES = 32
+_WIDEST_LAYER = 256
 _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
 _SIGNATURES = {
     "dropout": "ppppidii",
@@ -20,6 +25,9 @@ _SIGNATURES = {
     "softmax": "pppppiii",
     "attention": "ppppppppiiiidii",
     "product": "piipiipipiiii",
+    "layer": "ppppppppppppipiiiiddi",
+    "adamw": "pppppiidddddi",
+    "adamw_rows": "pppppiiiddddi",
 }
 
 
@@ -47,9 +55,21 @@ def multiplies(a: Tensor, b: Tensor) -> bool:
     return a.shape[0] >= 16 and _HAS_PRODUCT and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
 
 
-def call(name: str, *arguments: Tensor | float | None) -> None:
+def runs_layer(x: Tensor) -> bool:
+    return _HAS_PRODUCT and handles(x) and x.shape[1] <= _WIDEST_LAYER
+
+
+def integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+def pointers(tensors: Sequence[Tensor]) -> ctypes.Array[ctypes.c_void_p]:
+    return (ctypes.c_void_p * len(tensors))(*[tensor.data_ptr() for tensor in tensors])
+
+
+def call(name: str, *arguments: Tensor | ctypes.Array[Any] | float | None) -> None:
     """Run a kernel. Every tensor must be contiguous, unless its strides follow it."""
-    values = [a if a is None or isinstance(a, int | float) else a.data_ptr() for a in arguments]
+    values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
     getattr(LIBRARY, name)(*values, torch.get_num_threads())
 
 
@@ -110,6 +130,19 @@ class Norm(Function):
         return out, *sums.sum(0), None
 
 
+def _scratch(packed: Packed, width: int) -> tuple[Tensor, int]:
+    """For each thread, the room that attention needs for the longest history."""
+    longest = int(packed.histories.lengths.max(initial=0)) + _SPARE
+    room = longest * (2 * longest + width)
+    return torch.zeros(torch.get_num_threads(), room, dtype=torch.float32, device="cpu"), room
+
+
+def _new_shares(x: Tensor, packed: Packed, heads: int) -> Tensor:
+    shares = x.new_empty(int(packed.ranges[2][-1]) * heads + _SPARE)
+    shares[-_SPARE:] = 0
+    return shares
+
+
 def attend(
     qkv: Tensor,
     packed: Packed,
@@ -122,19 +155,15 @@ def attend(
     """The attention's output or, given the output's gradient, the gradient of `qkv`."""
     dim = qkv.shape[1] // 3
     out = qkv.new_empty(len(qkv), dim if grad is None else 3 * dim)
-    longest = int(packed.histories.lengths.max(initial=0)) + _SPARE
-    room = longest * (2 * longest + dim // heads)
-    scratch = qkv.new_zeros(torch.get_num_threads(), room)
-    sizes = room, len(packed), heads, dim // heads
-    call("attention", qkv, *packed.ranges, shares, grad, out, scratch, *sizes, rate, seed)
+    scratch, sizes = _scratch(packed, dim // heads), (len(packed), heads, dim // heads)
+    call("attention", qkv, *packed.ranges, shares, grad, out, *scratch, *sizes, rate, seed)
     return out
 
 
 class Attention(Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int) -> Tensor:
-        shares = qkv.new_empty(int(packed.ranges[2][-1]) * heads + _SPARE)
-        shares[-_SPARE:] = 0
+        shares = _new_shares(qkv, packed, heads)
         ctx.save_for_backward(qkv, shares)
         ctx.rest = packed, heads, rate, seed
         return attend(qkv, packed, heads, rate, seed, shares)
@@ -144,3 +173,38 @@ class Attention(Function):
         qkv, shares = ctx.saved_tensors
         packed, heads, rate, seed = ctx.rest
         return attend(qkv, packed, heads, rate, seed, shares, grad.contiguous()), None, None, None, None
+
+
+class Layer(Function):
+    """`weights` are in the order of layer.c, which also gives the sizes of the buffers."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        packed: Packed,
+        heads: int,
+        rate: float,
+        seeds: list[int],
+        epsilon: float,
+        *weights: Tensor,
+    ) -> Tensor:
+        tokens, dim = x.shape
+        # A power of two, so that the usual numbers of threads get equal shares.
+        ctx.pieces = min(1 << max((tokens // _LEAST_PIECE).bit_length() - 1, 0), _MOST_PIECES)
+        sizes = ctx.pieces, len(packed), heads, dim
+        ctx.rest = *packed.ranges, *_scratch(packed, dim // heads), integers(seeds), *sizes, rate, epsilon
+        kept, shares = x.new_empty(tokens, 8 * dim + 4), _new_shares(x, packed, heads)
+        out = torch.empty_like(x)
+        call("layer", x, pointers(weights), kept, shares, None, out, None, None, *ctx.rest)
+        ctx.save_for_backward(x, kept, shares, *weights)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, kept, shares, *weights = ctx.saved_tensors
+        sizes = [weight.numel() for weight in weights]
+        out, work, sums = torch.empty_like(x), x.new_empty(5, *x.shape), x.new_empty(ctx.pieces, sum(sizes))
+        call("layer", x, pointers(weights), kept, shares, grad.contiguous(), out, work, sums, *ctx.rest)
+        parts = zip(sums[0].split_with_sizes(sizes), weights, strict=True)
+        return out, *[None] * 5, *[part.view_as(weight) for part, weight in parts]

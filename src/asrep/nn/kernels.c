@@ -1,29 +1,8 @@
-/* CPU kernels for the steps between the matrix products, called through ctypes from fused.py.
- *
- * Every array is contiguous. Work is cut into pieces that do not depend on the number of threads, so
- * neither do the results. Dropout hashes (seed, index), so the backward pass needs no stored mask.
- */
+/* The steps between the matrix products: dropout, norms, softmax and attention. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
-#include <math.h>
-#include <omp.h>
-#include <stdint.h>
-#include <string.h>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
-#define CLONED static __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define CLONED static
-#endif
-#define INLINE static inline __attribute__((always_inline))
-#define PARALLEL _Pragma("omp parallel for schedule(static) num_threads(threads) if(pieces > 1)")
-#define SIMD _Pragma("omp simd")
-#define ROWS 64 /* rows a piece; fused.py sizes the partial sums of the norm by it */
-#define SPAN 8192 /* elements a piece */
-
-typedef int64_t Int;
-
-INLINE Int least(Int a, Int b) { return a < b ? a : b; }
+#include "kernels.h"
 
 /* 0 with probability `rate`, and otherwise 1 / (1 - rate). */
 INLINE float survival(uint32_t seed, uint32_t index, float rate) {
@@ -123,7 +102,7 @@ void norm_backward(const float *grad, const float *x, const float *weight, const
 
 /* ---- Softmax over a row of logits plus `bias`, and one more logit, `own`. ---- */
 
-CLONED float softmax_row(float *row, const float *bias, Int count, float own, float weight) {
+static CLONED float softmax_row(float *row, const float *bias, Int count, float own, float weight) {
     float top = own, total = 0;
 #pragma omp simd reduction(max : top)
     for (Int i = 0; i < count; i++) {

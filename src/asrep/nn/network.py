@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asrep.nn import ops
+from asrep.nn import fused, ops
 from asrep.nn.items import ItemVectors, drawn
 from asrep.nn.ops import Noise
 from asrep.nn.packing import GAP_COUNT, MASK, Packed, on
@@ -58,6 +58,10 @@ class Layer(nn.Module):
         return merged
 
     def forward(self, x: Tensor, packed: Packed, noise: Noise | None, tokens: Tensor | None) -> Tensor:
+        if tokens is None and torch.is_grad_enabled() and fused.runs_layer(x):
+            parts = self.attention_norm, self.qkv, self.merge, self.feed_norm, self.feed_in, self.feed_out
+            weights: list[Tensor] = [each for part in parts for each in (part.weight, part.bias)]
+            return ops.whole_layer(x, packed, self.heads, noise, weights)
         attended = self.attend(self.attention_norm(x), packed, noise, tokens)
         x = ops.dropout(attended, noise, residual=_only(x, tokens))
         hidden = ops.dropout(self.feed_in(self.feed_norm(x)), noise, relu=True)

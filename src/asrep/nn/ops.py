@@ -83,6 +83,12 @@ def attention(qkv: Tensor, packed: Packed, heads: int, noise: Noise | None) -> T
     return torch.cat(outputs).index_select(0, places)
 
 
+def whole_layer(x: Tensor, packed: Packed, heads: int, noise: Noise | None, weights: list[Tensor]) -> Tensor:
+    """What `network.Layer` does step by step, with the same dropout. Only where `fused.runs_layer`."""
+    rate, seeds = (noise.rate, [noise.seed() for _ in range(4)]) if noise else (0.0, [0] * 4)
+    return cast(Tensor, fused.Layer.apply(x.contiguous(), packed, heads, rate, seeds, _EPSILON, *weights))
+
+
 def softmax_(logits: Tensor, bias: Tensor, own: Tensor, weights: Tensor) -> Tensor:
     """Turn each row of `logits + bias`, with `own` as one more logit, into probabilities times its weight.
 

@@ -3,9 +3,7 @@
  * PyTorch's x86 builds multiply with MKL, which does not use AVX-512 on AMD processors, and there reaches
  * a third of this kernel's speed. Each element is summed in one fixed order, whatever the threads.
  */
-#include <stdint.h>
-
-typedef int64_t Int;
+#include "kernels.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #include <immintrin.h>
@@ -16,10 +14,8 @@ typedef int64_t Int;
 #define WIDTH 64
 #define DEPTH 128 /* a panel of DEPTH by WIDTH fits the first cache */
 
-static inline Int least(Int a, Int b) { return a < b ? a : b; }
-
 /* c = start + a . panel, for at most HEIGHT rows. `start` is NULL, or has `start_step` between its rows. */
-static inline __attribute__((always_inline)) WIDE void tile(
+INLINE WIDE void tile(
     const float *a, Int a_row, Int a_column, const float *panel, const float *start, Int start_step, float *c,
     Int c_row, Int rows, Int depth, __mmask16 last, const int vectors) {
     __m512 sums[HEIGHT][4];
@@ -78,6 +74,13 @@ static WIDE void strip(const float *a, Int a_row, Int a_column, const float *b, 
 
 int has_product(void) { return __builtin_cpu_supports("avx512f"); }
 
+void product_piece(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column,
+                   const float *bias, float *c, Int rows, Int inner, Int columns) {
+    for (Int at = 0; at < columns; at += WIDTH)
+        strip(a, a_row, a_column, b + at * b_column, b_row, b_column, bias ? bias + at : 0, 0, c + at, columns, rows,
+              inner, least(WIDTH, columns - at));
+}
+
 /* c = start + a . b. `a` and `b` come with their strides; `c` is contiguous. */
 void product(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column, const float *start,
              Int start_step, float *c, Int rows, Int inner, Int columns, Int threads) {
@@ -95,4 +98,6 @@ void product(const float *a, Int a_row, Int a_column, const float *b, Int b_row,
 #else
 int has_product(void) { return 0; }
 void product(void) {}
+void product_piece(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column,
+                   const float *bias, float *c, Int rows, Int inner, Int columns) {}
 #endif

@@ -4,70 +4,111 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
+from asrep.nn import fused
 from asrep.nn.items import sparse_tables
 from asrep.training.settings import LoopConfig
 
+_BETA1 = 0.9
 _EPSILON = 1e-8
 
 
-class Optimiser:
-    """A sparse table is stepped only in the rows that the batch used, at a cost that ignores its size.
+class _Dense:
+    """Parameters that share a weight decay."""
+
+    def __init__(self, weights: list[Tensor], decay: float, config: LoopConfig) -> None:
+        self._weights, self._decay, self._config = weights, decay, config
+        self._means = [torch.zeros_like(weight) for weight in weights]
+        self._squares = [torch.zeros_like(weight) for weight in weights]
+        self.state = [*self._means, *self._squares]
+
+    def step(self, number: int) -> None:
+        weights, rate, beta2 = self._weights, self._config.learning_rate, self._config.beta2
+        grads = [_taken_grad(weight).contiguous() for weight in weights]
+        tensors = weights, grads, self._means, self._squares
+        if fused.handles(weights[0]):
+            sizes = fused.integers([weight.numel() for weight in weights])
+            settings = number, rate, _BETA1, beta2, _EPSILON, self._decay
+            fused.call("adamw", *map(fused.pointers, tensors), sizes, len(weights), *settings)
+            return
+        adamw(
+            *tensors,
+            max_exp_avg_sqs=[],
+            state_steps=list(weights[0].new_full((len(weights),), number - 1)),
+            fused=True,
+            amsgrad=False,
+            maximize=False,
+            lr=rate,
+            beta1=_BETA1,
+            beta2=beta2,
+            eps=_EPSILON,
+            weight_decay=self._decay,
+        )
+
+
+class _Sparse:
+    """A table that is stepped only in the rows that the batch used, at a cost that ignores its size.
 
     Those rows take AdamW's step without momentum, with one second moment a row. The decay of the moment and
     of the weights that a row missed while idle is made up when it is next used.
     """
 
+    def __init__(self, table: Tensor, config: LoopConfig) -> None:
+        self._table, self._config = table, config
+        self.state = [table.new_zeros(len(table)), table.new_zeros(len(table), dtype=torch.int64)]
+
+    def step(self, number: int) -> None:
+        table, (moments, used_at), sparse = self._table, self.state, _taken_grad(self._table)
+        rate, beta2, decay = self._config.learning_rate, self._config.beta2, self._config.weight_decay
+        rows, grad = sparse._indices()[0].contiguous(), sparse._values().contiguous()
+        if fused.handles(table):
+            settings = number, rate, beta2, _EPSILON, decay
+            fused.call("adamw_rows", table, rows, grad, moments, used_at, *grad.shape, *settings)
+            return
+        idle = number - used_at[rows]
+        fresh = torch.linalg.vector_norm(grad, dim=1).square() * ((1 - beta2) / grad.shape[1])
+        moments[rows] = moment = moments[rows] * beta2**idle + fresh
+        used_at.index_fill_(0, rows, number)
+        scale = rate / ((moment / (1 - beta2**number)).sqrt() + _EPSILON)
+        values = table.index_select(0, rows).mul_(((1 - rate * decay) ** idle)[:, None])
+        table.index_copy_(0, rows, values.addcmul_(grad, scale[:, None], value=-1))
+
+
+def _taken_grad(weight: Tensor) -> Tensor:
+    grad, weight.grad = weight.grad, None
+    assert grad is not None
+    return grad
+
+
+class Optimiser:
     def __init__(self, module: nn.Module, config: LoopConfig) -> None:
-        self._config = config
-        self._tables = sparse_tables(module)
-        self._moments = [table.new_zeros(len(table)) for table in self._tables]
-        self._used_at = [torch.zeros_like(moments, dtype=torch.int64) for moments in self._moments]
-        self._steps = 0
-        dense = [p for p in module.parameters() if not any(p is table for table in self._tables)]
-        groups = [
-            {"params": [p for p in dense if p.ndim > 1], "weight_decay": config.weight_decay},
-            {"params": [p for p in dense if p.ndim <= 1], "weight_decay": 0.0},
+        tables = sparse_tables(module)
+        dense: list[Tensor] = [p for p in module.parameters() if not any(p is table for table in tables)]
+        groups = (
+            ([p for p in dense if p.ndim > 1], config.weight_decay),
+            ([p for p in dense if p.ndim <= 1], 0),
+        )
+        self._parts: list[_Dense | _Sparse] = [
+            *(_Dense(weights, decay, config) for weights, decay in groups if weights),
+            *(_Sparse(table, config) for table in tables),
         ]
-        self._dense = torch.optim.AdamW(groups, config.learning_rate, (0.9, config.beta2), fused=True)
+        self._steps = 0
 
     @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients, and clear them."""
         self._steps += 1
-        self._dense.step()
-        self._dense.zero_grad()
-        config = self._config
-        for table, moments, used_at in zip(self._tables, self._moments, self._used_at, strict=True):
-            assert table.grad is not None
-            rows, grad = table.grad._indices()[0], table.grad._values()
-            idle = self._steps - used_at[rows]
-            fresh = torch.linalg.vector_norm(grad, dim=1).square() * ((1 - config.beta2) / grad.shape[1])
-            moments[rows] = moment = moments[rows] * config.beta2**idle + fresh
-            used_at.index_fill_(0, rows, self._steps)
-            scale = config.learning_rate / ((moment / (1 - config.beta2**self._steps)).sqrt() + _EPSILON)
-            kept = (1 - config.learning_rate * config.weight_decay) ** idle
-            values = table.index_select(0, rows).mul_(kept[:, None]).addcmul_(grad, scale[:, None], value=-1)
-            table.index_copy_(0, rows, values)
-            table.grad = None
+        for part in self._parts:
+            part.step(self._steps)
 
     def state(self) -> dict[str, Tensor]:
-        dense = self._dense.state_dict()["state"]
-        return {
-            "steps": torch.tensor(self._steps),
-            **{f"moments.{i}": moments for i, moments in enumerate(self._moments)},
-            **{f"used_at.{i}": used_at for i, used_at in enumerate(self._used_at)},
-            **{f"dense.{i}.{name}": value for i, values in dense.items() for name, value in values.items()},
-        }
+        return {"steps": torch.tensor(self._steps), **self._tensors()}
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         self._steps = int(state["steps"])
-        for i in range(len(self._tables)):
-            self._moments[i].copy_(state[f"moments.{i}"])
-            self._used_at[i].copy_(state[f"used_at.{i}"])
-        dense: dict[int, dict[str, Tensor]] = {}
-        for key, value in state.items():
-            if key.startswith("dense."):
-                _, index, name = key.split(".")
-                dense.setdefault(int(index), {})[name] = value.clone()
-        self._dense.load_state_dict({**self._dense.state_dict(), "state": dense})
+        for name, tensor in self._tensors().items():
+            tensor.copy_(state[name])
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {f"{i}.{j}": each for i, part in enumerate(self._parts) for j, each in enumerate(part.state)}
