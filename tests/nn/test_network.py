@@ -1,5 +1,7 @@
 """The packed network against a plain padded one, on the compiled path and on PyTorch's."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import torch
@@ -205,10 +207,21 @@ def test_a_long_history_keeps_its_newest_events():
     assert newest(Histories.of_lists([[1, 2, 3, 4, 5], [6]]), 3).to_lists() == [[3, 4, 5], [6]]
 
 
+@pytest.fixture(params=[16, 8], ids=["AVX-512", "AVX2"])
+def lanes(request):
+    chosen = fused.LIBRARY and ctypes.c_int.in_dll(fused.LIBRARY, "product_lanes")
+    if not chosen or chosen.value < request.param:
+        pytest.skip("this product cannot run here")
+    widest, chosen.value = chosen.value, request.param
+    yield
+    chosen.value = widest
+
+
 @pytest.mark.parametrize(
     ("rows", "inner", "columns"), [(16, 1, 1), (17, 130, 65), (50, 7, 47), (203, 300, 200)]
 )
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.usefixtures("lanes")
 def test_products_equal_pytorchs_in_every_layout(rows, inner, columns, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     random = torch.Generator().manual_seed(0)

@@ -43,7 +43,7 @@ def _load() -> ctypes.CDLL | None:
 
 
 LIBRARY = _load()
-_HAS_PRODUCT = LIBRARY is not None and bool(LIBRARY.has_product())
+_HAS_PRODUCT = LIBRARY is not None and ctypes.c_int.in_dll(LIBRARY, "product_lanes").value > 0
 
 
 def handles(x: Tensor) -> bool:
