@@ -52,7 +52,8 @@ def handles(x: Tensor) -> bool:
 
 def multiplies(a: Tensor, b: Tensor) -> bool:
     """Whether `product` suits these. With few rows, laying `b` out would cost more than it saves."""
-    return a.shape[0] >= 16 and _HAS_PRODUCT and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
+    enough = a.shape[0] >= (2 if b.stride(1) == 1 else 16)
+    return enough and _HAS_PRODUCT and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
 
 
 def runs_layer(x: Tensor) -> bool:

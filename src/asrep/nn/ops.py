@@ -42,7 +42,7 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None, *, add: bool = Fals
 
 def affine(start: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """`start + x @ weight`."""
-    if fused.multiplies(x, weight):
+    if len(x) >= 16 and fused.multiplies(x, weight):
         return cast(Tensor, fused.Affine.apply(start, x, weight))
     return torch.addmm(start, x, weight)
 

@@ -49,6 +49,7 @@ static TARGET void NAMED(strip)(
         for (Int i = 0; i < depth; i++)
             for (int v = 0; v < vectors; v++) {
                 const float *from = b + (first + i) * b_row + LANES * v * b_column;
+                __builtin_prefetch(from + WIDTH, 0, 2); /* for the next strip: rows lie too far apart to be foreseen */
                 int count = v + 1 < vectors ? LANES : last;
                 OP(store)(panel + i * WIDTH + LANES * v, b_column == 1 ? LOAD(from, count) : GATHER(from, apart, count));
             }
