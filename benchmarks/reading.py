@@ -25,7 +25,7 @@ def write_log(path: Path, rows: int) -> None:
 
 def read_bare(path: Path) -> int:
     """The least that any reader does. The ids stay text inside DuckDB, and nothing is checked."""
-    database = duckdb.connect()
+    database = duckdb.connect().execute("SET enable_progress_bar = false")
     database.execute(
         "CREATE TABLE log AS FROM read_csv(?) ORDER BY user_id, timestamp", [str(path)]
     ).fetchall()

@@ -45,10 +45,12 @@ def arrange(session: Session, rows: Rows, *, k_core: int, keep_order: bool) -> A
     if k_core > 1:
         drop(f"outside the {k_core}-core", ~_core(owners, items, kept, k_core))
 
-    owners, items = owners[kept], items[kept]
+    if dropped:
+        owners, places, items = owners[kept], places[kept], items[kept]
     lengths, sold = np.bincount(owners), np.bincount(items) > 0
-    unsorted = session.register({"owner": owners, "place": places[kept], "item": items})
-    sorted_places, items = session.arrays(f"SELECT place, item FROM {unsorted} ORDER BY owner, place, item")
+    unsorted = session.register({"owner": owners, "place": places, "item": items})
+    narrow = f"SELECT owner::INT AS owner, place, item::INT AS item FROM {unsorted}"  # sorts faster
+    sorted_places, items = session.arrays(f"SELECT place, item FROM ({narrow}) ORDER BY owner, place, item")
 
     offsets = offsets_of(lengths[lengths > 0])
     opens = np.ones(len(items), bool)

@@ -102,18 +102,17 @@ def _number(session: Session, stored: str, label: str) -> Ids:
     # Stored first, or DuckDB moves the trimming before DISTINCT, which doubles the time of the whole read.
     session.run(f"CREATE OR REPLACE TABLE cells AS SELECT DISTINCT {stored} AS cell FROM log")
     cells = f"SELECT cell, {trimmed('cell')} AS id FROM cells"
-    session.run(
-        "CREATE OR REPLACE TABLE ids AS SELECT cell, id, (dense_rank() OVER (ORDER BY id) - 1)::INT "
-        f"AS number FROM ({cells}) WHERE id IS NOT NULL"
-    )
+    session.run(f"CREATE OR REPLACE TABLE ids AS FROM ({cells}) WHERE id IS NOT NULL ORDER BY id")
     refuse_long_ids(session, "ids", label)
-    ranks, names = session.arrays("SELECT number, id FROM ids")
-    ids = np.empty(ranks.max(initial=-1) + 1, object)
-    ids[ranks] = names
-    places, found = session.arrays(f"SELECT log.rowid, number FROM log JOIN ids ON {stored} = cell")
+    (ids,) = session.arrays("SELECT id FROM ids")
+    new = np.ones(len(ids), bool)  # cells that differ only in their spaces stand together
+    new[1:] = ids[1:] != ids[:-1]
+    places, found = session.arrays(
+        f"SELECT log.rowid::UINTEGER AS place, ids.rowid::UINTEGER FROM log JOIN ids ON {stored} = cell"
+    )
     numbers = np.full(session.rows("SELECT count(*) FROM log")[0][0], -1)
-    numbers[places] = found
-    return Ids(numbers, Vocabulary(tuple(ids.tolist())))
+    numbers[places] = found if new.all() else (np.cumsum(new) - 1)[found]
+    return Ids(numbers, Vocabulary(tuple(ids[new].tolist())))
 
 
 def refuse_long_ids(session: Session, table: str, label: str) -> None:

@@ -142,7 +142,7 @@ class _Cells:
                 "Mend it, leave it out with --where, or pass --time-format with a pattern such as "
                 "'%d.%m.%Y %H:%M', or another --time-col."
             )
-        return np.where(values == _UNREAD, NO_TIME, values)
+        return np.where(values == _UNREAD, NO_TIME, values) if _UNREAD in values else values
 
     def summarise(self, aggregates: str, values: str) -> tuple[float, ...]:
         """Aggregates of `values` over the rows that are needed."""
