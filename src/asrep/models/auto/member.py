@@ -21,6 +21,9 @@ from asrep.training.objectives import Lesson
 from asrep.training.settings import NetworkConfig, update_epochs
 from asrep.training.task import Task
 
+# The share of an update that is averaged. More would keep the old weights, and new items' random start.
+_UPDATE_AVERAGED = 0.4
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -109,8 +112,9 @@ class Teacher:
                 known = len(old.network.items)
                 items.projection.copy_(old.projection)
                 items.ids.weight[:known] -= items.features[:known] @ items.projection
-        lesson = self._lesson(self._task.histories, warm=True)
-        self._teach("updating", lesson, update_epochs(old.epochs.forward + old.epochs.priors))
+        epochs = update_epochs(old.epochs.forward + old.epochs.priors)
+        window = Window(_UPDATE_AVERAGED * epochs, warm=True)
+        self._teach("updating", replace(self._lesson(self._task.histories), window=window), epochs)
         return self._folded(old.epochs)
 
     @torch.no_grad()
