@@ -10,6 +10,7 @@ from asrep.models.auto import blend, verdict
 from asrep.models.auto.blend import Blend
 from asrep.models.auto.content import Whitening
 from asrep.models.trend import Trend
+from asrep.nn.predictor import Predictor
 from asrep.scoring.query import Query
 from asrep.scoring.ranking import target_ranks, top_k
 
@@ -58,6 +59,15 @@ def test_the_weights_are_kept_through_the_refit():
     refitted = model.refit(replace(TASK, histories=rings(), validation=None), RUN)
     assert np.array_equal(refitted.blend.weights, model.blend.weights)
     assert not np.array_equal(model.blend.weights, Blend.usual(model.blend.signals).weights)
+
+
+def test_a_short_update_teaches_the_network_new_items():
+    histories, known = rings(960), ITEMS - RING
+    new, grown = histories.items[histories.offsets[:-1]] >= known, task_of(histories)
+    model = fit("auto", task_of(histories.take(np.flatnonzero(~new)), known), epochs=4)
+    (member,) = model.update(replace(grown, validation=None), RUN)._members
+    ranks = target_ranks(Predictor(member.network), grown.validation.take(np.flatnonzero(new)), repeats=False)
+    assert (1 / ranks).mean() > 0.7
 
 
 def test_the_fitted_values_are_the_scored_ones():
