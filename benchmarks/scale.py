@@ -74,9 +74,7 @@ def whole() -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         log, model = Path(scratch, "log.csv"), Path(scratch, "model")
         python(__file__, "write", log)
-        training, _ = python(
-            "-m", "asrep", "train", log, "--out", model, "--set=epochs=1", "--set=early_stopping=false"
-        )
+        training, _ = python("-m", "asrep", "train", log, "--out", model, "--set=epochs=1")
         listing, printed = python(__file__, "recommend", model)
     return {"train": training, "recommend": listing, **json.loads(printed)}
 

@@ -78,9 +78,10 @@ def scale() -> str:
         "events": growth("events"),
         "catalogue": growth("catalogue"),
         "whole": [
-            f"10 million events, {whole['users']:,} users and {whole['items']:,} items: reading, an epoch",
-            f"in reverse and one forwards, `linear` and saving peak at {whole['train']['peak_gb']} GB.",
-            f"Loading and lists for 10,000 users peak at {whole['recommend']['peak_gb']} GB.",
+            f"10 million events, {whole['users']:,} users and {whole['items']:,} items: `train` with one",
+            f"epoch of each stage, validation, refit and saving peaks at {whole['train']['peak_gb']} GB.",
+            f"Loading and lists for 10,000 users take {whole['recommend']['seconds']:.0f} s",
+            f"and {whole['recommend']['peak_gb']} GB.",
         ],
         "shortlist": [
             f"At {shortlist['items']:,} items, the shortlist finds {shortlist['recall']:.1%} of the priors",
