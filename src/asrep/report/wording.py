@@ -88,8 +88,8 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     sentences = [
         _split(protocol),
         f"{scored}. {skipped}: {_reasons(protocol.skipped) or 'none'}.",
-        f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets a hidden "
-        f"item against {protocol.negatives} random ones, which is easier.",
+        f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets what is "
+        f"hidden against {protocol.negatives} random items, which is easier.",
         f"Items that a user already has {'may be' if protocol.repeats else 'are never'} recommended again.",
     ]
     if protocol.unreachable:
