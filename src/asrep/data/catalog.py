@@ -3,13 +3,14 @@
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from asrep.data import named
+from asrep.data.attributes import Attribute
 from asrep.data.columns import plain, tiers, usual
 from asrep.data.embedding import embed
 from asrep.data.events import Events
@@ -45,6 +46,8 @@ class Catalog:
     texts: tuple[str, ...] | None = field(default=None, repr=False)  # to embed, if more than the titles
     vectors: Floats | None = field(default=None, repr=False)  # [items, features] ready-made, in place of text
     text_model: str = TEXT_MODEL
+    attributes: Mapping[str, Attribute] = field(default_factory=dict, repr=False)  # the other columns
+    notes: tuple[str, ...] = ()  # what the user should know of how the catalogue was understood
 
     def vectors_for(self, items: Vocabulary) -> Floats | None:
         """[items, features], with zeros for an item without content. None if no item has any."""

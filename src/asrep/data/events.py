@@ -15,6 +15,11 @@ class Events:
     histories: Histories
     users: Vocabulary
     items: Vocabulary
+    types: tuple[str, ...] = ()  # the names of the event types; see the column "types" of `Histories`
+    # Rows with a negative quantity, with one history for each of `histories` and positive "quantities".
+    # They are no events: they only fill in the column "returned". None for a log without any.
+    returns: Histories | None = None
+    titles: tuple[str, ...] = ()  # for each of `items`, where the log itself has titles
     # A published benchmark keeps its order and its catalogue, and has no baskets.
     benchmark: bool = False
     name: str = "log"

@@ -1,9 +1,9 @@
 """Many histories as flat arrays plus offsets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,14 @@ Floats = NDArray[np.float32]
 SECOND = 1_000_000_000
 DAY = 86_400 * SECOND
 NO_TIME = np.iinfo(np.int64).min
+NEVER = np.iinfo(np.int64).max
+
+# The columns that a log may have besides items, times and baskets, each with its value where it is absent.
+OPTIONAL_COLUMNS: Mapping[str, np.generic] = {
+    "types": np.uint8(0),  # 0 for none, or else one more than the index in `Events.types`
+    "quantities": np.float32(1),
+    "returned": np.int64(NEVER),  # the time of the return that cancelled the event
+}
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -32,8 +40,9 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """History `h` holds events `offsets[h]:offsets[h + 1]`, oldest first. It may be empty.
+    """Events in named columns, grouped by user.
 
+    History `h` holds events `offsets[h]:offsets[h + 1]`, oldest first. It may be empty.
     A basket is a run of events with no order among them. The arrays are shared, so never write to them.
     """
 
@@ -41,6 +50,7 @@ class Histories:
     times: Ints  # [events] nanoseconds since 1970 in UTC, or NO_TIME
     opens: Bools  # [events] true for the first event of each basket
     offsets: Ints  # [histories + 1]
+    optional: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # [events] each; see OPTIONAL_COLUMNS
 
     @classmethod
     def of_items(cls, items: Ints, lengths: Ints) -> Self:
@@ -92,19 +102,47 @@ class Histories:
         times[filled] = self.times[self.offsets[1:][filled] - 1]
         return times
 
+    def column(self, name: str) -> NDArray[Any]:
+        """[events] one of OPTIONAL_COLUMNS, whether or not the log has it."""
+        found = self.optional.get(name)
+        return np.full(len(self.items), OPTIONAL_COLUMNS[name]) if found is None else found
+
+    def select(self, events: Ints | Bools, offsets: Ints, opens: Bools | None = None) -> Self:
+        """Every column at `events`, grouped by `offsets`. `opens` replaces the baskets."""
+        return type(self)(
+            self.items[events],
+            self.times[events],
+            self.opens[events] if opens is None else opens,
+            offsets,
+            {name: values[events] for name, values in self.optional.items()},
+        )
+
     def take(self, rows: Ints) -> Self:
         """The histories at `rows`, in that order."""
         lengths = self.lengths[rows]
-        events = ranges(self.offsets[rows], lengths)
-        return type(self)(self.items[events], self.times[events], self.opens[events], offsets_of(lengths))
+        return self.select(ranges(self.offsets[rows], lengths), offsets_of(lengths))
 
     def keep(self, mask: Bools) -> Self:
         """The same histories with only the events where `mask` is true."""
         baskets = self.baskets[mask]
         opens = np.ones(len(baskets), bool)
         opens[1:] = baskets[1:] != baskets[:-1]
-        offsets = np.searchsorted(np.flatnonzero(mask), self.offsets)
-        return type(self)(self.items[mask], self.times[mask], opens, offsets)
+        return self.select(mask, np.searchsorted(np.flatnonzero(mask), self.offsets), opens)
+
+    def without_returns(self, until: int | Ints = NEVER) -> Self:
+        """Without the events that a return had cancelled before `until`: one time, or one a history."""
+        if "returned" not in self.optional:
+            return self
+        return self.keep(~self._cancelled(until))
+
+    def returns(self, until: int | Ints = NEVER) -> Self | None:
+        """The events that `without_returns` leaves out; None for a log without returns."""
+        return self.keep(self._cancelled(until)) if "returned" in self.optional else None
+
+    def _cancelled(self, until: int | Ints) -> Bools:
+        return np.less(
+            self.optional["returned"], until if np.ndim(until) == 0 else np.repeat(until, self.lengths)
+        )
 
     def renumbered(self, numbers: Ints) -> Self:
         """Item `i` becomes `numbers[i]`; its events are dropped where that is negative."""
@@ -121,8 +159,7 @@ class Histories:
     def reversed(self) -> Self:
         """Each history newest first."""
         events = (self.offsets[:-1] + self.offsets[1:] - 1)[self.owners] - np.arange(len(self.items))
-        closes = np.roll(self.opens, -1)
-        return type(self)(self.items[events], self.times[events], closes[events], self.offsets)
+        return self.select(events, self.offsets, np.roll(self.opens, -1)[events])
 
     def followed_by(self, later: "Histories") -> Self:
         """Each history continued by the history of the same row in `later`."""
@@ -137,4 +174,8 @@ class Histories:
             np.concatenate([self.times, more.times]),
             np.concatenate([self.opens, more.opens]),
             np.concatenate([self.offsets, more.offsets[1:] + len(self.items)]),
+            {
+                name: np.concatenate([self.column(name), more.column(name)])
+                for name in {**self.optional, **more.optional}
+            },
         )
