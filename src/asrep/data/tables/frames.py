@@ -14,8 +14,8 @@ _EXACT_BELOW = {"float": 2**24, "double": 2**53}
 _NESTED = ("list", "array", "struct", "map")
 
 
-def open_parquet(session: Session, path: Path) -> Table:
-    return _as_text(session, str(path), f"read_parquet({file_literal(path)}, hive_partitioning=false)")
+def open_parquet(session: Session, path: Path, name: str) -> Table:
+    return _as_text(session, name, f"read_parquet({file_literal(path)}, hive_partitioning=false)")
 
 
 def open_frame(session: Session, frame: object) -> Table:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from asrep.data.tables import delimited, frames, records, shopify, text, workbooks
+from asrep.data.tables import archives, delimited, frames, records, shopify, text, workbooks
 from asrep.data.tables.table import EmptyFileError, Form, Session, Table, shown
 from asrep.errors import InputError
 
@@ -27,7 +27,8 @@ def open_tables(session: Session, source: object, form: Form) -> Iterator[Table]
             if path.resolve() in seen:
                 raise InputError(f"{path} is named twice, which would double its rows.")
             seen.add(path.resolve())
-            yield shopify.completed(session, _open_file(session, path, form), form)
+            for file, name in archives.unpacked(session, path, str(path)):
+                yield shopify.completed(session, _open_file(session, file, name, form), form)
 
 
 def _files(name: str) -> list[Path]:
@@ -46,22 +47,22 @@ def _files(name: str) -> list[Path]:
     return sorted(found)
 
 
-def _open_file(session: Session, path: Path, form: Form) -> Table:
+def _open_file(session: Session, path: Path, name: str, form: Form) -> Table:
     try:
         if path.is_file():  # a pipe has no size, and can be read only once
             with path.open("rb") as file:
                 magic = file.read(4)
             if not magic:
-                raise EmptyFileError(f"{path} is empty.")
+                raise EmptyFileError(f"{name} is empty.")
             if path.suffix.lower() == ".parquet" or magic == b"PAR1":
-                return frames.open_parquet(session, path)
+                return frames.open_parquet(session, path, name)
     except OSError as error:
-        raise InputError(f"{path} could not be opened: {error.strerror}.") from error
+        raise InputError(f"{name} could not be opened: {error.strerror}.") from error
     if path.suffix.lower() in _WORKBOOKS:
-        return workbooks.open_workbook(session, path, form)
+        return workbooks.open_workbook(session, path, name, form)
 
     copy = session.new_file()
-    text.write_plain(path, copy, form)
+    text.write_plain(path, copy, name, form)
     if path.suffix.lower() in _JSON or records.is_json(copy):
-        return records.open_json(session, copy, str(path))
-    return delimited.open_delimited(session, copy, str(path), form)
+        return records.open_json(session, copy, name)
+    return delimited.open_delimited(session, copy, name, form)

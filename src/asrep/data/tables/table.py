@@ -2,10 +2,11 @@
 
 import glob
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ class EmptyFileError(InputError):
     """A file with nothing in it: a fault in a log, but a fine list of ids."""
 
 
+@dataclass(frozen=True)
+class Since:
+    """The newest event that a model holds. A database is read only from a little before it."""
+
+    column: str  # the name of the log's time column
+    time: int  # nanoseconds since 1970
+
+
 @dataclass(frozen=True, kw_only=True)
 class Form:
     """What the caller and the user say of a file. Whatever is None is worked out from the file."""
@@ -38,6 +47,10 @@ class Form:
     header: bool | None = None
     sheet: str | None = None
     sequences: bool | None = None
+    # What to read of a database. Neither may reach a model folder or a message.
+    table: str | None = field(default=None, repr=False)
+    query: str | None = field(default=None, repr=False)
+    since: Since | None = None  # a file is always read whole
 
     def or_pass(self, option: str) -> str:
         return f", or pass {option}" if self.log else ""
@@ -66,8 +79,16 @@ class Session:
         self._names += 1
         return f"t{self._names}"
 
-    def new_file(self) -> Path:
-        return self._folder / self.new_name()
+    def new_file(self, suffix: str = "") -> Path:
+        return self._folder / (self.new_name() + suffix)
+
+    def require_room(self, name: str, size: int) -> None:
+        """Refuse to start a copy of `size` bytes that the scratch folder cannot hold."""
+        if size > (free := shutil.disk_usage(self._folder).free):
+            raise InputError(
+                f"{name} needs {size / 1e9:,.1f} GB in the temporary folder, which has {free / 1e9:,.1f} GB "
+                "free. Set TMPDIR to a folder with more room."
+            )
 
     def register(self, table: object) -> str:
         """Make a data frame, or a dict of arrays, visible to SQL under the name returned."""

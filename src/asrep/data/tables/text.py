@@ -16,21 +16,21 @@ _OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.ope
 _BLANK_LINE = re.compile(r'\n(?:[ \t,;|\xa0\x1a]|"")++(?![^\n])')
 
 
-def write_plain(path: Path, copy: Path, form: Form) -> None:
+def write_plain(path: Path, copy: Path, name: str, form: Form) -> None:
     """Copy a file as uncompressed UTF-8 with Unix line ends.
 
     Rows that are skipped, and rows of bare separators, become empty lines, so the others keep their numbers.
     """
     with copy.open("w", encoding="utf-8", newline="") as out:
-        for chunk in _chunks(path, form):
+        for chunk in _chunks(path, name, form):
             out.write(_BLANK_LINE.sub("\n", "\n" + chunk)[1:])
 
 
-def _chunks(path: Path, form: Form) -> Iterator[str]:
+def _chunks(path: Path, name: str, form: Form) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
     binary = InputError(
-        f"{path} is a binary file, not a table in CSV, TSV, JSON Lines, Parquet or xlsx form. "
-        "If it is an archive, unpack it. If it is UTF-16 text, "
+        f"{name} is a binary file, not a table in CSV, TSV, JSON Lines, Parquet or xlsx form. "
+        "If it is an archive other than a .zip file, unpack it. If it is UTF-16 text, "
         f"save it as UTF-8{form.or_pass('--encoding utf-16')}."
     )
     encoding = form.encoding or "utf-8"
@@ -47,7 +47,7 @@ def _chunks(path: Path, form: Form) -> Iterator[str]:
                 if first:
                     array = chunk.lstrip("\ufeff \n").startswith("[")
                 if not array and len(chunk) - chunk.rfind("\n", 0, -1) - 2 > MAX_LINE:
-                    raise InputError(f"{path} has a line over the limit of {MAX_LINE:,} characters.")
+                    raise InputError(f"{name} has a line over the limit of {MAX_LINE:,} characters.")
                 first = False
                 yield chunk.replace("\ufeff", "")
     except LookupError as error:
@@ -58,8 +58,8 @@ def _chunks(path: Path, form: Form) -> Iterator[str]:
         if b"\0" in getattr(error, "object", b""):
             raise binary from error
         raise InputError(
-            f"{path} is not {encoding} text. Save it as UTF-8"
+            f"{name} is not {encoding} text. Save it as UTF-8"
             f"{form.or_pass('its encoding, such as --encoding cp1252 for a Western spreadsheet')}."
         ) from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"{path} could not be read; it may be damaged or cut short: {error}") from error
+        raise InputError(f"{name} could not be read; it may be damaged or cut short: {error}") from error

@@ -10,26 +10,26 @@ from asrep.data.tables.table import EmptyFileError, Form, Session, Table, listed
 from asrep.errors import InputError
 
 
-def open_workbook(session: Session, path: Path, form: Form) -> Table:
+def open_workbook(session: Session, path: Path, name: str, form: Form) -> Table:
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            sheet = _choose_sheet(workbook, path, form)
+            sheet = _choose_sheet(workbook, name, form)
             rows = _rows(sheet)
     except (CalamineError, OSError) as error:
-        raise InputError(f"{path} is not a workbook that can be opened: {error}") from error
+        raise InputError(f"{name} is not a workbook that can be opened: {error}") from error
     above = sheet.start[0] if sheet.start else 0  # empty rows, which calamine leaves out
     rows = [[] for _ in range(max(above, min(form.skip_rows, len(rows))))] + rows[
         max(0, form.skip_rows - above) :
     ]
     separator = "," if form.log or sheet.width > 1 else layout.WHOLE_LINE
     copy = delimited.write_rows(session, rows)
-    return delimited.open_delimited(session, copy, str(path), replace(form, separator=separator))
+    return delimited.open_delimited(session, copy, name, replace(form, separator=separator))
 
 
-def _choose_sheet(workbook: CalamineWorkbook, path: Path, form: Form) -> CalamineSheet:
+def _choose_sheet(workbook: CalamineWorkbook, name: str, form: Form) -> CalamineSheet:
     if form.sheet is not None:
         if form.sheet not in workbook.sheet_names:
-            raise InputError(f"{path} has no sheet {shown(form.sheet)}, only {listed(workbook.sheet_names)}.")
+            raise InputError(f"{name} has no sheet {shown(form.sheet)}, only {listed(workbook.sheet_names)}.")
         return workbook.get_sheet_by_name(form.sheet)
     visible = [
         workbook.get_sheet_by_name(sheet.name)
@@ -38,11 +38,11 @@ def _choose_sheet(workbook: CalamineWorkbook, path: Path, form: Form) -> Calamin
     ]
     sheets = [sheet for sheet in visible if sheet.height]
     if not sheets:
-        raise EmptyFileError(f"{path} is empty.")
+        raise EmptyFileError(f"{name} is empty.")
     sheets = [sheet for sheet in sheets if layout.named_row(_rows(sheet, 50), form) is not None] or sheets
     if len(sheets) > 1:
         raise InputError(
-            f"{path} has several sheets that could be meant: {listed([sheet.name for sheet in sheets])}. "
+            f"{name} has several sheets that could be meant: {listed([sheet.name for sheet in sheets])}. "
             f"Save the one you want by itself{form.or_pass('--sheet NAME')}."
         )
     return sheets[0]
