@@ -87,7 +87,6 @@ def test_ready_made_vectors(save, source):
     [
         ("item,title\n", ["has no items"]),
         ("Artikel,title\na,Mug\n", ["usual name for the item", "'Artikel'"]),
-        ("item,Farbe,Preis\na,rot,1\n", ["usual name for content", "'Farbe'"]),
         ("item,v1,v2,v3\na,#DIV/0!,1,2\nb,1,2,3\n", ["vector of 'a'", "not a list of numbers"]),
         ("item,v1,v2,v3\na,1,(1),2\nb,1,2,3\n", ["vector of 'a'", "not a list of numbers"]),
         ("item,v1,v2,v3\na,NaN,1,2\nb,1,2,3\n", ["vector of 'a'", "NaN or infinite"]),
@@ -103,22 +102,26 @@ def test_a_faulty_catalogue(save, content, phrases):
 def test_each_text_is_embedded_once_and_a_missing_one_is_zeros(save, monkeypatch):
     calls = []
 
-    def embed(texts, model):
-        calls.append((texts, model))
+    def embed(texts, model, device):
+        calls.append((texts, model, device))
         return np.array([[len(text)] for text in texts], np.float32)
 
     monkeypatch.setattr(module, "embed", embed)
-    catalog = read_catalog(save("item,title\na,Mug\nb,Tent\nc,Mug\nd,\n"), text_model="mine")
+    catalog = read_catalog(save("item,title\na,Mug\nb,Tent\nc,Mug\nd,\n"), text_model="mine", device="cpu")
     assert catalog.vectors_for(Vocabulary(("d", "c", "b", "new"))).tolist() == [[0], [3], [4], [0]]
     assert catalog.vectors_for(Vocabulary(("d",))) is None
-    assert calls == [(("Mug", "Tent"), "mine")]
+    assert calls == [(("Mug", "Tent"), "mine", "cpu")]
 
 
 def test_without_the_extra_the_message_names_it(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     catalog = read_catalog(save(CATALOG))
+    assert catalog.vectors_for(catalog.items) is None
+    assert "asrep[text]" in catalog.notes[-1]
     with refused("asrep[text]"):
-        catalog.vectors_for(catalog.items)
+        catalog.vectors_for(catalog.items, force_text=True)
+    with refused("asrep[text]"):
+        read_catalog(save(CATALOG), text_model="mine").vectors_for(catalog.items)
 
 
 def test_text_goes_through_a_model_in_a_folder(save, tmp_path):

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import zipfile
 from datetime import datetime
 from decimal import Decimal
 
@@ -19,6 +20,10 @@ from asrep import read_events
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 TYPED = [{**record, "time": datetime.fromisoformat(record["time"])} for record in RECORDS]
+NESTED = [
+    {"user": user, "tax": [{"rate": 1}], "events": [{"item": i, "time": t} for u, i, t in ROWS if u == user]}
+    for user in ("007", "zoë")
+]
 BODY = CLEAN.partition("\n")[2]
 TEXTS = {
     "clean": CLEAN,
@@ -46,6 +51,10 @@ TEXTS = {
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json array": json.dumps(RECORDS, indent=2),
     "nested json": json.dumps([{"user": {"id": u}, "item": {"id": i}, "time": t} for u, i, t in ROWS]),
+    "a list of events": json.dumps(NESTED),
+    "a list of something else": json.dumps(
+        [{**row, "images": [{"url": "a"}, {"url": "b"}]} for row in RECORDS]
+    ),
 }
 
 
@@ -58,6 +67,50 @@ def test_a_text_file_gives_the_clean_result(read, form):
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
 def test_compressed(read, suffix, codec):
     assert triples(read(codec.compress(CLEAN.encode()), f"log.csv.{suffix}")) == EVENTS
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"log.csv": CLEAN},
+        {"shop/": "", "shop/log.csv": CLEAN, "shop/README.txt": "Hello", "__MACOSX/shop/._log.csv": "\0"},
+        {"log.csv.gz": gzip.compress(CLEAN.encode())},
+        {"log.parquet": pd.DataFrame(TYPED).to_parquet()},
+        {"a.jsonl": json.dumps(RECORDS[0]), "b.json": json.dumps(RECORDS[1:])},
+    ],
+    ids=["one file", "from a mac", "compressed twice", "parquet", "two parts"],
+)
+def test_a_zip_file_is_read_like_a_folder(tmp_path, files):
+    assert triples(read_events(zipped(tmp_path / "export.zip", files))) == EVENTS
+
+
+def test_a_faulty_zip_file(read, tmp_path):
+    path = zipped(tmp_path / "export.zip", {"a.csv": CLEAN, "b.csv": ""})
+    with refused("export.zip/b.csv is empty"):
+        read_events(path)
+    with refused("cut.zip", "damaged or cut short"):
+        read(path.read_bytes()[:-30], "cut.zip")
+    with refused("no table in it"):
+        read_events(zipped(path, {"README": "Hello"}))
+
+
+def test_an_object_without_events_is_counted(read):
+    events = read(json.dumps([*NESTED, {"user": "idle", "events": []}]))
+    assert (triples(events), sum(events.dropped.values())) == (EVENTS, 1)
+    assert "list 'events'" in events.notes[0]
+
+
+@pytest.mark.parametrize(("opens", "closes"), [("[", "]"), ('{"a":', "}")])
+def test_deeply_nested_json_is_refused(read, opens, closes):
+    with refused("nested too deeply"):
+        read(f'{{"user": 1, "item": 2, "more": {opens * 50_000}1{closes * 50_000}}}')
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -83,9 +136,10 @@ def test_options_state_a_layout_that_is_not_found(read):
         pl.LazyFrame(TYPED),
         pa.Table.from_pylist(TYPED),
         pa.Table.from_pylist(TYPED).to_reader(),
+        pa.Table.from_pylist(NESTED),
         pa.Table.from_pylist([{**record, "user": record["user"].encode()} for record in TYPED]),
     ],
-    ids=["pandas", "index", "categories", "zone", "polars", "lazy", "arrow", "stream", "bytes"],
+    ids=["pandas", "index", "categories", "zone", "polars", "lazy", "arrow", "stream", "nested", "bytes"],
 )
 def test_tables(table):
     assert triples(read_events(table)) == EVENTS

@@ -42,6 +42,13 @@ def test_written_dates_even_in_one_column():
     assert dict(zip(written, times(*written), strict=True)) == dict.fromkeys(written, "2024-01-15T14:30:00")
 
 
+def test_names_shortened_to_more_than_three_letters():
+    written = ["3 Sept 2024", "Tues, 3 SEPT. 2024", "Sept 3, 2024", "3 September 2024", "3 Sep 2024"]
+    assert set(times(*written, unit="D")) == {"2024-09-03"}
+    with refused("'3 Septic 2024'", "not a time"):
+        times("3 Septic 2024")
+
+
 @pytest.mark.parametrize(
     ("cell", "time"),
     [

@@ -43,7 +43,7 @@ def embedded(monkeypatch):
     """The calls of a stand-in text model, for which texts of the same length are alike."""
     calls = []
 
-    def embed(texts, model):
+    def embed(texts, model, device):
         calls.append(model)
         return np.array([[len(text), 1] for text in texts], np.float32)
 

@@ -1,4 +1,4 @@
-"""What is known of the items apart from their events: titles, other text, or ready-made vectors."""
+"""What is known of the items apart from their events: titles, attributes, text or ready-made vectors."""
 
 import html
 import json
@@ -11,36 +11,31 @@ import numpy as np
 
 from asrep.data import named
 from asrep.data.attributes import Attribute
-from asrep.data.columns import plain, tiers, usual
-from asrep.data.embedding import embed
+from asrep.data.catalog_attributes import read_attributes
+from asrep.data.catalog_columns import Roles, find_roles
+from asrep.data.catalog_join import best_key, items_name, match_notes
+from asrep.data.columns import lookup
+from asrep.data.embedding import can_embed, embed
 from asrep.data.events import Events
 from asrep.data.histories import Floats
 from asrep.data.id_lists import item_column, names_item
 from asrep.data.rows import refuse_long_ids
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import Form, Session, Table, listed, open_session, reading, shown, trimmed
-from asrep.data.times import is_number
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
-_TITLE = tiers(
-    "title producttitle itemtitle movietitle booktitle",
-    "name productname prodname itemname lineitemname displayname label",
-    "description productdescription itemdescription text",
-)
-_DETAIL = re.compile(
-    r"categor|genre|brand|vendor|descr|^(product)?type$|^(tags|class|text|bodyhtml|summary)$"
-)
-_VECTOR = tiers("vector vectors embedding embeddings emb itememb itemembedding features")
-_COMPONENT = re.compile(r"(|[vedfx]|dim|emb|embedding|vec|vector|feat|feature|column)(\d{1,9})")
 _TOTAL = "'(?i)(grand )?totals?:?'"  # a spreadsheet's last row, which must not be recommended
 _MAX_TEXT = 2_000  # characters; text models read less than this
+_MAX_ATTRIBUTES = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
+    """A table of items, once read."""
+
     items: Vocabulary
     titles: tuple[str, ...] = field(repr=False)  # "" where missing
     texts: tuple[str, ...] | None = field(default=None, repr=False)  # to embed, if more than the titles
@@ -48,48 +43,92 @@ class Catalog:
     text_model: str = TEXT_MODEL
     attributes: Mapping[str, Attribute] = field(default_factory=dict, repr=False)  # the other columns
     notes: tuple[str, ...] = ()  # what the user should know of how the catalogue was understood
+    has_descriptions: bool = False
+    text_model_named: bool = False  # by the user, who is then owed an error if it cannot run
+    device: str | None = None  # for the text model; None lets it choose
 
-    def vectors_for(self, items: Vocabulary) -> Floats | None:
-        """[items, features], with zeros for an item without content. None if no item has any."""
+    @property
+    def has_prose(self) -> bool:
+        """Whether there are titles or descriptions. Categories alone need no text model."""
+        return self.has_descriptions or any(self.titles)
+
+    @property
+    def embeds_text(self) -> bool:
+        """Whether `vectors_for` runs the text model without being forced to."""
+        return self.vectors is None and self.has_prose and (self.text_model_named or can_embed())
+
+    def vectors_for(self, items: Vocabulary, *, force_text: bool = False) -> Floats | None:
+        """[items, features], with zeros for an item without content. None if no item has any.
+
+        `force_text` embeds whatever text there is, as a model that was trained on text vectors needs.
+        """
         rows = self.items.find(items.ids)
-        if not np.any(rows >= 0) or self._content is None:
+        if not np.any(rows >= 0):
             return None
-        vectors = self._content[rows]
+        content = self.vectors
+        if content is None and (force_text or self.embeds_text):
+            content = self._embedded
+        if content is None:
+            return None
+        vectors = content[rows]
         vectors[rows < 0] = 0
         return vectors if vectors.any() else None
 
     @cached_property
-    def _content(self) -> Floats | None:
-        if self.vectors is not None:
-            return self.vectors
+    def _embedded(self) -> Floats | None:
         texts = self.texts or self.titles
         distinct = Vocabulary(tuple(sorted(set(texts) - {""})))
         if not distinct:
             return None
-        vectors = embed(distinct.ids, self.text_model)
+        vectors = embed(distinct.ids, self.text_model, self.device)
         return np.vstack([vectors, np.zeros_like(vectors[:1])])[distinct.find(texts)]  # -1 finds the zeros
 
 
-def read_catalog(source: object, *, text_model: str | None = None, log: Events | None = None) -> Catalog:
+def read_catalog(
+    source: object,
+    *,
+    text_model: str | None = None,
+    log: Events | None = None,
+    device: object = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Catalog:
     """Read a table of items, or the titles of "beauty" or "movietweetings".
 
-    With the `log` that it describes, a column of the same name as the log's items is the item's, and a
-    catalogue that has none of the log's items is refused.
+    Args:
+        source: Anything that `read_events` takes.
+        text_model: The sentence-transformers model for titles and descriptions.
+        log: The log that it describes. The column that holds most of the log's items is then the id.
+        device: Where the text model runs, such as "cpu" or a `torch.device`.
+        table: The table to read, if `source` is a database.
+        query: A query to read in place of a table.
+
+    Raises:
+        InputError: The catalogue is faulty, or has none of the log's items.
     """
     name = named.name_of(source)
     if name == "beauty":
-        catalog = _beauty()
+        catalog, key = _beauty(), None
     elif name == "phones":
         raise InputError("No titles are published for the items of phones.")
     else:
-        preferred = str(log.reading.get("item_col", "")) if log else None
-        catalog = _read(named.fetch(name, "movies.dat") if name else source, preferred)
-    if log and not np.any(catalog.items.find(log.items.ids) >= 0):
-        raise InputError(
-            f"The catalogue has none of the log's items. Its ids are like {listed(catalog.items.ids[:3])}, "
-            f"and the log's like {listed(log.items.ids[:3])}."
+        source = named.fetch(name, "movies.dat") if name else source
+        catalog, key = _read(source, log=log, table=table, query=query)
+    catalog = replace(
+        catalog,
+        text_model=text_model or TEXT_MODEL,
+        text_model_named=bool(text_model),
+        device=None if device in (None, "auto") else str(device),
+    )
+    notes = [*(match_notes(catalog.items, key, log) if log else ()), *catalog.notes]
+    if catalog.vectors is None and catalog.has_prose and not catalog.embeds_text:
+        notes.append(
+            "No text model reads the catalogue's titles and descriptions, since sentence-transformers is not "
+            "installed. The extra asrep[text] adds it."
         )
-    return replace(catalog, text_model=text_model or TEXT_MODEL)
+    elif text_model and catalog.vectors is None and not catalog.has_prose:
+        notes.append("The catalogue has no titles or descriptions for the text model to read.")
+    return replace(catalog, notes=tuple(notes))
 
 
 def _beauty() -> Catalog:
@@ -97,7 +136,7 @@ def _beauty() -> Catalog:
     ours, theirs = (
         json.loads(named.fetch("beauty", file).read_bytes()) for file in ("imap.json", "item_id_to_int.json")
     )
-    products = _read(named.fetch("beauty", "products_lookup.csv"), "global_product_id")
+    products, _ = _read(named.fetch("beauty", "products_lookup.csv"), key="global_product_id")
     by_number = dict(zip(products.items.ids, products.titles, strict=True))
     titles = dict(
         sorted((str(item), by_number.get(str(theirs.get(asin)), "")) for asin, item in ours.items())
@@ -105,79 +144,83 @@ def _beauty() -> Catalog:
     return Catalog(Vocabulary(tuple(titles)), tuple(titles.values()))
 
 
-def _read(source: object, preferred: str | None) -> Catalog:
+def _read(
+    source: object,
+    *,
+    log: Events | None = None,
+    key: str | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> tuple[Catalog, str | None]:
+    """The catalogue, and the name of its column of ids if it has a header."""
+    form = Form(named=partial(names_item, preferred=key or items_name(log)), table=table, query=query)
     with open_session() as session:
-        tables = list(open_tables(session, source, Form(named=partial(names_item, preferred=preferred))))
-        selects = [_select(session, table, preferred) for table in tables]
-        name = tables[0].name
+        tables = list(open_tables(session, source, form))
+        key, name = key or best_key(session, tables, log), tables[0].name
+        roles = [_roles(session, part, key, log) for part in tables]
+        names = list(dict.fromkeys(column for part in roles for column in part.attributes))
+        kept = names[:_MAX_ATTRIBUTES]
+        selects = " UNION ALL ".join(_select(*part, kept) for part in zip(tables, roles, strict=True))
         with reading(name):
             session.run(
-                f"CREATE TABLE items AS FROM ({' UNION ALL '.join(selects)}) "
+                f"CREATE TABLE items AS FROM ({selects}) "
                 f"WHERE id IS NOT NULL AND NOT (title IS NULL AND regexp_full_match(id, {_TOTAL}))"
             )
-        refuse_long_ids(session, "items", item_column(tables[0], preferred))
+        refuse_long_ids(session, "items", key)
         # An item may have many rows, as when the log is its own catalogue. Its commonest text wins.
         rows = session.rows(
-            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, count(*) AS n "
-            "FROM items GROUP BY ALL) QUALIFY row_number() OVER "
-            "(PARTITION BY id ORDER BY title IS NULL, n DESC, title, details) = 1 ORDER BY id"
+            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, store_view, "
+            "count(*) AS n FROM items GROUP BY ALL) QUALIFY row_number() OVER "
+            "(PARTITION BY id ORDER BY title IS NULL, store_view, n DESC, title, details) = 1 ORDER BY id"
         )
         if not rows:
             raise InputError(f"{name} has no items.")
         items = Vocabulary(tuple(row[0] for row in rows))
         vectors = _vectors(session, items, name)
-    titles = tuple(" ".join(row[1].split()) for row in rows)
-    return Catalog(items, titles, tuple(map(_prose, titles, (row[2] for row in rows))), vectors)
-
-
-def _select(session: Session, table: Table, preferred: str | None) -> str:
-    """SQL for the columns id, title, details and vector."""
-    key = item_column(table, preferred)
-    sample = session.sample(table)
-    others = [name for name in table.columns if name != key]
-    vector = _vector_columns(others, sample)
-    worded = [name for name in others if name not in vector and not all(map(is_number, sample[name] or [""]))]
-    title = usual(others, _TITLE)[:1] or usual([key], _TITLE)
-    details = [name for name in worded if _DETAIL.search(plain(name))]
-    if not title and (len(others) == 1 or not table.headed):
-        title, details = worded[:1], worded[1:]
-    if others and not (title or details or vector):
-        raise InputError(
-            f"{table.name} has no column with a usual name for content, among {listed(others)}. "
-            "Name them 'title', 'description', 'category', 'brand' or 'vector'."
+        places = {column: f"a{place}" for place, column in enumerate(kept)}
+        attributes, notes = read_attributes(session, places, is_log=roles[0].from_log)
+    if left_out := names[_MAX_ATTRIBUTES:]:
+        notes.append(
+            f"Only {_MAX_ATTRIBUTES} of a catalogue's columns can be attributes, so {len(left_out):,} were "
+            f"left out, such as {listed(left_out[:3])}."
         )
+    titles = tuple(" ".join(row[1].split()) for row in rows)
+    catalog = Catalog(
+        items,
+        titles,
+        texts=tuple(map(_prose, titles, (row[2] for row in rows))),
+        vectors=vectors,
+        attributes=attributes,
+        notes=(*(note for part in tables for note in part.notes), *notes),
+        has_descriptions=any(part.described for part in roles),
+    )
+    return catalog, key if tables[0].headed else None
 
-    def text(name: str) -> str:
-        return trimmed(table.columns[name])
 
-    numbers = [table.columns[name] for name in vector]
+def _roles(session: Session, table: Table, key: str, log: Events | None) -> Roles:
+    """A later file may call the first one's `key` something else."""
+    key = next(iter(lookup(list(table.columns), key)), None) or item_column(table, items_name(log))
+    return find_roles(table, session.sample(table), key, log.reading if log else {})
+
+
+def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
+    """SQL for the columns id, title, details, vector and store_view, and a0, a1, ... for the `attributes`."""
+
+    def text(name: str | None) -> str:
+        return trimmed(table.columns[name]) if name in table.columns else "NULL::VARCHAR"
+
+    numbers = [table.columns[name] for name in roles.vector]
     if len(numbers) > 1:  # a comma in a single number is its decimal point
         numbers = [f"replace({number}, ',', '.')" for number in numbers]
-    details = sorted(
-        set(details) - set(title), key=lambda name: ("descr" in plain(name) or "body" in plain(name), name)
-    )
-    return (
-        f"SELECT {text(key)} AS id, {text(title[0]) if title else 'NULL::VARCHAR'} AS title, "
-        f"concat_ws('. ', {', '.join(map(text, details)) or 'NULL'}) AS details, "
-        f"concat_ws(' ', {', '.join(numbers) or 'NULL'}) AS vector "
-        f"FROM {table.source}"
-    )
-
-
-def _vector_columns(names: Sequence[str], sample: dict[str, list[str]]) -> list[str]:
-    """One column that holds whole vectors, or one column for each component."""
-    for name in usual(names, _VECTOR):
-        # Amazon's "features" are sentences.
-        if plain(name) != "features" or re.search(r"^[\[\s]*-?\d*\.\d", "".join(sample[name][:1])):
-            return [name]
-    # One number in the column is enough, so that a faulty cell is refused and does not hide its column.
-    places = {
-        name: int(match[2])
-        for name in names
-        if (match := _COMPONENT.fullmatch(plain(name)))
-        and any(is_number(cell.replace(",", ".")) for cell in sample[name])
-    }
-    return sorted(places, key=places.__getitem__) if len(places) > 1 else []
+    columns = [
+        f"{text(roles.key)} AS id",
+        f"{text(roles.title)} AS title",
+        f"concat_ws('. ', {', '.join(map(text, roles.details)) or 'NULL'}) AS details",
+        f"concat_ws(' ', {', '.join(numbers) or 'NULL'}) AS vector",
+        f"{text(roles.store_view)} IS NOT NULL AS store_view",
+        *(f"{text(name)} AS a{place}" for place, name in enumerate(attributes)),
+    ]
+    return f"SELECT {', '.join(columns)} FROM {table.source}"
 
 
 def _vectors(session: Session, items: Vocabulary, name: str) -> Floats | None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from asrep.data.histories import Floats
 from asrep.errors import InputError
 
 
-def embed(texts: Sequence[str], model: str) -> Floats:
+def can_embed() -> bool:
+    """Whether sentence-transformers is installed. It is not imported, which takes seconds."""
+    return find_spec("sentence_transformers") is not None
+
+
+def embed(texts: Sequence[str], model: str, device: str | None = None) -> Floats:
     """[texts, features]. `model` is a name on the Hugging Face hub, or a folder."""
     try:
         from sentence_transformers import SentenceTransformer
@@ -19,7 +25,7 @@ def embed(texts: Sequence[str], model: str) -> Floats:
             "Or give the catalogue a column of ready-made vectors."
         ) from error
     try:
-        encoder = SentenceTransformer(model)
+        encoder = SentenceTransformer(model, device=device)
     except Exception as error:  # the hub, the network and each model's loader have their own errors
         reason = str(error).partition("\n")[0]
         raise InputError(

@@ -25,7 +25,7 @@ _KEY = (*ITEM[:2], *tiers("id ids items skus code"), *ITEM[2:])
 
 def names_item(row: Sequence[str], preferred: str | None = None) -> int:
     """The item's column alone marks the header of a table of items."""
-    return 2 if usual(row, _key(preferred)) else 0
+    return 2 if usual(row, id_names(preferred)) else 0
 
 
 def item_column(table: Table, preferred: str | None = None) -> str:
@@ -34,12 +34,13 @@ def item_column(table: Table, preferred: str | None = None) -> str:
     names = list(table.columns)
     if len(names) == 1 or not table.headed:
         return names[0]
-    if found := find_one(table, _key(preferred), "item", fix):
+    if found := find_one(table, id_names(preferred), "item", fix):
         return found
     raise InputError(f"No column of {table.name} has a usual name for the item, among {listed(names)}. {fix}")
 
 
-def _key(preferred: str | None) -> Tiers:
+def id_names(preferred: str | None) -> Tiers:
+    """The usual names of the ids in a table of items, surest first."""
     return (*tiers(plain(preferred or "")), *_KEY)
 
 
@@ -54,15 +55,19 @@ def read_ids(path: str | Path) -> list[str]:
 
 
 def _ids(session: Session, table: Table) -> list[str]:
+    column = item_column(table)
+    cells = table.columns[column]
+    if column in table.nested:  # as in {"items": ["a", "b"]}
+        cells = f"unnest({cells}::VARCHAR[])"
     with reading(table.name):
-        rows = session.rows(f"SELECT {trimmed(table.columns[item_column(table)])} FROM {table.source}")
+        rows = session.rows(f"SELECT {trimmed('cell')} FROM (SELECT {cells} AS cell FROM {table.source})")
     # To take the first column on trust could leave sold-out items on offer.
     if not table.headed and sum(map(bool, session.sample(table).values())) > 1:
         raise InputError(
             f"{table.name} has several columns. Put one id on each line, or head their column 'item'."
         )
     if rows and not any(item for (item,) in rows) and len(table.columns) > 1:
-        raise InputError(f"{table.name} has rows, but its column {shown(item_column(table))} is empty.")
+        raise InputError(f"{table.name} has rows, but its column {shown(column)} is empty.")
     # A spreadsheet quotes a cell that holds a comma, even in a single column.
     return [
         re.sub(r'^"(.*)"$', lambda cell: cell[1].replace('""', '"').strip(), item) for (item,) in rows if item

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -50,6 +51,8 @@ def write_table(path: Path, columns: Columns, batches: Iterable[Batch]) -> int:
 
 def write_csv(file: TextIO, columns: Columns, batches: Iterable[Batch], *, escape: bool = True) -> int:
     """Write to an open file. With `escape`, text that a spreadsheet would run gets a leading apostrophe."""
+    if isinstance(file, io.TextIOWrapper):
+        file.reconfigure(newline="")  # or the standard output of Windows turns each \r\n into \r\r\n
     writer = csv.writer(file)
     writer.writerow(columns)
     rows = escaped = 0

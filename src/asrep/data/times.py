@@ -37,7 +37,9 @@ _ZONES = {
     "PDT": -7,
 }
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
+_MONTH = f"(?:{'|'.join(name[:3] for name in _MONTHS)})[a-z]*"
 _ZONE = rf"\s?(?P<zone>{'|'.join(_ZONES)})?\s?(?P<offset>[+-]\d\d(?::?\d\d)?)?"
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
@@ -255,9 +257,9 @@ def _pattern(match: re.Match[str], order: tuple[str, str]) -> tuple[str, int]:
     """The `strptime` pattern for times written like this one, and the hours by which its zone is ahead."""
     parts = {name: text for name, text in match.groupdict().items() if text}
     codes = {
-        "weekday": "%a" if len(parts.get("weekday", "")) == 3 else "%A",
+        "weekday": _name_code(parts.get("weekday", ""), _WEEKDAYS, "%a"),
         "year": "%Y" if len(parts["year"]) == 4 else "%y",
-        "name": "%b" if len(parts.get("name", "")) == 3 else "%B",
+        "name": _name_code(parts.get("name", ""), _MONTHS, "%b"),
         "hour": "%I" if "half" in parts else "%H",
         **{"first": order[0], "middle": order[1], "month": "%m", "day": "%d"},
         **{"minute": "%M", "second": "%S", "fraction": "%n", "half": "%p", "offset": "%z"},
@@ -267,6 +269,12 @@ def _pattern(match: re.Match[str], order: tuple[str, str]) -> tuple[str, int]:
         pattern = pattern[: match.start(name)] + codes[name] + pattern[match.end(name) :]
     # DuckDB skips the spaces around a value, and so would not find those of a pattern.
     return pattern.strip(" \t\n"), 0 if "offset" in parts else _ZONES[parts.get("zone", "Z").upper()]
+
+
+def _name_code(word: str, names: Iterable[str], short: str) -> str:
+    """`strptime` knows Sep and September. Sept is the first of those, and a letter."""
+    shortened = any(name.startswith(word.lower()) and name != word.lower() for name in names)
+    return short + word[3:] if shortened or len(word) == 3 else short.upper()
 
 
 def _any_of(column: str, patterns: Iterable[tuple[str, int]]) -> str:

@@ -6,7 +6,17 @@ from typing import Any
 
 import duckdb
 
-from asrep.data.tables.table import Session, Table, column_names, file_literal, gist, identifier, reading
+from asrep.data.tables import records
+from asrep.data.tables.table import (
+    Form,
+    Session,
+    Table,
+    column_names,
+    file_literal,
+    gist,
+    identifier,
+    reading,
+)
 from asrep.errors import InputError
 
 # From here on a float skips whole numbers, so as an id it may have lost digits.
@@ -14,11 +24,11 @@ _EXACT_BELOW = {"float": 2**24, "double": 2**53}
 _NESTED = ("list", "array", "struct", "map")
 
 
-def open_parquet(session: Session, path: Path, name: str) -> Table:
-    return _as_text(session, name, f"read_parquet({file_literal(path)}, hive_partitioning=false)")
+def open_parquet(session: Session, path: Path, name: str, form: Form) -> Table:
+    return _as_text(session, name, f"read_parquet({file_literal(path)}, hive_partitioning=false)", form)
 
 
-def open_frame(session: Session, frame: object) -> Table:
+def open_frame(session: Session, frame: object, form: Form) -> Table:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(frame, pandas.DataFrame):
         frame = _plain_pandas(pandas, frame)
@@ -32,7 +42,7 @@ def open_frame(session: Session, frame: object) -> Table:
             f"Expected a path, a list of paths, or a pandas, Polars or Arrow table. "
             f"This {type(frame).__name__} could not be read: {gist(error)}"
         ) from error
-    return _as_text(session, "the table", source)
+    return _as_text(session, "the table", source, form)
 
 
 def _plain_pandas(pandas: Any, frame: Any) -> Any:
@@ -46,14 +56,17 @@ def _plain_pandas(pandas: Any, frame: Any) -> Any:
     return frame
 
 
-def _as_text(session: Session, name: str, source: str) -> Table:
+def _as_text(session: Session, name: str, source: str, form: Form) -> Table:
     with reading(name):
         relation = session.database.sql(f"FROM {source}")
         names, kinds = relation.columns, relation.types
     texts = [_text(identifier(column), kind.id) for column, kind in zip(names, kinds, strict=True)]
     names = column_names(names)
     nested = frozenset(column for column, kind in zip(names, kinds, strict=True) if kind.id in _NESTED)
-    return Table(name, source, dict(zip(names, texts, strict=True)), nested=nested)
+    table = Table(name, source, dict(zip(names, texts, strict=True)), nested=nested)
+    if any(kind.id == "list" and str(kind).startswith("STRUCT") for kind in kinds):
+        return records.entries_of(session, table, form) or table
+    return table
 
 
 def _text(column: str, kind: str) -> str:

@@ -3,12 +3,20 @@
 Left so, a filter on an order's status would keep just one item of each order.
 """
 
+import re
 from dataclasses import replace
 
 from asrep.data.tables.table import Form, Session, Table, reading, trimmed
 
 ORDER = "Name"
-_PRODUCT, _SKU = "Handle", "Variant SKU"
+# The columns of the product and of the SKU, under the older headers and the newer.
+_PRODUCT_KEYS = (("handle", "variant sku"), ("url handle", "sku"))
+_OF_A_LINE = re.compile("Lineitem|Vendor")
+_OF_A_VARIANT = re.compile(
+    r"variant|option\d value|(product )?image|sku|barcode|price|compare.at|cost per|inventory|weight"
+    r"|unit price",
+    re.IGNORECASE,
+)
 
 
 def is_orders(table: Table) -> bool:
@@ -18,23 +26,30 @@ def is_orders(table: Table) -> bool:
 def completed(session: Session, table: Table, form: Form) -> Table:
     """The table with those cells repeated on every row. Any other table is returned as it is."""
     if is_orders(table):
-        return _fill(session, table, ORDER, own=("Lineitem", "Vendor"))
-    if not form.log and {_PRODUCT, _SKU} <= table.columns.keys():
-        # Here, but not among the orders, an apostrophe may guard a SKU of digits from spreadsheets.
-        sku = rf"regexp_replace({table.columns[_SKU]}, '^''(\d)', '\1')"
-        table = replace(table, columns={**table.columns, _SKU: sku})
-        return _fill(session, table, _PRODUCT, own=("Variant", "Option", "Image"))
+        return _fill(session, table, ORDER, own=_OF_A_LINE)
+    names = {name.casefold(): name for name in table.columns}
+    for product, sku in _PRODUCT_KEYS:
+        if not form.log and {product, sku} <= names.keys():
+            # Here, but not among the orders, an apostrophe may guard a code of digits from spreadsheets.
+            codes = {
+                name: rf"regexp_replace({cell}, '^''(\d)', '\1')"
+                for name, cell in table.columns.items()
+                if name.casefold().endswith(("sku", "barcode"))
+            }
+            return _fill(
+                session, replace(table, columns=table.columns | codes), names[product], _OF_A_VARIANT
+            )
     return table
 
 
-def _fill(session: Session, table: Table, by: str, own: tuple[str, ...]) -> Table:
+def _fill(session: Session, table: Table, by: str, own: re.Pattern[str]) -> Table:
     """`own` is how the names begin of the columns that belong to a single row."""
     group = trimmed(table.columns[by])
 
     def filled(name: str) -> str:
         cell = table.columns[name]
         shared = f"max({cell}) FILTER ({group} IS NOT NULL) OVER (PARTITION BY {group})"
-        return cell if name.startswith(own) else f"coalesce(nullif({cell}, ''), {shared})"
+        return cell if own.match(name) else f"coalesce(nullif({cell}, ''), {shared})"
 
     stored = {name: f"f{place}" for place, name in enumerate(table.columns)}
     cells = ", ".join(f"{filled(name)} AS {alias}" for name, alias in stored.items())

@@ -21,7 +21,7 @@ def open_tables(session: Session, source: object, form: Form) -> Iterator[Table]
     seen: set[Path] = set()
     for part in parts:
         if not isinstance(part, str | os.PathLike):
-            yield shopify.completed(session, frames.open_frame(session, part), form)
+            yield shopify.completed(session, frames.open_frame(session, part, form), form)
             continue
         for path in _files(os.fspath(part)):
             if path.resolve() in seen:
@@ -55,7 +55,7 @@ def _open_file(session: Session, path: Path, name: str, form: Form) -> Table:
             if not magic:
                 raise EmptyFileError(f"{name} is empty.")
             if path.suffix.lower() == ".parquet" or magic == b"PAR1":
-                return frames.open_parquet(session, path, name)
+                return frames.open_parquet(session, path, name, form)
     except OSError as error:
         raise InputError(f"{name} could not be opened: {error.strerror}.") from error
     if path.suffix.lower() in _WORKBOOKS:
@@ -64,5 +64,5 @@ def _open_file(session: Session, path: Path, name: str, form: Form) -> Table:
     copy = session.new_file()
     text.write_plain(path, copy, name, form)
     if path.suffix.lower() in _JSON or records.is_json(copy):
-        return records.open_json(session, copy, name)
+        return records.open_json(session, copy, name, form)
     return delimited.open_delimited(session, copy, name, form)
