@@ -52,8 +52,7 @@ def find_roles(table: Table, sample: Sample, key: str, log_reading: Mapping[str,
     if not title and not table.headed:
         title, details = worded[:1], worded[1:]
     elif not title and len(others) == 1 and worded and not details:
-        cells = sample[worded[0]]  # titles differ from item to item, unlike colours
-        title, details = (worded, []) if 2 * len(set(cells)) > len(cells) else ([], worded)
+        title, details = (worded, []) if _could_be_titles(worded[0], sample[worded[0]]) else ([], worded)
     details = sorted(
         set(details) - {*title, *of_events},
         key=lambda name: (bool(re.search("desc|body", plain(name))), name),
@@ -81,6 +80,12 @@ def last_word(name: str) -> str:
 def is_code(name: str) -> bool:
     """Whether a column's name says that its numbers are labels, as in `category_id` or `PRODUCT_SUBCLASS`."""
     return _CODE.fullmatch(last_word(name)) is not None
+
+
+def _could_be_titles(name: str, cells: list[str]) -> bool:
+    """Titles have letters, and differ from item to item."""
+    worded = {cell for cell in cells if any(map(str.isalpha, cell))}
+    return 2 * len(worded) > len(cells) and not re.search("price|cost|stock|avail|colou?r|size", plain(name))
 
 
 def _is_description(name: str) -> bool:
