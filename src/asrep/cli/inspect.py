@@ -1,6 +1,8 @@
 """`asrep inspect`."""
 
 import json
+import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +12,12 @@ from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.data.summary import Summary
+    from asrep.data.summary import ItemCount, Summary
 
+DENY_HINT = (
+    "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
+    "`recommend` or `serve` as --deny FILE."
+)
 _BAR = 30
 
 
@@ -27,6 +33,10 @@ def inspect(log: LogArgument, reading: dict[str, Any], as_json: JsonOption = Fal
         print(json.dumps(asdict(summary)))
     else:
         print("\n".join(_lines(summary)))
+        print("\n".join(item_lines("Commonest items", summary.commonest, "users")))
+        say(DENY_HINT)
+    if len(events.types) > 1:
+        say(_target_hint(summary))
     for note in events.notes:
         say(note)
     try:
@@ -35,13 +45,35 @@ def inspect(log: LogArgument, reading: dict[str, Any], as_json: JsonOption = Fal
         say(f"Warning: {error}")
 
 
+def item_lines(heading: str, items: Sequence["ItemCount"], unit: str) -> list[str]:
+    """The result of `top_items` under a heading, with what was counted as the `unit`. See also DENY_HINT."""
+    from asrep.cli.showing import printable
+
+    cells = [(printable(row.item), f"{row.count:,}", printable(row.title[:60])) for row in items]
+    ids, counts = (max((len(row[place]) for row in cells), default=0) for place in (0, 1))
+    lines = [f"  {item:<{ids}}  {count:>{counts}} {unit}  {title}".rstrip() for item, count, title in cells]
+    return [heading, *lines] if lines else []
+
+
+def _target_hint(summary: "Summary") -> str:
+    from asrep.cli.showing import printable
+    from asrep.data.returns import purchase_type
+
+    types = list(summary.types)
+    goal = printable(shlex.quote(types[purchase_type(types) - 1]))  # or else the rarest
+    return f"Every type of event is predicted. To learn from all and predict one, train with --target {goal}."
+
+
 def _lines(summary: "Summary") -> list[str]:
     again = "may be" if summary.repeats else "are not"
     guests = f", and {summary.guest_orders:,} guests' orders" if summary.guest_orders else ""
     span = f"{summary.first} to {summary.last}" if summary.first else "none: the order of the rows is used"
+    returned = f", and {summary.returned:,} purchases that were returned" if summary.returned else ""
+    types = "; ".join(f"{name!r}: {count:,}" for name, count in summary.types.items())
     facts = [
         *((f"--{option.replace('_', '-')}", repr(value)) for option, value in summary.reading.items()),
-        ("Events", f"{summary.events:,} in {summary.baskets:,} baskets"),
+        ("Events", f"{summary.events:,} in {summary.baskets:,} baskets{returned}"),
+        *([("Types", types)] if types else []),
         ("Users", f"{summary.users:,}{guests}"),
         ("Items", f"{summary.items:,}"),
         ("Times", span),

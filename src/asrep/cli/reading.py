@@ -15,8 +15,16 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
     "item_col": (str, "--item-col", "COLUMN", "The item's column."),
     "time_col": (str, "--time-col", "COLUMN", "The time's column, or 'none' to go by the order of the rows."),
     "order_col": (str, "--order-col", "COLUMN", "Rows of one order are one basket; guests' orders are kept."),
-    "where": (str, "--where", "CONDITION", 'Keep only the rows that meet it, such as "Quantity > 0".'),
+    "type_col": (str, "--type-col", "COLUMN", "The event's type, such as click or purchase; or 'none'."),
+    "quantity_col": (str, "--quantity-col", "COLUMN", "The quantity, negative for a return; or 'none'."),
+    "where": (str, "--where", "CONDITION", 'Keep only the rows that meet it, such as "Price > 0".'),
     "k_core": (int, "--k-core", "K", "Keep only users and items with at least K events."),
+    "keep_odd": (
+        bool,
+        "--keep-odd/--no-keep-odd",
+        None,
+        "Keep rows with far-off times or ids such as NULL, and those of robots.",
+    ),
     "time_format": (
         str,
         "--time-format",

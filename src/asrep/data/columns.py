@@ -1,11 +1,13 @@
 """Which column is the user's, the item's and the time's."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from asrep.data.ids import PLACEHOLDER
 from asrep.data.tables import shopify
-from asrep.data.tables.table import Table, listed, shown
+from asrep.data.tables.table import Session, Table, listed, literal, reading, shown, trimmed
 from asrep.data.times import is_clock, is_date, is_number
 from asrep.errors import InputError
 
@@ -34,10 +36,11 @@ USER = tiers(
     f"{_PEOPLE} username {_ids_of('account household person')} userpseudoid distinctid",
     "email emailaddress customeremail buyeremail useremail billingemail emailbilling",
     "session sessionid",
+    "customername clientname buyername membername",
 )
 ITEM = tiers(
     f"item iid sku skuid asin stockcode {_ids_of(_GOODS)} lineitemsku variantsku productsku itemsku",
-    f"parentasin isbn ean upc gtin barcode {_ids_of('variant business content listing')}",
+    f"parentasin aid isbn ean upc gtin barcode {_ids_of('variant business content listing')}",
     f"{_GOODS} lineitemname itemname productname",
 )
 TIME = tiers(
@@ -45,13 +48,34 @@ TIME = tiers(
     + " ".join(
         event + end
         for event in ("event", "order", "invoice", "purchase", "transaction", "sale")
-        for end in ("date", "time", "datetime", "timestamp", "ts")
+        for end in ("date", "time", "datetime", "timestamp", "ts", "dt")
     )
     + " orderedat purchasedat occurredat tdat orderpurchasetimestamp",
     "reviewtime reviewdate created createddate datecreated creationdate createdon dateadded",
     "paidat processedat day",
 )
 _ORDER = tiers(f"{_ids_of('order invoice basket transaction receipt')} order invoice")
+# "type" may be a product's, and "action" a film's genre, so the later groups count only by their values.
+_TYPE = tiers(
+    "eventtype actiontype interactiontype behaviortype behaviourtype activitytype",
+    "event eventname action interaction behavior behaviour activity",
+    "type kind transactiontype",
+)
+_ACTION = re.compile(
+    r"(?i)(^|[^a-z]|page|product|item|addto)(view|click|cart|basket|purchase|order|buy|bought|transaction|sale"
+    r"|checkout|wishlist|fav|favou?rite|like|pv|impression|play|visit|search|add|return|refund)(s|e?d)?([^a-z]|$)"
+)
+_QUANTITY = tiers(
+    "quantity qty lineitemquantity itemquantity productquantity itemqty productqty",
+    "quantityordered qtyordered orderquantity orderqty quantitypurchased quantitysold qtysold netquantity",
+    "units unitssold",
+)
+_TITLE = tiers(
+    "producttitle productname prodname itemtitle itemname lineitemname articlename movietitle booktitle",
+    "title",
+    "description productdescription itemdescription",
+)
+_NOT_OF_AN_EVENT = re.compile(r"birth|dob|sign(ed)?up|regist|joined|since|release|publish|launch|expir")
 
 
 def plain(name: str) -> str:
@@ -86,6 +110,8 @@ class Wanted:
     item: Column
     time: Column
     order: Column
+    type: Column = None
+    quantity: Column = None
 
     def named_in(self, row: Sequence[str]) -> int:
         """How many of a log's columns a row names."""
@@ -101,16 +127,19 @@ class Columns:
     item: str
     time: tuple[str, ...]  # none, one, or a date and a time of day
     order: str | None
+    type: str | None
+    quantity: str | None
+    title: str | None
+    notes: tuple[str, ...]  # on choices that the names alone do not explain
 
-    @property
-    def as_wanted(self) -> Wanted:
-        return Wanted(self.user, self.item, "+".join(self.time) or NO_COLUMN, self.order)
 
-
-def resolve(table: Table, sample: Sample, wanted: Wanted) -> Columns:
+def resolve(session: Session, table: Table, wanted: Wanted) -> Columns:
+    """The columns that the user named, and the rest by their names and their first rows."""
+    sample = session.sample(table)
+    chooser = _Chooser(session, table, sample)
     user, item = _given(table, wanted.user, "--user-col"), _given(table, wanted.item, "--item-col")
     if table.headed:
-        user, item = user or _required(table, USER, "user"), item or _required(table, ITEM, "item")
+        user, item = user or chooser.required(USER, "user"), item or chooser.required(ITEM, "item")
     elif not (user and item):
         user, item = _first_two(table, sample, user, item)
     for name in sorted(table.nested & {user, item}):
@@ -118,12 +147,121 @@ def resolve(table: Table, sample: Sample, wanted: Wanted) -> Columns:
             f"The column {shown(name)} of {table.name} holds lists or objects, not ids. "
             "A log has a row for each item, as `explode` in pandas or Polars gives."
         )
-    time = _time_columns(table, sample, wanted.time, taken=(user, item))
+    time = _time_columns(chooser, wanted.time, taken=(user, item))
     if len({user, item, *time}) < 2 + len(time):
         raise InputError(
             f"The user, the item and the time need a column each, not {listed([user, item, *time])}."
         )
-    return Columns(user, item, time, _given(table, wanted.order, "--order-col"))
+    if not table.headed and (wanted.user is None or wanted.item is None):
+        when = f", and {time[0]} the time" if time else ""
+        chooser.notes.append(f"There is no header: {user} was read as the user, {item} the item{when}.")
+
+    order = _given(table, wanted.order, "--order-col")
+    free = [name for name in table.columns if name not in {user, item, *time, order, *table.nested}]
+    typelike = [name for name in free if plain(name) in _TYPE[0] or _mostly_actions(sample[name])]
+    return Columns(
+        user,
+        item,
+        time,
+        order,
+        chooser.optional(wanted.type, typelike, _TYPE, "type"),
+        chooser.optional(wanted.quantity, free, _QUANTITY, "quantity"),
+        next(iter(usual(free, _TITLE)), None),
+        tuple(chooser.notes),
+    )
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    """Chooses among the columns that have a usual name for one role."""
+
+    session: Session
+    table: Table
+    sample: Sample
+    notes: list[str] = field(default_factory=list)
+
+    def required(self, role: Tiers, what: str) -> str:
+        names = list(self.table.columns)
+        found = self.surest(names, role, what)
+        if len(found) > 1:
+            raise InputError(
+                f"{self.table.name} has several columns that could be the {what}: {listed(found)}. "
+                f"Pass --{what}-col with one of them."
+            )
+        if not found:
+            raise InputError(
+                f"No column of {self.table.name} has a usual name for the {what}. Its columns are "
+                f"{listed(names)}. Pass --{what}-col with one of them. If these are not its columns, "
+                "see --separator and --skip-rows."
+            )
+        return found[0]
+
+    def optional(self, given: Column, names: list[str], role: Tiers, what: str) -> str | None:
+        if given is not None:
+            return None if _is_none(self.table, given) else given_column(self.table, given, f"--{what}-col")
+        found = self.surest(names, role, what)
+        if len(found) > 1:
+            self.notes.append(f"The {what} could be {listed(found)}. To read it, pass --{what}-col.")
+        return found[0] if len(found) == 1 else None
+
+    def surest(self, names: list[str], role: Tiers, what: str) -> list[str]:
+        """As `usual`, but a column that is mostly empty, or that only numbers lines, loses to any other."""
+        by_name = usual(names, role)
+        rivals = [name for name in names if usual([name], role)]
+        if len(rivals) < 2:
+            return by_name
+        unfit = dict.fromkeys(self._mostly_empty(rivals, by_name), "is mostly empty")
+        for name in by_name:
+            others = [self.sample[other] for other in rivals if other != name and other not in unfit]
+            if plain(name).startswith("item") and _numbers_lines(self.sample[name], others):
+                unfit[name] = "numbers the lines of an order"
+        found = usual([name for name in rivals if name not in unfit], role)
+        if len(found) == 1 and found != by_name:
+            why = " and ".join(f"{shown(name)} {unfit[name]}" for name in by_name if name in unfit)
+            self.notes.append(
+                f"{shown(found[0])} was read as the {what}, since {why}. Pass --{what}-col to choose another."
+            )
+        return found
+
+    def _mostly_empty(self, rivals: list[str], by_name: list[str]) -> list[str]:
+        """Those with under half the values of the fullest. The file is read for it only in case of doubt."""
+        rows = max(map(len, self.sample.values()))
+        heads = [
+            [cell for cell in self.sample[name] if not re.fullmatch(PLACEHOLDER, cell)] for name in by_name
+        ]
+        if len(heads) == 1 and len(heads[0]) == rows:
+            return []
+        counts = ", ".join(
+            f"count_if(NOT regexp_full_match({trimmed(self.table.columns[name])}, {literal(PLACEHOLDER)}))"
+            for name in rivals
+        )
+        with reading(self.table.name):
+            filled = [
+                count or 0 for count in self.session.rows(f"SELECT {counts} FROM {self.table.source}")[0]
+            ]
+        return [name for name, count in zip(rivals, filled, strict=True) if 2 * count < max(filled)]
+
+
+def _numbers_lines(cells: list[str], rivals: list[list[str]]) -> bool:
+    """Whether these run 1, 2, 3 or 10, 20, 30, the first most often, while another column has more items."""
+    if not cells or not all(re.fullmatch(r"[0-9]{1,6}", cell) for cell in cells):
+        return False
+    counts = Counter(map(int, cells))
+    first = min(counts)
+    return (
+        first in (0, 1, 10)
+        and sorted(counts) == [first + step * (first or 1) for step in range(len(counts))]
+        and counts[first] + 1 >= max(counts.values())
+        and any(len(set(rival)) > 1.5 * len(counts) for rival in rivals)
+    )
+
+
+def _mostly_actions(cells: list[str]) -> bool:
+    return 2 * sum(bool(_ACTION.search(cell)) for cell in cells) > len(cells)
+
+
+def _is_none(table: Table, given: str | int) -> bool:
+    return str(given).lower() == NO_COLUMN and not lookup(list(table.columns), str(given))
 
 
 def order_column(table: Table) -> str | None:
@@ -144,16 +282,6 @@ def given_column(table: Table, given: str | int, option: str) -> str:
     raise InputError(
         f"{table.name} has no single column {shown(str(given))}. Its columns are {listed(names)}. "
         f"Pass {option} with one of them, or with a position from 1."
-    )
-
-
-def _required(table: Table, role: Tiers, what: str) -> str:
-    if found := find_one(table, role, what, f"Pass --{what}-col with one of them."):
-        return found
-    raise InputError(
-        f"No column of {table.name} has a usual name for the {what}. Its columns are "
-        f"{listed(list(table.columns))}. Pass --{what}-col with one of them. If these are not its columns, "
-        "see --separator and --skip-rows."
     )
 
 
@@ -187,11 +315,12 @@ def _first_two(table: Table, sample: Sample, user: str | None, item: str | None)
     return user or first, item or second
 
 
-def _time_columns(table: Table, sample: Sample, given: Column, taken: tuple[str, ...]) -> tuple[str, ...]:
+def _time_columns(chooser: _Chooser, given: Column, taken: tuple[str, ...]) -> tuple[str, ...]:
+    table, sample = chooser.table, chooser.sample
     if given is not None:
-        whole = isinstance(given, int) or lookup(list(table.columns), given)
-        if not whole and str(given).lower() == NO_COLUMN:
+        if _is_none(table, given):
             return ()
+        whole = isinstance(given, int) or lookup(list(table.columns), given)
         parts: Sequence[str | int] = [given] if whole else str(given).split("+", 1)
         return tuple(given_column(table, part, "--time-col") for part in parts)
 
@@ -199,7 +328,11 @@ def _time_columns(table: Table, sample: Sample, given: Column, taken: tuple[str,
     clocks = [name for name in free if sample[name] and all(map(is_clock, sample[name]))]
     free = [name for name in free if name not in clocks]
     timelike = [name for name in free if _mostly_dates(sample[name]) or _all_unix(sample[name])]
-    found = usual(free, TIME) if table.headed else timelike
+    found = chooser.surest(free, TIME, "time") if table.headed else timelike
+    dates = [name for name in timelike if _mostly_dates(sample[name])]
+    if not found and len(dates) == 1 and not _NOT_OF_AN_EVENT.search(plain(dates[0])):
+        found = dates
+        chooser.notes.append(f"{shown(dates[0])} is the only column of dates, so it was read as the time.")
     if len(found) == 1:
         if len(clocks) == 1 and not any(":" in cell or is_number(cell) for cell in sample[found[0]]):
             return found[0], clocks[0]

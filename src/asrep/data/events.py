@@ -18,6 +18,7 @@ class Events:
     types: tuple[str, ...] = ()  # the names of the event types; see the column "types" of `Histories`
     # Rows with a negative quantity, with one history for each of `histories` and positive "quantities".
     # They are no events: they only fill in the column "returned". None for a log without any.
+    # `users` and `items` include those that occur only here; see `without_unused_ids`.
     returns: Histories | None = None
     titles: tuple[str, ...] = ()  # for each of `items`, where the log itself has titles
     # A published benchmark keeps its order and its catalogue, and has no baskets.
@@ -27,6 +28,9 @@ class Events:
     reading: Mapping[str, object] = field(default_factory=dict)
     dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
     notes: tuple[str, ...] = ()  # what the user should know of how the log was understood
+    # With --k-core: its K, and the log before it was applied, for `limit_to_k_core` in an evaluation.
+    k_core: int = 0
+    unfiltered: "Events | None" = None
 
     @property
     def timed(self) -> bool:

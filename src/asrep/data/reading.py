@@ -1,21 +1,19 @@
 """From a log to its events."""
 
-import re
-from collections.abc import Iterator
+from dataclasses import replace
 
 from asrep.data import named
-from asrep.data.baskets import Arranged, arrange
-from asrep.data.columns import Wanted
+from asrep.data.baskets import arrange
+from asrep.data.columns import NO_COLUMN, Wanted
 from asrep.data.events import Events
-from asrep.data.rows import Rows, read_rows
+from asrep.data.k_core import limit_to_k_core
+from asrep.data.notes import notes_on
+from asrep.data.rows import read_rows
 from asrep.data.tables.layout import parse_separator
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import Form, open_session, shown
 from asrep.data.times import check_format
 from asrep.errors import InputError
-
-_PLACEHOLDER = re.compile(r"0|-1?|null|none|nan|n/?a|\\N|guest|anonymous|unknown|\(not set\)", re.IGNORECASE)
-_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
 
 def read_events(
@@ -25,8 +23,11 @@ def read_events(
     item_col: str | int | None = None,
     time_col: str | int | None = None,
     order_col: str | int | None = None,
+    type_col: str | int | None = None,
+    quantity_col: str | int | None = None,
     where: str | None = None,
     k_core: int = 0,
+    keep_odd: bool = False,
     time_format: str | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -44,8 +45,11 @@ def read_events(
         item_col: Likewise.
         time_col: Likewise; or "Date+Time" for two columns, or "none" to go by the order of the rows.
         order_col: Rows of one order are one basket, and orders without a user are kept as guests'.
-        where: An SQL condition that rows must meet, such as "Quantity > 0".
+        type_col: The event's type, such as click or purchase. Usual names are found; "none" reads no types.
+        quantity_col: Likewise. A negative quantity is a return, which cancels the purchase before it.
+        where: An SQL condition that rows must meet, such as "Country = 'France'".
         k_core: Keep only users and items with at least this many events.
+        keep_odd: Keep the rows with a far-off time or a placeholder id such as NULL, and those of robots.
         time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet", or a strptime pattern.
         separator: What stands between the fields of a text file.
         encoding: That of a text file, if it is not UTF-8.
@@ -56,16 +60,30 @@ def read_events(
 
     Raises:
         InputError: The log is faulty or ambiguous. The message names the cause and the fix.
+
+    Example:
+        >>> import pandas as pd
+        >>> orders = pd.DataFrame(
+        ...     {
+        ...         "customer": ["ann", "ann", "bob", "bob"],
+        ...         "sku": ["tent", "mug", "tent", "NULL"],
+        ...         "date": ["2024-05-01", "2024-05-09", "2024-05-02", "2024-05-03"],
+        ...     }
+        ... )
+        >>> read_events(orders)
+        Events(3 events, 2 users, 2 items)
+        >>> read_events(orders, where="date >= '2024-05-02'", keep_odd=True)
+        Events(3 events, 2 users, 3 items)
     """
     if k_core < 0 or skip_rows < 0:
         raise InputError("--k-core and --skip-rows cannot be negative.")
     check_format(time_format)
     name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
     data_set = named.DATA_SETS[name] if name else None
-    wanted = Wanted(user_col, item_col, time_col, order_col)
+    wanted = Wanted(user_col, item_col, time_col, order_col, type_col, quantity_col)
     if name and data_set:
         source = [named.fetch(name, file) for file in data_set.files]
-        wanted = Wanted(user_col or 1, item_col or 2, time_col or data_set.time_col, order_col)
+        wanted = replace(wanted, user=user_col or 1, item=item_col or 2, time=time_col or data_set.time_col)
     form = Form(
         named=wanted.named_in,
         log=True,
@@ -78,25 +96,24 @@ def read_events(
     )
 
     benchmark = data_set is not None and data_set.benchmark
+    as_it_is = keep_odd or benchmark
     with open_session() as session:
-        rows = read_rows(session, open_tables(session, source, form), wanted, where, time_format)
-        log = arrange(session, rows, k_core=k_core, keep_order=benchmark)
-    if not len(log.items):
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in log.dropped.items())
-        raise InputError(
-            f"Every row of {name or rows.name} was dropped ({reasons}), with {shown(rows.columns.user)} read "
-            f"as the user and {shown(rows.columns.item)} as the item."
-        )
+        tables = open_tables(session, source, form)
+        rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=as_it_is)
+        events = arrange(session, rows, keep_odd=as_it_is, keep_order=benchmark)
 
     # What was worked out about the file's layout is left to be worked out again, as the next export may be
     # saved differently. The k-core is left out too: of one day's events it would leave nothing.
-    columns = Wanted(user_col, item_col, time_col, order_col) if name else rows.columns.as_wanted
+    columns = rows.columns
     reading = {
-        "user_col": columns.user,
-        "item_col": columns.item,
-        "time_col": columns.time,
+        "user_col": user_col if name else columns.user,
+        "item_col": item_col if name else columns.item,
+        "time_col": time_col if name else "+".join(columns.time) or NO_COLUMN,
         "order_col": columns.order,
+        "type_col": columns.type or (None if type_col is None else NO_COLUMN),
+        "quantity_col": columns.quantity or (None if quantity_col is None else NO_COLUMN),
         "where": where,
+        "keep_odd": keep_odd or None,
         "time_format": time_format or (rows.times.format if rows.times else None),
         "separator": separator,
         "encoding": encoding,
@@ -105,42 +122,19 @@ def read_events(
         "sheet": sheet,
         "sequences": rows.sequences or sequences,
     }
-    return Events(
-        log.histories,
-        log.users,
-        log.items,
+    events = replace(
+        events,
         benchmark=benchmark,
         name=name or rows.name,
         reading={key: value for key, value in reading.items() if value is not None},
-        dropped=log.dropped,
-        notes=tuple(_notes(rows, log)) if name is None else (),
+        notes=tuple(notes_on(rows, events)) if name is None else (),
     )
-
-
-def _notes(rows: Rows, log: Arranged) -> Iterator[str]:
-    yield from rows.notes
-    if rows.times is None:
-        yield "There is no time column, so the order of the rows is taken as the order of the events."
-    elif rows.times.note:
-        yield rows.times.note
-    if rows.unused_order_column and "no user" in log.dropped:
-        option = f"--order-col {shown(rows.unused_order_column)}"
-        yield f"To keep the rows without a user as guests' orders, pass {option}."
-
-    if log.users.ids:
-        busiest = int(log.histories.lengths[: len(log.users)].argmax())
-        user, events = log.users.ids[busiest], log.histories.lengths[busiest]
-        if _PLACEHOLDER.fullmatch(user) and events > 10 * len(log.histories.items) / len(log.histories):
-            yield (
-                f"The user {shown(user)} has {events:,} events. If that stands for any unknown visitor, "
-                "leave those rows out with --where."
-            )
-    for vocabulary in (log.users, log.items):
-        if rounded := next(filter(_ROUNDED.fullmatch, vocabulary.ids), None):
-            yield (
-                f"Ids such as {shown(rounded)} were stored as numbers and may have lost digits. "
-                "Export them as text."
-            )
-        if vocabulary.ids and all(name.endswith(".0") for name in vocabulary.ids):
-            whole = vocabulary.ids[0]
-            yield f"Ids are text, so {shown(whole)} is kept as written and is not {shown(whole[:-2])}."
+    if k_core > 1:
+        events = replace(limit_to_k_core(events, k_core), k_core=k_core, unfiltered=events)
+    if not len(events.items):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
+        raise InputError(
+            f"Every row of {events.name} was dropped ({reasons}), with {shown(columns.user)} read "
+            f"as the user and {shown(columns.item)} as the item."
+        )
+    return events

@@ -1,28 +1,47 @@
 """A log's rows as arrays, still in the order of its files."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 
-from asrep.data.columns import Columns, Wanted, given_column, order_column, resolve
-from asrep.data.histories import Bools, Ints
-from asrep.data.tables.table import MAX_ID, Session, Table, reading, shown, trimmed
+from asrep.data.columns import Columns, Wanted, given_column, lookup, order_column, resolve
+from asrep.data.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
+from asrep.data.histories import Bools, Floats
+from asrep.data.ids import PLACEHOLDER, Ids, number_ids, refuse_long_ids
+from asrep.data.tables.table import Session, Table, listed, literal, reading, shown
 from asrep.data.times import Times, read_times
-from asrep.data.vocabulary import Vocabulary
 from asrep.data.where import Condition
 from asrep.errors import InputError
 
+__all__ = ["FAR_OFF", "KEEP_ODD", "Rows", "Tally", "read_rows", "refuse_long_ids"]
 
-@dataclass(frozen=True)
-class Ids:
-    numbers: Ints  # [rows] indices into the vocabulary; -1 where the cell is empty
-    vocabulary: Vocabulary  # sorted as text
+FAR_OFF = "far-off time"
+KEEP_ODD = "--keep-odd keeps them."
 
-    def equal(self, text: str) -> Bools:
-        ids = self.vocabulary.ids
-        return np.asarray(self.numbers == (ids.index(text) if text in ids else len(ids)))
+# Years that nanoseconds cannot hold, such as 0001 and 9999; and the end of 9999 as a Unix time.
+_YEAR = r"(0\d{3}|1[0-5]\d\d|16[0-6]\d|22[7-9]\d|2[3-9]\d\d|[3-9]\d{3})"
+_OUT_OF_RANGE = (
+    rf"^\s*({_YEAR}[-/.]\d\d?[-/.]\d|\d\d?[-/. ]\w+[-/. ]{_YEAR}\b|99991231(\d{{6}})?$"
+    r"|(253402|-62135)\d{6}(\d{3})*$)"
+)
+
+
+@dataclass
+class Tally:
+    """Which rows are left, why the others were dropped, and what the user should be told."""
+
+    kept: Bools  # [rows]
+    dropped: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str, rows: Bools) -> int:
+        """Drop those of `rows` that are left, and return their number."""
+        if count := int(np.count_nonzero(self.kept & rows)):
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+            self.kept &= ~rows
+        return count
 
 
 @dataclass(frozen=True)
@@ -33,90 +52,147 @@ class Rows:
     items: Ids
     orders: Ids | None
     times: Times | None
-    headers: Bools  # the header again, as when files were joined end to end
-    filtered: Bools  # what --where leaves out
+    types: Types | None
+    quantities: Floats | None
+    titles: dict[int, str]  # by the item's number
+    placeholder_users: dict[int, str]  # their rows count as having no user
+    tally: Tally
     unused_order_column: str | None
     sequences: bool
-    notes: tuple[str, ...]
 
 
 def read_rows(
-    session: Session, tables: Iterable[Table], wanted: Wanted, where: str | None, time_format: str | None
+    session: Session,
+    tables: Iterable[Table],
+    wanted: Wanted,
+    *,
+    where: str | None,
+    time_format: str | None,
+    keep_odd: bool,
 ) -> Rows:
     """Each file is scanned once, into a table `log` of only the columns in use. The first names them."""
     tables = iter(tables)
     first = next(tables)
-    columns = resolve(first, session.sample(first), wanted)
+    columns = resolve(session, first, wanted)
     condition = None if where is None else Condition(session, where, list(first.columns))
-    count, notes = 0, list[str]()
-    for count, table in enumerate(chain([first], tables), 1):
-        select = _select(table, columns, condition)
-        with reading(table.name):
-            session.run(f"{'CREATE TABLE log AS' if count == 1 else 'INSERT INTO log'} {select}")
-        notes += table.notes
-    name = first.name if count == 1 else f"{first.name} and {count - 1} more"
-    if not session.rows("FROM log LIMIT 1"):
-        raise InputError(f"{name} has a header but no rows.")
+    name, tally = _load(session, first, tables, columns, wanted, condition)
 
-    users, items = _number(session, "u", columns.user), _number(session, "i", columns.item)
-    orders = _number(session, "o", columns.order) if columns.order else None
-    headers = users.equal(columns.user) & items.equal(columns.item) & first.headed
-    needed = ~headers & (items.numbers >= 0)
+    users, items = number_ids(session, "u", columns.user), number_ids(session, "i", columns.item)
+    orders = number_ids(session, "o", columns.order) if columns.order else None
+    if first.headed:  # the header again, as when files were joined end to end
+        tally.drop("repeated header", users.equal(columns.user) & items.equal(columns.item))
 
-    def times_of(stored: str, label: str) -> Times:
+    def times_of(stored: str, label: str, needed: Bools) -> Times:
         return read_times(session, "log", stored, label=label, needed=needed, time_format=time_format)
 
-    filtered = np.zeros(len(needed), bool)
     if condition:
-        filtered = needed & ~condition.evaluate("log", needed, lambda *column: times_of(*column).values)
-    needed &= ~filtered & ((users.numbers >= 0) | (orders is not None))
-    times = times_of("t", "+".join(columns.time)) if columns.time else None
+        tested = tally.kept & (items.numbers >= 0)
+        met = condition.evaluate("log", tested, lambda stored, label: times_of(stored, label, tested).values)
+        tally.drop("filtered out", tested & ~met)
+    tally.drop("no item", items.numbers < 0)
+    placeholder_users = {} if keep_odd else users.matching(PLACEHOLDER)
+    if not keep_odd:
+        _drop_placeholder_items(items, tally)
+        if orders:
+            orders.numbers[orders.among(orders.matching(PLACEHOLDER))] = -1
+        if columns.time:
+            _drop_out_of_range(session, tally)
+
+    needed = tally.kept if orders else tally.kept & (users.numbers >= 0) & ~users.among(placeholder_users)
+    times = times_of("t", "+".join(columns.time), needed) if columns.time else None
+    types = read_types(number_ids(session, "y", columns.type), needed) if columns.type else None
+    if columns.type and types is None:
+        fault = f"The column {shown(columns.type)} has over {MAX_TYPES} values, too many for types of event."
+        if wanted.type is not None:
+            raise InputError(f"{fault} Pass --type-col with another column, or with none.")
+        tally.notes.append(f"{fault} It was not read.")
+        columns = replace(columns, type=None)
+    quantities = None
+    if columns.quantity:
+        quantities, notes = read_quantities(session, "q", columns.quantity, needed)
+        tally.notes += notes
+    titles = read_titles(session, "d", items, "i") if columns.title else {}
     session.run("DROP TABLE log")
 
-    if not first.headed and (wanted.user is None or wanted.item is None):
-        time = f", and {columns.time[0]} the time" if columns.time else ""
-        notes.append(
-            f"There is no header: {columns.user} was read as the user, {columns.item} the item{time}."
-        )
-    unused = None if orders else order_column(first)
     return Rows(
-        name, columns, users, items, orders, times, headers, filtered, unused, first.sequences, tuple(notes)
+        name,
+        columns,
+        users,
+        items,
+        orders,
+        times,
+        types,
+        quantities,
+        titles,
+        placeholder_users,
+        tally,
+        None if orders else order_column(first),
+        first.sequences,
     )
 
 
-def _select(table: Table, first: Columns, condition: Condition | None) -> str:
+def _load(
+    session: Session,
+    first: Table,
+    others: Iterable[Table],
+    columns: Columns,
+    wanted: Wanted,
+    condition: Condition | None,
+) -> tuple[str, Tally]:
+    """Fill the table `log`, and return its name for messages and a tally of its rows."""
+    files, notes = 0, list(columns.notes)
+    for files, table in enumerate(chain([first], others), 1):
+        select = _select(table, columns, wanted, condition)
+        with reading(table.name):
+            session.run(f"{'CREATE TABLE log AS' if files == 1 else 'INSERT INTO log'} {select}")
+        notes += table.notes
+    name = first.name if files == 1 else f"{first.name} and {files - 1} more"
+    [(rows,)] = session.rows("SELECT count(*) FROM log")
+    if not rows:
+        raise InputError(f"{name} has a header but no rows.")
+    return name, Tally(np.ones(rows, bool), notes=notes)
+
+
+def _select(table: Table, first: Columns, wanted: Wanted, condition: Condition | None) -> str:
     """A later file has the same columns, though perhaps in another order or case."""
-    columns = resolve(table, {}, first.as_wanted)
-    texts = {"u": table.columns[columns.user], "i": table.columns[columns.item]}
-    if columns.order:
-        texts["o"] = table.columns[columns.order]
-    if time := [table.columns[name] for name in columns.time]:
+
+    def required(name: str, option: str) -> str:
+        return table.columns[given_column(table, name, option)]
+
+    texts = {"u": required(first.user, "--user-col"), "i": required(first.item, "--item-col")}
+    if first.order:
+        texts["o"] = required(first.order, "--order-col")
+    if time := [required(name, "--time-col") for name in first.time]:
         texts["t"] = time[0] if len(time) == 1 else f"{time[0]} || ' ' || coalesce({time[1]}, '')"
+    for stored, name, given, option in (
+        ("y", first.type, wanted.type, "--type-col"),
+        ("q", first.quantity, wanted.quantity, "--quantity-col"),
+        ("d", first.title, None, ""),
+    ):
+        if name:  # one that nobody asked for may be missing from a later file
+            present = given is not None or len(lookup(list(table.columns), name)) == 1
+            texts[stored] = required(name, option) if present else "NULL::VARCHAR"
     for place, name in enumerate(condition.columns if condition else []):
-        texts[f"w{place}"] = table.columns[given_column(table, name, "--where")]
+        texts[f"w{place}"] = required(name, "--where")
     return f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in texts.items())} FROM {table.source}"
 
 
-def _number(session: Session, stored: str, label: str) -> Ids:
-    """Only the distinct cells are trimmed and sorted."""
-    # Stored first, or DuckDB moves the trimming before DISTINCT, which doubles the time of the whole read.
-    session.run(f"CREATE OR REPLACE TABLE cells AS SELECT DISTINCT {stored} AS cell FROM log")
-    cells = f"SELECT cell, {trimmed('cell')} AS id FROM cells"
-    session.run(f"CREATE OR REPLACE TABLE ids AS FROM ({cells}) WHERE id IS NOT NULL ORDER BY id")
-    refuse_long_ids(session, "ids", label)
-    (ids,) = session.arrays("SELECT id FROM ids")
-    new = np.ones(len(ids), bool)  # cells that differ only in their spaces stand together
-    new[1:] = ids[1:] != ids[:-1]
-    places, found = session.arrays(
-        f"SELECT log.rowid::UINTEGER AS place, ids.rowid::UINTEGER FROM log JOIN ids ON {stored} = cell"
+def _drop_placeholder_items(items: Ids, tally: Tally) -> None:
+    found = items.matching(PLACEHOLDER)
+    if names := [name for id_, name in found.items() if tally.drop("placeholder item", items.numbers == id_)]:
+        tally.notes.append(f"Rows with {listed(names)} for an item were set aside. {KEEP_ODD}")
+
+
+def _drop_out_of_range(session: Session, tally: Tally) -> None:
+    """Drop a few times such as 9999-12-31. Where they are many, reading the column fails and says why."""
+    (places,) = session.arrays(
+        "SELECT rowid FROM log "
+        f"WHERE CASE WHEN t LIKE '20__-%' THEN false ELSE regexp_matches(t, {literal(_OUT_OF_RANGE)}) END"
     )
-    numbers = np.full(session.rows("SELECT count(*) FROM log")[0][0], -1)
-    numbers[places] = found if new.all() else (np.cumsum(new) - 1)[found]
-    return Ids(numbers, Vocabulary(tuple(ids[new].tolist())))
-
-
-def refuse_long_ids(session: Session, table: str, label: str) -> None:
-    for (text,) in session.rows(f"SELECT id FROM {table} WHERE length(id) > {MAX_ID} LIMIT 1"):
-        raise InputError(
-            f"An id in the column {shown(label)} is over the limit of {MAX_ID:,} characters: {shown(text)}"
-        )
+    places = places[tally.kept[places]]
+    if 0 < 4 * len(places) < np.count_nonzero(tally.kept):
+        rows = np.zeros(len(tally.kept), bool)
+        rows[places] = True
+        tally.drop(FAR_OFF, rows)
+        [(example,)] = session.rows(f"SELECT t FROM log WHERE rowid = {places[0]}")
+        tally.notes.append(f"Rows with an impossible time, such as {shown(example)}, were set aside.")

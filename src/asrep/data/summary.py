@@ -1,12 +1,16 @@
 """What a log is like, and what follows from that."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.events import Events
-from asrep.data.histories import Histories
+from asrep.data.histories import NEVER, Histories, Ints
+from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 
 # A repurchase is far easier to predict than a first purchase, so even a small share is worth allowing.
@@ -16,14 +20,24 @@ _LENGTHS = {"1": 1, "2": 2, "3-4": 3, "5-9": 5, "10-19": 10, "20-49": 20, "50+":
 
 
 def repeat_rate(histories: Histories) -> float:
-    """Of the events after a history's first basket, the share whose item is in one of its earlier baskets."""
-    starts = histories.offsets[histories.owners]
-    later = histories.baskets > histories.baskets[starts]
-    if not later.any():
+    """Of the events after a history's first basket, the share whose item is in one of its earlier baskets.
+
+    Returned purchases do not count. The busiest tenth of the users count only as much as the least busy of
+    them, so that a robot or a wholesaler cannot decide for everyone.
+    """
+    later, repeats = np.zeros((2, len(histories)), np.int32)
+    for rows, _, whole in large_arrays.pieces(histories):
+        piece = whole.without_returns()
+        owners, baskets = piece.owners, piece.baskets
+        pairs = owners * (piece.items.max(initial=0) + 1) + piece.items
+        _, firsts, pair = np.unique(pairs, return_index=True, return_inverse=True)
+        later[rows] = np.bincount(owners[baskets > baskets[piece.offsets[owners]]], minlength=len(piece))
+        repeats[rows] = np.bincount(owners[baskets > baskets[firsts][pair]], minlength=len(piece))
+    later, repeats = later[later > 0], repeats[later > 0]
+    if not len(later):
         return 0.0
-    pairs = histories.owners * (histories.items.max() + 1) + histories.items
-    _, firsts, pair = np.unique(pairs, return_index=True, return_inverse=True)
-    return float(np.sum(histories.baskets > histories.baskets[firsts][pair]) / later.sum())
+    weights = np.minimum(later, np.quantile(later, 0.9, method="lower"))
+    return float(np.average(repeats / later, weights=weights))
 
 
 def repeats_by_default(events: Events) -> bool:
@@ -47,17 +61,44 @@ def require_learnable(events: Events) -> None:
     )
 
 
+@dataclass(frozen=True)
+class ItemCount:
+    item: str
+    title: str  # empty if there is none
+    count: int
+
+
+def top_items(counts: Ints, items: Vocabulary, titles: Sequence[str] = (), k: int = 5) -> list[ItemCount]:
+    """The `k` items with the highest [items] `counts`, such as of events or of places in lists."""
+    return [
+        ItemCount(items.ids[item], titles[item] if titles else "", int(counts[item]))
+        for item in np.argsort(-counts, kind="stable")[:k].tolist()
+        if counts[item] > 0
+    ]
+
+
+def users_by_item(histories: Histories, items: int) -> Ints:
+    """[items] the number of histories that have each, leaving out returned purchases."""
+    counts = np.zeros(items, np.int64)
+    for _, _, piece in large_arrays.pieces(histories):
+        counts += np.bincount(piece.without_returns().distinct().items, minlength=items)
+    return counts
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """What `asrep inspect --json` prints."""
+    """What `asrep inspect --json` prints. Only `returned` counts the purchases that were returned."""
 
     events: int
+    returned: int
     users: int
     items: int
     guest_orders: int
     baskets: int
     first: str | None  # ISO, in UTC; None without times
     last: str | None
+    types: dict[str, int]  # events by their type, the commonest first
+    commonest: list[ItemCount]  # by the number of their users
     lengths: dict[str, int]  # users, by the number of their events
     median_length: float
     longest: int
@@ -71,34 +112,49 @@ class Summary:
 
 def summarise(events: Events) -> Summary:
     histories = events.histories
+    if "returned" in histories.optional:
+        histories = large_arrays.keep(histories, histories.optional["returned"] == NEVER)
+    count, timed = len(histories.items), events.timed and len(histories.items) > 0
     lengths = histories.lengths[: len(events.users)]
-    tied = np.zeros(len(histories.items), bool)
-    if events.timed:
-        pairs = (np.diff(histories.times) == 0) & (np.diff(histories.owners) == 0)
-        tied[1:] = pairs
-        tied[:-1] |= pairs
+    lengths = lengths[lengths > 0]
     groups = np.bincount(
         np.searchsorted(list(_LENGTHS.values()), lengths, "right") - 1, minlength=len(_LENGTHS)
     )
+    types: Counter[str] = Counter()
+    if events.types:
+        by_type = large_arrays.bincount(histories.column("types"), len(events.types) + 1)
+        types.update(dict(zip(events.types, by_type[1:].tolist(), strict=True)))
+    tied = sum(_tied(piece) for _, _, piece in large_arrays.pieces(histories)) if timed else 0
+    users = users_by_item(histories, len(events.items))
+    rate = repeat_rate(histories)
     return Summary(
-        events=len(histories.items),
-        users=len(events.users),
-        items=len(events.items),
-        guest_orders=len(histories) - len(events.users),
-        baskets=int(histories.opens.sum()),
-        first=_iso(histories.times.min()) if events.timed else None,
-        last=_iso(histories.times.max()) if events.timed else None,
+        events=count,
+        returned=len(events.histories.items) - count,
+        users=len(lengths),
+        items=int(np.count_nonzero(users)),
+        guest_orders=int(np.count_nonzero(histories.lengths[len(events.users) :])),
+        baskets=int(np.count_nonzero(histories.opens)),
+        first=iso_time(histories.times.min()) if timed else None,
+        last=iso_time(histories.times.max()) if timed else None,
+        types=dict(types.most_common()),
+        commonest=top_items(users, events.items, events.titles, k=10),
         lengths=dict(zip(_LENGTHS, groups.tolist(), strict=True)),
         median_length=float(np.median(lengths)) if len(lengths) else 0.0,
         longest=int(lengths.max(initial=0)),
-        repeat_rate=repeat_rate(histories),
-        repeats=repeats_by_default(events),
-        equal_times=float(tied.mean()),
+        repeat_rate=rate,
+        repeats=not events.benchmark and rate >= REPEATS_FROM,
+        equal_times=tied / max(1, count),
         dropped=dict(events.dropped),
         reading=dict(events.reading),
         notes=events.notes,
     )
 
 
-def _iso(time: np.int64) -> str:
+def _tied(histories: Histories) -> int:
+    """How many events have the time of another in their history."""
+    pairs = (histories.times[1:] == histories.times[:-1]) & (np.diff(histories.owners) == 0)
+    return int(np.count_nonzero(np.append(pairs, False) | np.append(False, pairs)))
+
+
+def iso_time(time: int | np.int64) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time) // 1000)).isoformat()

@@ -1,0 +1,78 @@
+"""What a log may say of an event besides who, what and when: its type, its quantity and the item's title."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrep.data import large_arrays
+from asrep.data.histories import Bools, Floats
+from asrep.data.ids import PLACEHOLDER, Ids
+from asrep.data.tables.table import MAX_ID, Session, literal, shown, trimmed
+
+MAX_TYPES = 255
+_SAME_TITLE = 0.8  # the share of an item's further rows that must repeat its title; a review's does not
+
+
+@dataclass(frozen=True)
+class Types:
+    values: NDArray[np.uint8]  # [rows] 0 for none, or else one more than the index in `names`
+    names: tuple[str, ...]
+
+
+def read_types(ids: Ids, needed: Bools) -> Types | None:
+    """The types of the `needed` rows; None if they are too many."""
+    used = large_arrays.bincount(ids.numbers, ids.count, needed & (ids.numbers >= 0)) > 0
+    used[list(ids.matching(PLACEHOLDER))] = False
+    if used.sum() > MAX_TYPES:
+        return None
+    codes = np.append(np.cumsum(used) * used, 0).astype(np.uint8)  # the last is for -1, an empty cell
+    return Types(large_arrays.elementwise(codes.take, ids.numbers), ids.vocabulary(used).ids)
+
+
+def read_quantities(session: Session, stored: str, label: str, needed: Bools) -> tuple[Floats, list[str]]:
+    """[rows] the quantities in the table `log`, and notes. A cell without a number counts as 1."""
+    cell = trimmed(stored)
+    # Accounts write -2 as (2) or 2-, and people write 1,200 or 1,5 or 2 pcs.
+    sign = rf"CASE WHEN regexp_matches({cell}, '^[-\x{{2212}}\x{{2013}}(]|-$') THEN -1 ELSE 1 END"
+    digits = rf"regexp_extract({cell}, '^[^\pL\d]*(\d[\d.,]*)', 1)"
+    plain = (
+        rf"CASE WHEN regexp_full_match({digits}, '[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?') "
+        rf"THEN replace({digits}, ',', '') "
+        rf"ELSE replace(regexp_replace({digits}, '\.(\d{{3}},)', '\1'), ',', '.') END"
+    )
+    missing = f"{cell} IS NULL OR regexp_full_match({cell}, {literal(PLACEHOLDER + '|NA|-')})"
+    (values,) = session.arrays(
+        f"SELECT coalesce(nullif(try_cast({stored} AS FLOAT), 'NaN'::FLOAT), CASE WHEN {missing} THEN 1 END, "
+        f"{sign} * try_cast({plain} AS FLOAT), 'NaN')::FLOAT FROM log"
+    )
+    unread = ~np.isfinite(values)
+    values[unread] = 1
+    if not (count := np.count_nonzero(unread := unread & needed)):
+        return values, []
+    [(example,)] = session.rows(f"SELECT {stored} FROM log WHERE rowid = {unread.argmax()}")
+    return values, [
+        f"The quantity in {shown(label)} is no number in {count:,} of the rows, such as {shown(example)}. "
+        "It was read as 1."
+    ]
+
+
+def read_titles(session: Session, stored: str, items: Ids, item_column: str) -> dict[int, str]:
+    """The commonest title of each item in the table `log`, by its number. Empty if they are no titles."""
+    counts = session.new_name()
+    session.run(
+        f"CREATE TABLE {counts} AS SELECT {item_column} AS item, {stored} AS title, count(*) AS n "
+        "FROM log GROUP BY ALL"
+    )
+    cleaned = (
+        f"SELECT {trimmed('item')} AS id, left({trimmed('title')}, {MAX_ID}) AS text, sum(n) AS n "
+        f"FROM {counts} WHERE NOT regexp_full_match(text, {literal(PLACEHOLDER)}) GROUP BY 1, 2"
+    )
+    found = session.rows(
+        "SELECT ids.rowid, min((-n, text))[2], max(n) - 1, sum(n) - 1 "
+        f"FROM ({cleaned}) JOIN {items.table} AS ids USING (id) GROUP BY 1"
+    )
+    session.run(f"DROP TABLE {counts}")
+    if sum(row[2] for row in found) < _SAME_TITLE * sum(row[3] for row in found):
+        return {}
+    return {row[0]: row[1] for row in found}

@@ -1,0 +1,107 @@
+"""Arrays with an entry for each event of a log that may be larger than memory.
+
+A long array is mapped from a temporary file, so the system can take its pages back. Work on one in batches
+(`batches`, `pieces`), since the result of an ordinary NumPy expression is in memory again.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from asrep.data.histories import Bools, Histories, Ints
+from asrep.errors import InputError
+
+MAPPED_FROM = 16_000_000  # entries
+BATCH = 1_000_000
+
+
+def empty(length: int, dtype: DTypeLike) -> NDArray[Any]:
+    """As `np.empty`. A mapped array's file has no name, so it goes with the array, even after a crash."""
+    if length < MAPPED_FROM:
+        return np.empty(length, dtype)
+    size = length * np.dtype(dtype).itemsize
+    require_disk(size, f"An array for {length:,} events")
+    with tempfile.TemporaryFile(prefix="asrep-") as file:
+        if hasattr(os, "posix_fallocate"):  # or a disk that fills up later would kill the process
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, dtype, "w+", shape=length))
+
+
+def require_disk(size: int, what: str) -> None:
+    """Refuse to go on unless the temporary folder has `size` bytes free."""
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} needs about {size / 1e9:.2f} GB of disk in {folder}, which has {free / 1e9:.2f} GB "
+            "free. Make room, or set TMPDIR to a folder on a larger disk."
+        )
+
+
+def batches(length: int) -> Iterator[slice]:
+    """Slices that cover an array. There is at least one."""
+    return (slice(start, min(start + BATCH, length)) for start in range(0, max(length, 1), BATCH))
+
+
+def elementwise(function: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
+    """`function(*arrays)`, computed a batch at a time."""
+    result = empty(len(arrays[0]), function(*(array[:0] for array in arrays)).dtype)
+    for batch in batches(len(result)):
+        result[batch] = function(*(array[batch] for array in arrays))
+    return result
+
+
+def compress(values: NDArray[Any], mask: Bools) -> NDArray[Any]:
+    """`values[mask]`."""
+    result, end = empty(int(np.count_nonzero(mask)), values.dtype), 0
+    for batch in batches(len(values)):
+        part = values[batch][mask[batch]]
+        result[end : end + len(part)] = part
+        end += len(part)
+    return result
+
+
+def bincount(values: NDArray[Any], size: int, mask: Bools | None = None) -> Ints:
+    """[size] how often each number occurs in `values[mask]`."""
+    counts = np.zeros(size, np.int64)
+    for batch in batches(len(values)):
+        np.add.at(counts, values[batch] if mask is None else values[batch][mask[batch]], 1)
+    return counts
+
+
+def pieces(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
+    """Runs of whole histories with about a batch of events each: their rows, their events, and a view."""
+    offsets, first = histories.offsets, 0
+    while first < len(histories):
+        last = min(len(histories), int(np.searchsorted(offsets, offsets[first] + BATCH)))
+        events = slice(int(offsets[first]), int(offsets[last]))
+        yield (
+            slice(first, last),
+            events,
+            Histories(
+                histories.items[events],
+                histories.times[events],
+                histories.opens[events],
+                offsets[first : last + 1] - offsets[first],
+                {name: values[events] for name, values in histories.optional.items()},
+            ),
+        )
+        first = last
+
+
+def keep(histories: Histories, mask: Bools) -> Histories:
+    """`histories.keep(mask)`."""
+    opens = empty(int(np.count_nonzero(mask)), bool)
+    offsets = np.zeros(len(histories) + 1, np.int64)
+    for rows, events, piece in pieces(histories):
+        kept, start = piece.keep(mask[events]), offsets[rows.start]
+        offsets[rows.start : rows.stop + 1] = start + kept.offsets
+        opens[start : offsets[rows.stop]] = kept.opens
+    optional = {name: compress(values, mask) for name, values in histories.optional.items()}
+    return Histories(
+        compress(histories.items, mask), compress(histories.times, mask), opens, offsets, optional
+    )

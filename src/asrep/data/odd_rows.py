@@ -1,0 +1,115 @@
+"""Events that would spoil a model: those at far-off times, and those of robots."""
+
+import time
+
+import numpy as np
+
+from asrep.data import large_arrays
+from asrep.data.histories import DAY, NEVER, NO_TIME, SECOND, Bools, Histories, Ints
+
+_FIRST_DAY = NO_TIME // DAY
+_YEAR = 365
+_PLACEHOLDER_DAYS = 3_653  # up to 1980-01-02: where Unix, spreadsheets and DOS put a missing date
+_LATE_GAP = 14  # days without any event, before anything later is suspect
+_NEIGHBOURS = 28  # the active days beside a gap that show what is usual there
+
+_ROBOT_BASKETS = 100
+_ROBOT_DAY = 1_000  # baskets
+
+
+def odd_times(histories: Histories) -> Bools:
+    """[events] which lie outside `usual_period`."""
+    start, end = usual_period(histories)
+    return large_arrays.elementwise(lambda times: (times < start) | (times > end), histories.times)
+
+
+def usual_period(histories: Histories) -> tuple[int, int]:
+    """The first and last time that belong to the log. What lies outside is cut off by an unusual silence.
+
+    It counts visits (a user on a day), so neither a large basket nor a robot makes a day look busy.
+    """
+    start, end = int(NO_TIME), int(NEVER)
+    if not len(histories.times) or histories.times[0] == NO_TIME:
+        return start, end
+    days, visits = _visits_by_day(histories)
+    middle = int(np.searchsorted(np.cumsum(visits), visits.sum() / 2))
+    today = time.time_ns() // DAY
+
+    for last in middle + np.flatnonzero(np.diff(days[middle:]) >= _LATE_GAP):
+        future = days[last] <= today + 1 < days[last + 1]
+        if _unusual_gap(days, last) and (future or _strays(days, visits, last)):
+            days, visits, end = days[: last + 1], visits[: last + 1], (int(days[last]) + 1) * DAY - 1
+            break
+
+    # Old strays do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
+    days, visits, middle = -days[::-1], visits[::-1], len(days) - 1 - middle
+    for last in middle + np.flatnonzero(np.diff(days[middle:]) >= _YEAR):
+        placeholder = -days[last + 1] <= _PLACEHOLDER_DAYS < -days[last] - 5 * _YEAR
+        far = days[last + 1] - days[last] > days[last] - days[0] and _unusual_gap(days, last)
+        one_date = last + 2 == len(days) and days[last + 1] - days[last] > 5 * _YEAR
+        if placeholder or (far and (one_date or _strays(days, visits, last))):
+            return -int(days[last]) * DAY, end
+    return start, end
+
+
+def _visits_by_day(histories: Histories) -> tuple[Ints, Ints]:
+    """The days that have events, in order, and the number of histories with an event on each."""
+    counts = np.zeros(-2 * _FIRST_DAY, np.int64)
+    for _, _, piece in large_arrays.pieces(histories):
+        days = piece.times // DAY
+        counts += np.bincount(days[_changes(piece, days)] - _FIRST_DAY, minlength=len(counts))
+    active = np.flatnonzero(counts)
+    return active + _FIRST_DAY, counts[active]
+
+
+def _changes(histories: Histories, values: Ints) -> Bools:
+    """[events] which are the first of their history, or differ from the one before."""
+    changes = np.ones(len(values), bool)
+    changes[1:] = values[1:] != values[:-1]
+    changes[histories.offsets[:-1][histories.lengths > 0]] = True
+    return changes
+
+
+def _unusual_gap(days: Ints, last: int) -> bool:
+    """Whether the gap after `days[last]` is far longer than those before it."""
+    gaps = np.diff(days[max(0, last - _NEIGHBOURS) : last + 1])
+    return not len(gaps) or bool(days[last + 1] - days[last] >= 5 * np.median(gaps))
+
+
+def _strays(days: Ints, visits: Ints, last: int) -> bool:
+    """Whether the visits after `days[last]` are too few, or too thinly spread, for a shop that reopened."""
+    near = slice(max(0, last + 1 - _NEIGHBOURS), last + 1)
+    usual_day, usual_rate = np.median(visits[near]), visits[near].sum() / (np.ptp(days[near]) + 1)
+    beyond = visits[last + 1 :]
+    thin = 4 * beyond.max() <= usual_day or 10 * beyond.sum() <= usual_rate * np.ptp(days[last + 1 :])
+    few = 2 * beyond.sum() <= usual_day or (thin and beyond.max() <= max(2, usual_day / 10))
+    return bool(few and 20 * beyond.sum() <= visits.sum())
+
+
+def robots(histories: Histories) -> Bools:
+    """[histories] which no person could have made, judged beside the others of the same log.
+
+    A robot has a long history in which nearly every step comes within two seconds, or exactly as long after
+    the last as that one did. Or it takes thousands of steps a day.
+    """
+    found = np.zeros(len(histories), bool)
+    if histories.lengths.max(initial=0) < _ROBOT_BASKETS or histories.times[0] == NO_TIME:
+        return found
+    baskets, mechanical, days = np.zeros((3, len(histories)), np.int32)
+    for rows, _, piece in large_arrays.pieces(histories):
+        owners, times = piece.owners[piece.opens], piece.times[piece.opens]
+        gaps = np.diff(times // 1000) * 1e-6  # in seconds
+        regular = (np.abs(np.diff(gaps, prepend=np.inf)) <= 1) & (gaps < DAY / SECOND / 4)
+        steps = (owners[1:] == owners[:-1]) & ((gaps <= 2) | regular)
+        baskets[rows] = np.bincount(owners, minlength=len(piece))
+        mechanical[rows] = np.bincount(owners[1:][steps], minlength=len(piece))
+        days[rows] = np.bincount(piece.owners[_changes(piece, piece.times // DAY)], minlength=len(piece))
+
+    long = np.flatnonzero(baskets >= _ROBOT_BASKETS)
+    if len(long):
+        # Some logs have made-up times, a second apart for everyone. There the pace says nothing.
+        if np.mean(mechanical[baskets > 1] / (baskets[baskets > 1] - 1)) < 0.25:
+            found[long] = mechanical[long] >= 0.9 * baskets[long]
+        daily = baskets // np.maximum(days, 1)
+        found |= daily >= max(_ROBOT_DAY, 20 * np.quantile(daily, 0.99, method="lower"))
+    return found
