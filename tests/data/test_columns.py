@@ -45,7 +45,8 @@ def test_the_times_can_be_set_aside(read):
     [
         (f"Kunde,item,time\n{BODY}", {}, ["for the user", "'Kunde', 'item', 'time'", "--user-col"]),
         ("user,sku,product_id\na,b,c\n", {}, ["could be the item", "'sku', 'product_id'", "--item-col"]),
-        (f"user,item,Datum\n{BODY}", {}, ["is the time", "'Datum'", "--time-col"]),
+        ("user,item,von,bis\na,b,2024-01-01,2024-01-02\n", {}, ["is the time", "'von', 'bis'", "--time-col"]),
+        (f"user,item,date_of_birth\n{BODY}", {}, ["is the time", "'date_of_birth'", "--time-col"]),
         ("user,item,date,ts\na,b,2024-01-01,5\n", {}, ["is the time", "'date', 'ts'"]),
         (CLEAN, {"item_col": "sku"}, ["no single column 'sku'", "'user', 'item', 'time'", "--item-col"]),
         (CLEAN, {"user_col": 0}, ["no single column '0'", "position from 1"]),

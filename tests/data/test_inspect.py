@@ -18,12 +18,15 @@ def test_json(save, capsys):
     assert main(["inspect", str(save(LOG)), "--where", "quantity > 0", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {
         "events": 5,
+        "returned": 0,
         "users": 2,
         "items": 3,
         "guest_orders": 0,
         "baskets": 4,
         "first": "2024-01-01T00:00:00+00:00",
         "last": "2024-01-03T00:00:00+00:00",
+        "types": {},
+        "commonest": [{"item": item, "title": "", "count": n} for item, n in (("a", 2), ("b", 1), ("c", 1))],
         "lengths": {"1": 1, "2": 0, "3-4": 1, "5-9": 0, "10-19": 0, "20-49": 0, "50+": 0},
         "median_length": 2.5,
         "longest": 4,
@@ -31,7 +34,13 @@ def test_json(save, capsys):
         "repeats": True,
         "equal_times": 0.4,
         "dropped": {"filtered out": 1, "no user": 1},
-        "reading": {"user_col": "customer", "item_col": "sku", "time_col": "date", "where": "quantity > 0"},
+        "reading": {
+            "user_col": "customer",
+            "item_col": "sku",
+            "time_col": "date",
+            "quantity_col": "quantity",
+            "where": "quantity > 0",
+        },
         "notes": [],
     }
 
@@ -39,7 +48,18 @@ def test_json(save, capsys):
 def test_text(save, capsys):
     assert main(["inspect", str(save(LOG))]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"--user-col 'customer'", "Events 6 in 5 baskets", "Dropped rows no user: 1"} <= set(lines)
+    assert {"--user-col 'customer'", "Events 5 in 4 baskets", "Users 2", "a 2 users"} <= set(lines)
+    assert "Dropped rows no user: 1; return without a purchase: 1" in lines
+
+
+def test_types_and_the_commonest_items(save, capsys):
+    log = "user,item,event,title\nu,a,view,Mug\nu,b,view,Pot\nv,a,view,Mug\nu,a,purchase,Mug\nv,b,cart,Pot\n"
+    assert main(["inspect", str(save(log))]) == 0
+    out, err = capsys.readouterr()
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert {"Types 'view': 3; 'cart': 1; 'purchase': 1", "a 2 users Mug"} <= set(lines)
+    assert "--target purchase." in err
+    assert "--deny FILE" in err
 
 
 def test_notes_and_warnings_go_to_standard_error(save, capsys):

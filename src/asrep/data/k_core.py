@@ -29,7 +29,7 @@ def limit_to_k_core(events: Events, k: int, training: Bools | None = None) -> Ev
     histories = events.histories
     counted = np.ones(len(histories.items), bool) if training is None else training.copy()
     before = -1
-    while before != (before := np.count_nonzero(counted)):
+    while before != (before := int(np.count_nonzero(counted))):
         items = large_arrays.bincount(histories.items, len(events.items), counted) >= k
         users = np.zeros(len(histories), bool)
         for rows, span, piece in large_arrays.pieces(histories):

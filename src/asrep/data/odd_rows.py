@@ -9,6 +9,7 @@ from asrep.data.histories import DAY, NEVER, NO_TIME, SECOND, Bools, Histories, 
 
 _FIRST_DAY = NO_TIME // DAY
 _YEAR = 365
+_FEW_VISITS = 20  # too few to show what is usual
 _PLACEHOLDER_DAYS = 3_653  # up to 1980-01-02: where Unix, spreadsheets and DOS put a missing date
 _LATE_GAP = 14  # days without any event, before anything later is suspect
 _NEIGHBOURS = 28  # the active days beside a gap that show what is usual there
@@ -32,10 +33,12 @@ def usual_period(histories: Histories) -> tuple[int, int]:
     if not len(histories.times) or histories.times[0] == NO_TIME:
         return start, end
     days, visits = _visits_by_day(histories)
+    if visits.sum() <= _FEW_VISITS:
+        return start, end
     middle = int(np.searchsorted(np.cumsum(visits), visits.sum() / 2))
     today = time.time_ns() // DAY
 
-    for last in middle + np.flatnonzero(np.diff(days[middle:]) >= _LATE_GAP):
+    for last in _before_gaps(days, middle, _LATE_GAP):
         future = days[last] <= today + 1 < days[last + 1]
         if _unusual_gap(days, last) and (future or _strays(days, visits, last)):
             days, visits, end = days[: last + 1], visits[: last + 1], (int(days[last]) + 1) * DAY - 1
@@ -43,7 +46,7 @@ def usual_period(histories: Histories) -> tuple[int, int]:
 
     # Old strays do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
     days, visits, middle = -days[::-1], visits[::-1], len(days) - 1 - middle
-    for last in middle + np.flatnonzero(np.diff(days[middle:]) >= _YEAR):
+    for last in _before_gaps(days, middle, _YEAR):
         placeholder = -days[last + 1] <= _PLACEHOLDER_DAYS < -days[last] - 5 * _YEAR
         far = days[last + 1] - days[last] > days[last] - days[0] and _unusual_gap(days, last)
         one_date = last + 2 == len(days) and days[last + 1] - days[last] > 5 * _YEAR
@@ -68,6 +71,11 @@ def _changes(histories: Histories, values: Ints) -> Bools:
     changes[1:] = values[1:] != values[:-1]
     changes[histories.offsets[:-1][histories.lengths > 0]] = True
     return changes
+
+
+def _before_gaps(days: Ints, first: int, length: int) -> list[int]:
+    """The places, from `first` on, of the days that a gap of at least `length` days follows."""
+    return [first + int(place) for place in np.flatnonzero(np.diff(days[first:]) >= length)]
 
 
 def _unusual_gap(days: Ints, last: int) -> bool:

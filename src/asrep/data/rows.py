@@ -21,7 +21,7 @@ FAR_OFF = "far-off time"
 KEEP_ODD = "--keep-odd keeps them."
 
 # Years that nanoseconds cannot hold, such as 0001 and 9999; and the end of 9999 as a Unix time.
-_YEAR = r"(0\d{3}|1[0-5]\d\d|16[0-6]\d|22[7-9]\d|2[3-9]\d\d|[3-9]\d{3})"
+_YEAR = r"(000[1-9]|00[1-9]\d|0[1-9]\d\d|1[0-5]\d\d|16[0-6]\d|22[7-9]\d|2[3-9]\d\d|[3-9]\d{3})"
 _OUT_OF_RANGE = (
     rf"^\s*({_YEAR}[-/.]\d\d?[-/.]\d|\d\d?[-/. ]\w+[-/. ]{_YEAR}\b|99991231(\d{{6}})?$"
     r"|(253402|-62135)\d{6}(\d{3})*$)"
