@@ -1,6 +1,7 @@
 """One small log, and ways to see what was read."""
 
 import re
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -43,6 +44,30 @@ def baskets(events):
             history.append([])
         history[-1].append(events.items.ids[item])
     return found
+
+
+def shop_rows(days=40, visits=12, start=datetime(2024, 3, 1), first_user=0):
+    """(user, item, time) of a steady shop. Each user comes on two days running."""
+    return [
+        (f"u{first_user + (day // 2) * visits + n}", f"i{(day + n) % 9}", start + timedelta(day, 3000 * n))
+        for day in range(days)
+        for n in range(visits)
+    ]
+
+
+def csv_of(rows, header="user,item,time"):
+    return "".join(f"{line}\n" for line in [header, *(",".join(map(str, row)) for row in rows)])
+
+
+def contents(events):
+    """All that was read, in a form that compares."""
+
+    def columns(histories):
+        arrays = histories.items, histories.times, histories.opens, histories.offsets
+        return [array.tolist() for array in arrays], {k: v.tolist() for k, v in histories.optional.items()}
+
+    returns = events.returns and columns(events.returns)
+    return columns(events.histories), returns, events.users, events.items, events.types, events.titles
 
 
 def refused(*phrases):

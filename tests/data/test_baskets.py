@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asrep import InputError, read_events
+from asrep.data.histories import SECOND
+from asrep.data.k_core import limit_to_k_core
 
 COLUMNS = ("user", "item", "time", "order")
 ROWS = st.lists(
@@ -99,3 +101,13 @@ def test_a_shopify_orders_status_holds_for_all_its_rows(read, order_col, guests)
 
 def test_a_guest_is_not_given_the_customer_of_a_products_other_rows(read):
     assert read("customer,Handle,Variant SKU\nann,mug,M1\n,mug,M2\n").dropped == {"no user": 1}
+
+
+def test_the_k_core_of_the_training_events_ignores_the_later_ones(read):
+    early, late = "u,a,1\nu,b,2\nv,a,1\nv,b,2\nw,a,1\n", "w,b,8\nu,a,9\nu,c,9\nv,c,9\n"
+    events = read("user,item,time\n" + early + late, k_core=2)
+    assert (events.users.ids, events.items.ids, events.k_core) == (("u", "v", "w"), ("a", "b", "c"), 2)
+    whole = events.unfiltered
+    core = limit_to_k_core(whole, 2, whole.histories.times < 5 * SECOND)
+    assert baskets(core) == {"u": [["a"], ["b"], ["a"]], "v": [["a"], ["b"]]}
+    assert core.dropped == {"outside the 2-core": 4}

@@ -1,8 +1,11 @@
+import doctest
+
 import pyarrow as pa
 import pytest
 from data.logs import CLEAN, EVENTS, refused, triples
 
 from asrep import read_events
+from asrep.data import reading
 
 BODY = CLEAN.partition("\n")[2]
 
@@ -71,3 +74,30 @@ def test_what_one_export_settled_reads_the_next(read):
     first = read("who,item,day\na,x,25/01/2024\na,y,26/01/2024\n", user_col=1, where="item <> 'y'")
     later = read("item;day;who\nx;01/02/2024;b\ny;01/02/2024;b\n", **first.reading)
     assert triples(later) == [("b", "x", "2024-02-01T00:00:00")]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "option", "column", "note"),
+    [
+        ("user_id,user_pseudo_id,item", "{rare},u{n},a", "user_col", "user_pseudo_id", "mostly empty"),
+        ("user,SKU,Listing ID,Item Name", "u,NULL,{n},Mug", "item_col", "Listing ID", "mostly empty"),
+        ("user,sku,product_id", "u,{rare},{n}", "item_col", "product_id", "'sku' is mostly empty"),
+        ("user,Item #,Item Name", "u,{line},Mug {n}", "item_col", "Item Name", "numbers the lines"),
+        ("user,Item #,Item Name", "u,{line},Mug {line}", "item_col", "Item #", ""),
+        ("user,sku,product_name", "u,{late},Mug", "item_col", "sku", ""),
+        ("CUSTOMERNAME,PRODUCTCODE", "Shop {n},a", "user_col", "CUSTOMERNAME", ""),
+        ("user,item,Datum,lead_time", "u,a,2024-01-15,3", "time_col", "Datum", "only column of dates"),
+    ],
+)
+def test_a_column_is_also_chosen_by_what_it_holds(read, header, row, option, column, note):
+    cells = [
+        {"n": n, "line": n % 3 + 1, "rare": "" if n % 5 else n, "late": n if n > 200 else ""}
+        for n in range(500)
+    ]
+    events = read("\n".join([header, *(row.format(**values) for values in cells)]))
+    assert events.reading[option] == column
+    assert note in events.notes[0] if note else "was read as" not in " ".join(events.notes)
+
+
+def test_the_docstrings_example():
+    assert doctest.testmod(reading) == (0, 4)

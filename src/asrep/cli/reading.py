@@ -37,6 +37,8 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
     "header": (bool, "--header/--no-header", None, "Whether the table starts with the columns' names."),
     "sheet": (str, "--sheet", "NAME", "The sheet of a workbook."),
     "sequences": (bool, "--sequences", None, "Each line is a user and then their items, oldest first."),
+    "table": (str, "--table", "NAME", "The table to read, where LOG is a database's URL."),
+    "query": (str, "--query", "SQL", "The query that selects the rows, where LOG is a database's URL."),
 }
 
 

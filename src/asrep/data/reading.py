@@ -1,19 +1,31 @@
 """From a log to its events."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from asrep.data import named
 from asrep.data.baskets import arrange
 from asrep.data.columns import NO_COLUMN, Wanted
 from asrep.data.events import Events
+from asrep.data.histories import NO_TIME
 from asrep.data.k_core import limit_to_k_core
+from asrep.data.log_session import open_log_session
 from asrep.data.notes import notes_on
+from asrep.data.odd_rows import odd_times
 from asrep.data.rows import read_rows
 from asrep.data.tables.layout import parse_separator
 from asrep.data.tables.sources import open_tables
-from asrep.data.tables.table import Form, open_session, shown
+from asrep.data.tables.table import Form, Since, shown
 from asrep.data.times import check_format
 from asrep.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Recent:
+    """A database of which only the recent rows are wanted."""
+
+    source: object
+    since: Since
 
 
 def read_events(
@@ -35,12 +47,14 @@ def read_events(
     header: bool | None = None,
     sheet: str | None = None,
     sequences: bool | None = None,
+    table: str | None = None,
+    query: str | None = None,
 ) -> Events:
     """Read a log with one row an event: a user, an item and, usually, a time.
 
     Args:
         source: A file (CSV, TSV, JSON Lines, Parquet, xlsx), a folder or a list of them; a pandas, Polars or
-            Arrow table; or "beauty", "phones" or "movietweetings".
+            Arrow table; a database's URL; or "beauty", "phones" or "movietweetings".
         user_col: A column's name, or its position from 1. Usual names are found without it.
         item_col: Likewise.
         time_col: Likewise; or "Date+Time" for two columns, or "none" to go by the order of the rows.
@@ -57,6 +71,8 @@ def read_events(
         header: Whether the table starts with the names of its columns.
         sheet: The sheet of a workbook.
         sequences: Whether each line is a user and then all their items.
+        table: The table of a database.
+        query: Or the SQL that selects the rows. A model remembers neither, nor the URL.
 
     Raises:
         InputError: The log is faulty or ambiguous. The message names the cause and the fix.
@@ -78,6 +94,7 @@ def read_events(
     if k_core < 0 or skip_rows < 0:
         raise InputError("--k-core and --skip-rows cannot be negative.")
     check_format(time_format)
+    source, since = (source.source, source.since) if isinstance(source, _Recent) else (source, None)
     name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
     data_set = named.DATA_SETS[name] if name else None
     wanted = Wanted(user_col, item_col, time_col, order_col, type_col, quantity_col)
@@ -93,11 +110,14 @@ def read_events(
         header=header,
         sheet=sheet,
         sequences=sequences,
+        table=table,
+        query=query,
+        since=since,
     )
 
     benchmark = data_set is not None and data_set.benchmark
     as_it_is = keep_odd or benchmark
-    with open_session() as session:
+    with open_log_session() as session:
         tables = open_tables(session, source, form)
         rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=as_it_is)
         events = arrange(session, rows, keep_odd=as_it_is, keep_order=benchmark)
@@ -138,3 +158,16 @@ def read_events(
             f"as the user and {shown(columns.item)} as the item."
         )
     return events
+
+
+def read_later_export(source: object, stored: Events, **options: Any) -> Events:
+    """An export for `update`: read as the `stored` log was, apart from the `options` of `read_events`.
+
+    A database is read only from a little before the newest stored event that is not odd.
+    """
+    # Only the caller may say what to ask of a database, since a model folder may come from someone else.
+    options = {**stored.reading, "table": None, "query": None, **options}
+    if stored.timed and (options["table"] or options["query"]):
+        newest = stored.histories.times.max(where=~odd_times(stored.histories), initial=NO_TIME)
+        source = _Recent(source, Since(str(options.get("time_col", "")), int(newest)))
+    return read_events(source, **options)

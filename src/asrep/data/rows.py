@@ -10,6 +10,7 @@ from asrep.data.columns import Columns, Wanted, given_column, lookup, order_colu
 from asrep.data.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
 from asrep.data.histories import Bools, Floats
 from asrep.data.ids import PLACEHOLDER, Ids, number_ids, refuse_long_ids
+from asrep.data.log_session import LogSession
 from asrep.data.tables.table import Session, Table, listed, literal, reading, shown
 from asrep.data.times import Times, read_times
 from asrep.data.where import Condition
@@ -62,7 +63,7 @@ class Rows:
 
 
 def read_rows(
-    session: Session,
+    session: LogSession,
     tables: Iterable[Table],
     wanted: Wanted,
     *,
@@ -78,6 +79,7 @@ def read_rows(
     name, tally = _load(session, first, tables, columns, wanted, condition)
 
     users, items = number_ids(session, "u", columns.user), number_ids(session, "i", columns.item)
+    session.require_memory(ids=users.count + items.count)
     orders = number_ids(session, "o", columns.order) if columns.order else None
     if first.headed:  # the header again, as when files were joined end to end
         tally.drop("repeated header", users.equal(columns.user) & items.equal(columns.item))
@@ -132,7 +134,7 @@ def read_rows(
 
 
 def _load(
-    session: Session,
+    session: LogSession,
     first: Table,
     others: Iterable[Table],
     columns: Columns,
@@ -150,6 +152,7 @@ def _load(
     [(rows,)] = session.rows("SELECT count(*) FROM log")
     if not rows:
         raise InputError(f"{name} has a header but no rows.")
+    session.admit(name, rows)
     return name, Tally(np.ones(rows, bool), notes=notes)
 
 
