@@ -26,7 +26,7 @@ def test_json(save, capsys):
         "first": "2024-01-01T00:00:00+00:00",
         "last": "2024-01-03T00:00:00+00:00",
         "types": {},
-        "commonest": [{"item": item, "title": "", "count": n} for item, n in (("a", 2), ("b", 1), ("c", 1))],
+        "commonest": [{"item": item, "title": "", "count": n} for item, n in (("a", 3), ("b", 1), ("c", 1))],
         "lengths": {"1": 1, "2": 0, "3-4": 1, "5-9": 0, "10-19": 0, "20-49": 0, "50+": 0},
         "median_length": 2.5,
         "longest": 4,
@@ -48,7 +48,7 @@ def test_json(save, capsys):
 def test_text(save, capsys):
     assert main(["inspect", str(save(LOG))]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"--user-col 'customer'", "Events 5 in 4 baskets", "Users 2", "a 2 users"} <= set(lines)
+    assert {"--user-col 'customer'", "Events 5 in 4 baskets", "Users 2", "a 3 events"} <= set(lines)
     assert "Dropped rows no user: 1; return without a purchase: 1" in lines
 
 
@@ -57,7 +57,7 @@ def test_types_and_the_commonest_items(save, capsys):
     assert main(["inspect", str(save(log))]) == 0
     out, err = capsys.readouterr()
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert {"Types 'view': 3; 'cart': 1; 'purchase': 1", "a 2 users Mug"} <= set(lines)
+    assert {"Types 'view': 3; 'cart': 1; 'purchase': 1", "a 3 events Mug"} <= set(lines)
     assert "--target purchase." in err
     assert "--deny FILE" in err
 

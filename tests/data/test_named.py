@@ -91,5 +91,5 @@ def test_a_real_shops_export(real_data):
     summary = summarise(read_events(real_data / "online-retail" / "online_retail.csv.gz"))
     assert summary.dropped == {"no user": 135_080, "return": 7_599, "return without a purchase": 1_306}
     assert summary.events + summary.returned == 397_924
-    assert "WHITE HANGING HEART T-LIGHT HOLDER" in [row.title for row in summary.commonest]
+    assert "POSTAGE" in [row.title for row in summary.commonest]
     assert (summary.first, summary.repeats) == ("2010-12-01T08:26:00+00:00", True)

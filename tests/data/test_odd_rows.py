@@ -89,7 +89,7 @@ STEADY = list(range(100)) * 40
         (STEADY, [190] * 8),
         (STEADY, [-4000] * 80),
         (STEADY, list(range(-19_000, -18_900))),
-        (STEADY, [11_000] * 80),
+        (STEADY, [130] + [11_000] * 80),
         (list(range(100)) * 3, [190]),
         ([0] * 200, [30]),
         ([0, 1, 400], []),  # a tiny export

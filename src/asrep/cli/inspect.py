@@ -33,7 +33,7 @@ def inspect(log: LogArgument, reading: dict[str, Any], as_json: JsonOption = Fal
         print(json.dumps(asdict(summary)))
     else:
         print("\n".join(_lines(summary)))
-        print("\n".join(item_lines("Commonest items", summary.commonest, "users")))
+        print("\n".join(item_lines("Commonest items", summary.commonest, "events")))
         say(DENY_HINT)
     if len(events.types) > 1:
         say(_target_hint(summary))

@@ -150,17 +150,16 @@ def _drop_far_off(rows: Rows, histories: Histories, events: Bools) -> bool:
     if rows.times is None or (start, end) == (NO_TIME, NEVER):
         return False
     times = rows.times.values
-    far = ((times < start) | (times > end)) & (times != NO_TIME)
-    odd = far & events & rows.tally.kept
+    early = (times < start) & (times != NO_TIME)
+    odd = (early | (times > end)) & events & rows.tally.kept
     if found := rows.tally.drop(FAR_OFF, odd):
         example = int(odd.argmax())
         rows.tally.notes.append(
             f"Rows at times far from the rest were set aside, such as data row {example + 1:,}, at "
             f"{iso_time(times[example])}. {KEEP_ODD}"
         )
-    undated = far.any() and rows.orders is not None  # or they would date their orders
-    times[far & (events | undated)] = NO_TIME
-    return bool(found or undated)
+    times[odd | early] = NO_TIME  # or they would date the other rows of their orders
+    return bool(found or early.any())
 
 
 def _drop_robots(rows: Rows, histories: Histories, owners: Numbers) -> bool:

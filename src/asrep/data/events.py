@@ -35,7 +35,10 @@ class Events:
     @property
     def timed(self) -> bool:
         """A log has a time for every event or for none."""
-        return bool(len(self.histories.times) and self.histories.times[0] != NO_TIME)
+        times = self.histories.times
+        if not len(times) and self.returns is not None:
+            times = self.returns.times
+        return bool(len(times) and times[0] != NO_TIME)
 
     def __repr__(self) -> str:
         return f"Events({len(self.histories.items)} events, {len(self.users)} users, {len(self.items)} items)"

@@ -42,7 +42,6 @@ def usual_period(histories: Histories) -> tuple[int, int]:
         future = days[last] <= today + 1 < days[last + 1]
         if _unusual_gap(days, last) and (future or _strays(days, visits, last)):
             days, visits, end = days[: last + 1], visits[: last + 1], (int(days[last]) + 1) * DAY - 1
-            break
 
     # Old strays do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
     days, visits, middle = -days[::-1], visits[::-1], len(days) - 1 - middle
@@ -51,7 +50,7 @@ def usual_period(histories: Histories) -> tuple[int, int]:
         far = days[last + 1] - days[last] > days[last] - days[0] and _unusual_gap(days, last)
         one_date = last + 2 == len(days) and days[last + 1] - days[last] > 5 * _YEAR
         if placeholder or (far and (one_date or _strays(days, visits, last))):
-            return -int(days[last]) * DAY, end
+            days, visits, start = days[: last + 1], visits[: last + 1], -int(days[last]) * DAY
     return start, end
 
 
@@ -74,8 +73,8 @@ def _changes(histories: Histories, values: Ints) -> Bools:
 
 
 def _before_gaps(days: Ints, first: int, length: int) -> list[int]:
-    """The places, from `first` on, of the days that a gap of at least `length` days follows."""
-    return [first + int(place) for place in np.flatnonzero(np.diff(days[first:]) >= length)]
+    """The places, from `first` on, of the days that a gap of at least `length` days follows, last first."""
+    return [first + int(place) for place in np.flatnonzero(np.diff(days[first:]) >= length)[::-1]]
 
 
 def _unusual_gap(days: Ints, last: int) -> bool:

@@ -77,14 +77,6 @@ def top_items(counts: Ints, items: Vocabulary, titles: Sequence[str] = (), k: in
     ]
 
 
-def users_by_item(histories: Histories, items: int) -> Ints:
-    """[items] the number of histories that have each, leaving out returned purchases."""
-    counts = np.zeros(items, np.int64)
-    for _, _, piece in large_arrays.pieces(histories):
-        counts += np.bincount(piece.without_returns().distinct().items, minlength=items)
-    return counts
-
-
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     """What `asrep inspect --json` prints. Only `returned` counts the purchases that were returned."""
@@ -98,7 +90,7 @@ class Summary:
     first: str | None  # ISO, in UTC; None without times
     last: str | None
     types: dict[str, int]  # events by their type, the commonest first
-    commonest: list[ItemCount]  # by the number of their users
+    commonest: list[ItemCount]  # by the number of their events
     lengths: dict[str, int]  # users, by the number of their events
     median_length: float
     longest: int
@@ -125,19 +117,19 @@ def summarise(events: Events) -> Summary:
         by_type = large_arrays.bincount(histories.column("types"), len(events.types) + 1)
         types.update(dict(zip(events.types, by_type[1:].tolist(), strict=True)))
     tied = sum(_tied(piece) for _, _, piece in large_arrays.pieces(histories)) if timed else 0
-    users = users_by_item(histories, len(events.items))
+    by_item = large_arrays.bincount(histories.items, len(events.items))
     rate = repeat_rate(histories)
     return Summary(
         events=count,
         returned=len(events.histories.items) - count,
         users=len(lengths),
-        items=int(np.count_nonzero(users)),
+        items=int(np.count_nonzero(by_item)),
         guest_orders=int(np.count_nonzero(histories.lengths[len(events.users) :])),
         baskets=int(np.count_nonzero(histories.opens)),
         first=iso_time(histories.times.min()) if timed else None,
         last=iso_time(histories.times.max()) if timed else None,
         types=dict(types.most_common()),
-        commonest=top_items(users, events.items, events.titles, k=10),
+        commonest=top_items(by_item, events.items, events.titles, k=10),
         lengths=dict(zip(_LENGTHS, groups.tolist(), strict=True)),
         median_length=float(np.median(lengths)) if len(lengths) else 0.0,
         longest=int(lengths.max(initial=0)),
