@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asrep import InputError, read_events
-from asrep.data.histories import SECOND
-from asrep.data.k_core import limit_to_k_core
+from asrep.experiments.plan import Splitting, plan_for
 
 COLUMNS = ("user", "item", "time", "order")
 ROWS = st.lists(
@@ -103,11 +102,14 @@ def test_a_guest_is_not_given_the_customer_of_a_products_other_rows(read):
     assert read("customer,Handle,Variant SKU\nann,mug,M1\n,mug,M2\n").dropped == {"no user": 1}
 
 
-def test_the_k_core_of_the_training_events_ignores_the_later_ones(read):
-    early, late = "u,a,1\nu,b,2\nv,a,1\nv,b,2\nw,a,1\n", "w,b,8\nu,a,9\nu,c,9\nv,c,9\n"
-    events = read("user,item,time\n" + early + late, k_core=2)
-    assert (events.users.ids, events.items.ids, events.k_core) == (("u", "v", "w"), ("a", "b", "c"), 2)
-    whole = events.unfiltered
-    core = limit_to_k_core(whole, 2, whole.histories.times < 5 * SECOND)
-    assert baskets(core) == {"u": [["a"], ["b"], ["a"]], "v": [["a"], ["b"]]}
-    assert core.dropped == {"outside the 2-core": 4}
+@pytest.mark.parametrize("splitting", [Splitting("time", "1970-01-01T00:00:05"), Splitting("last")])
+def test_the_k_core_of_an_evaluation_ignores_the_test_events(read, splitting):
+    early = "user,item,time\nu,a,1\nu,b,2\nu,c,3\nv,a,1\nv,b,2\nw,a,1\n"
+    folds = [
+        plan_for(read(early + late, k_core=2), splitting).periods[0].test
+        for late in ("u,c,9\nv,c,9\nw,b,8\n", "u,x,9\nv,y,9\nw,z,8\n")
+    ]
+    for fold in folds:
+        assert "c" not in fold.items.ids
+        assert (fold.histories.lengths[2], len(fold.cases), len(fold.everyone)) == (0, 2, 3)
+    assert folds[0].histories.to_lists() == folds[1].histories.to_lists()

@@ -46,7 +46,7 @@ def update(
 
     from asrep.cli.showing import say_log
     from asrep.data.catalog import read_catalog
-    from asrep.data.reading import read_events
+    from asrep.data.reading import read_later_export
     from asrep.lifecycle.update import update_snapshot
     from asrep.runtime.run import Run, pick_device
     from asrep.store import folder
@@ -61,7 +61,7 @@ def update(
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
         current, model_id = folder.load(model, run.device)
-        export = read_events(log, **{**current.events.reading, **reading})
+        export = read_later_export(log, current.events, **reading)
         say_log(export)
         known = replace(current.events, items=current.events.items.extended(export.items.ids))
         text_model = text_model or current.text_model

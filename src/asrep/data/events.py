@@ -28,9 +28,10 @@ class Events:
     reading: Mapping[str, object] = field(default_factory=dict)
     dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
     notes: tuple[str, ...] = ()  # what the user should know of how the log was understood
-    # With --k-core: its K, and the log before it was applied, for `limit_to_k_core` in an evaluation.
-    k_core: int = 0
+    # With --k-core, the whole log, which is what an evaluation splits. Its `training_k_core` is K, and each
+    # fold takes the k-core of its own training events, so that the test events have no say in it.
     unfiltered: "Events | None" = None
+    training_k_core: int = 0
 
     @property
     def timed(self) -> bool:

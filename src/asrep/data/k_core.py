@@ -6,51 +6,46 @@ import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.events import Events
-from asrep.data.histories import Bools, Histories, Ints, offsets_of
+from asrep.data.histories import Histories, Ints, offsets_of
 
 
-def limit_to_k_core(events: Events, k: int, training: Bools | None = None) -> Events:
-    """The whole log, limited to the users and items in the k-core of its `training` events.
+def k_core_of(histories: Histories, k: int) -> Histories:
+    """The events that are left when users and items with fewer than `k` are removed until there are none.
 
-    The k-core is what is left when users and items with fewer than `k` events are removed until there are
-    none. An evaluation must not let the test period decide that, so it starts from the log as it was before
-    `read_events` applied the k-core to all of it:
-
-        whole = events.unfiltered or events
-        limit_to_k_core(whole, events.k_core, whole.histories.times < cutoff)
-
-    Args:
-        events: The log.
-        k: Below 2, nothing is removed.
-        training: [events] those that count; all by default.
+    Users and items keep their numbers.
     """
     if k < 2:
-        return events
-    histories = events.histories
-    counted = np.ones(len(histories.items), bool) if training is None else training.copy()
+        return histories
+    kept, item_count = np.ones(len(histories.items), bool), int(histories.items.max(initial=0)) + 1
     before = -1
-    while before != (before := int(np.count_nonzero(counted))):
-        items = large_arrays.bincount(histories.items, len(events.items), counted) >= k
-        users = np.zeros(len(histories), bool)
-        for rows, span, piece in large_arrays.pieces(histories):
-            users[rows] = np.bincount(piece.owners[counted[span]], minlength=len(piece)) >= k
-            counted[span] &= users[rows][piece.owners] & items[piece.items]
-    core = _limited(events, users, items)
-    if outside := len(histories.items) - len(core.histories.items):
-        return replace(core, dropped={**events.dropped, f"outside the {k}-core": outside})
-    return core
+    while before != (before := int(np.count_nonzero(kept))):
+        items = large_arrays.bincount(histories.items, item_count, kept) >= k
+        for _, span, piece in large_arrays.pieces(histories):
+            users = np.bincount(piece.owners[kept[span]], minlength=len(piece)) >= k
+            kept[span] &= users[piece.owners] & items[piece.items]
+    return large_arrays.keep(histories, kept)
+
+
+def limit_to_k_core(events: Events, k: int) -> Events:
+    """The log's k-core. It remembers the whole log, so that an evaluation can leave the test events out."""
+    histories = k_core_of(events.histories, k)
+    dropped = dict(events.dropped)
+    if outside := len(events.histories.items) - len(histories.items):
+        dropped[f"outside the {k}-core"] = outside
+    note = f"Only the training events were limited to their {k}-core. The held-out events are all kept."
+    whole = replace(events, training_k_core=k, notes=(*events.notes, note))
+    return _with_used_ids(replace(events, histories=histories, dropped=dropped, unfiltered=whole))
 
 
 def without_unused_ids(events: Events) -> Events:
     """Without the users and items that occur only in returns. An update needs those; a new model does not."""
-    if events.returns is None:
-        return events
-    sold = large_arrays.bincount(events.histories.items, len(events.items)) > 0
-    return _limited(events, events.histories.lengths > 0, sold)
+    return events if events.returns is None else _with_used_ids(events)
 
 
-def _limited(events: Events, users: Bools, items: Bools) -> Events:
-    """Only these [histories] and [items], numbered anew."""
+def _with_used_ids(events: Events) -> Events:
+    """Only the users and items that have events, numbered anew."""
+    users = events.histories.lengths > 0
+    items = large_arrays.bincount(events.histories.items, len(events.items)) > 0
     numbers: Ints = np.cumsum(items) - 1
 
     def limit(histories: Histories) -> Histories:

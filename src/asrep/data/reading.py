@@ -62,7 +62,8 @@ def read_events(
         type_col: The event's type, such as click or purchase. Usual names are found; "none" reads no types.
         quantity_col: Likewise. A negative quantity is a return, which cancels the purchase before it.
         where: An SQL condition that rows must meet, such as "Country = 'France'".
-        k_core: Keep only users and items with at least this many events.
+        k_core: Keep only users and items with at least this many events. `evaluate` applies it to the
+            training events alone.
         keep_odd: Keep the rows with a far-off time or a placeholder id such as NULL, and those of robots.
         time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet", or a strptime pattern.
         separator: What stands between the fields of a text file.
@@ -150,7 +151,7 @@ def read_events(
         notes=tuple(notes_on(rows, events)) if name is None else (),
     )
     if k_core > 1:
-        events = replace(limit_to_k_core(events, k_core), k_core=k_core, unfiltered=events)
+        events = limit_to_k_core(events, k_core)
     if not len(events.items):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
         raise InputError(

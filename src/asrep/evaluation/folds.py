@@ -9,6 +9,7 @@ import numpy as np
 
 from asrep.data.events import Events
 from asrep.data.histories import Histories, Ints
+from asrep.data.k_core import k_core_of
 from asrep.data.splits import Cut, cut_at, cut_last, time_at_share
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
@@ -119,6 +120,7 @@ def later_fold(
 
 def _held_out(events: Events, catalog_items: Vocabulary | None, cutoff: int | None = None) -> Fold:
     cut = cut_last(events.histories) if cutoff is None else cut_at(events.histories, cutoff)
+    cut = replace(cut, before=k_core_of(cut.before, events.training_k_core))
     return fold_of(events, cut, candidates(events, cut.before, catalog_items), cutoff=cutoff)
 
 
@@ -148,7 +150,10 @@ def validation_fold(events: Events, catalog_items: Vocabulary | None = None) -> 
 def last_folds(events: Events, catalog_items: Vocabulary | None = None) -> Folds:
     """Leave-one-out. A user with two baskets gives a test target but none for validation."""
     cut = cut_last(events.histories)
-    validation = _if_usable(_held_out(replace(events, histories=cut.before), catalog_items))
+    cut = replace(cut, before=k_core_of(cut.before, events.training_k_core))
+    validation = _if_usable(
+        _held_out(replace(events, histories=cut.before, training_k_core=0), catalog_items)
+    )
     test = fold_of(
         events, cut, validation.items if validation else candidates(events, cut.before, catalog_items)
     )

@@ -84,6 +84,7 @@ def plan_for(
     repeats: bool | None = None,
 ) -> Plan:
     """Split the log. What is not given follows from the kind of log and from its training events."""
+    events = events.unfiltered or events
     require_learnable(events)
     dated = replace(splitting, split=None) != USUAL
     split = splitting.split or ("time" if dated or splits_by_date(events) else "last")

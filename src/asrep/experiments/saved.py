@@ -33,7 +33,7 @@ def saved_plan(
             "events cannot be told from those that the model has trained on. Evaluate without --saved."
         )
     # The model has learned from the events of removed users too, and no longer knows when those were.
-    events = without_users(events, snapshot.forgotten)
+    events = without_users(events.unfiltered or events, snapshot.forgotten)
     old = int((events.histories.times <= snapshot.end).sum())
     if old == len(events.histories.items):
         # The condition may be one that the model remembers, and that the user has forgotten.
