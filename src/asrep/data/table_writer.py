@@ -13,6 +13,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from asrep.data.tables import addresses
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
@@ -25,28 +26,48 @@ _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
 
-def check_table_path(path: Path) -> None:
-    """Refuse a path that `write_table` would, ahead of the work that makes the rows."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"The name {path} must end in one of {', '.join(_FORMATS)}, which sets the format.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+def check_table_path(path: str | Path) -> None:
+    """Refuse a path or an address that `write_table` would, ahead of the work that makes the rows."""
+    _format(path)
+    if not (file := _local(path)):
+        addresses.check_target(str(path))
+    elif file.is_dir():
+        raise InputError(f"{file} is a folder. Name a file to write.")
+    elif not file.parent.is_dir():
+        raise InputError(f"Cannot write {file}: there is no folder {file.parent}.")
 
 
-def write_table(path: Path, columns: Columns, batches: Iterable[Batch]) -> int:
-    """Write in the format of the suffix, holding one batch at a time. Returns the number of rows."""
+def write_table(path: str | Path, columns: Columns, batches: Iterable[Batch]) -> int:
+    """Write in the format of the suffix, holding one batch at a time. Returns the number of rows.
+
+    An address, such as s3://bucket/lists.csv, gets the file once it is complete.
+    """
     check_table_path(path)
-    form = _FORMATS[path.suffix.lower()]
-    with TemporaryDirectory(prefix=".asrep-", dir=path.parent.resolve()) as scratch:
+    form, target = _format(path), _local(path)
+    with TemporaryDirectory(prefix=".asrep-", dir=target and target.parent.resolve()) as scratch:
         written = Path(scratch, "rows.csv")
         with written.open("w", encoding="utf-8", newline="") as file:
             rows = write_csv(file, columns, batches, escape=form == "csv")
         if form != "csv":
             written = _converted(written, columns, form)
-        written.replace(path)
+        if target:
+            written.replace(target)
+        else:
+            addresses.upload(written, str(path))
     return rows
+
+
+def _format(path: str | Path) -> str:
+    name = addresses.display_name(path)
+    if (form := _FORMATS.get(Path(name).suffix.lower())) is None:
+        raise InputError(f"The name {name} must end in one of {', '.join(_FORMATS)}, which sets the format.")
+    return form
+
+
+def _local(path: str | Path) -> Path | None:
+    if str(path).startswith("file://"):
+        return Path(addresses.file_system(str(path))[1])
+    return None if addresses.is_address(path) else Path(path)
 
 
 def write_csv(file: TextIO, columns: Columns, batches: Iterable[Batch], *, escape: bool = True) -> int:

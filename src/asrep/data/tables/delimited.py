@@ -35,7 +35,7 @@ def open_delimited(session: Session, path: Path, name: str, form: Form) -> Table
     if not any(line.strip() for line in head):
         raise EmptyFileError(f"{name} is empty" + (" below the rows skipped." if form.skip_rows else "."))
     if form.sequences or (form.sequences is None and form.log and sequences.look_like(head, form)):
-        return sequences.as_table(_scan(path, Dialect(WHOLE_LINE), 1), head, name, form)
+        return sequences.as_table(scan(path, Dialect(WHOLE_LINE), 1), head, name, form)
 
     dialect, rows = layout.find_dialect(head, form)
     refuse_wide(name, max(map(len, rows)))
@@ -60,7 +60,7 @@ def open_delimited(session: Session, path: Path, name: str, form: Form) -> Table
 
     names = column_names(top[:width] if headed else [""] * width)
     columns = {column: f"c{place}" for place, column in enumerate(names)}
-    return Table(name, _scan(path, dialect, width, skip=start + headed), columns, headed, tuple(notes))
+    return Table(name, scan(path, dialect, width, skip=start + headed), columns, headed, tuple(notes))
 
 
 def write_rows(session: Session, rows: Iterable[Row], width: int = 0) -> Path:
@@ -98,16 +98,16 @@ def _used_width(row: Row) -> int:
     return max((place for place, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
-def _scan(path: Path, dialect: Dialect, width: int, skip: int = 0) -> str:
+def scan(path: Path, dialect: Dialect, width: int, skip: int = 0) -> str:
     """SQL for the rows, as columns c0, c1, ..."""
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width))
     quote = literal('"' if dialect.quoted else "")
     separator = literal(dialect.separator or "\x1f")
-    scan = (
+    rows = (
         f"read_csv({file_literal(path)}, auto_detect=false, header=false, columns={{{columns}}}, "
         f"skip={skip}, delim={separator}, quote={quote}, escape={quote}, comment='', new_line='\\n', "
         f"strict_mode=true, hive_partitioning=false, max_line_size={4 * MAX_LINE}, "
         f"buffer_size={16 * MAX_LINE})"
     )
     # DuckDB skips empty lines, except in a table of one column.
-    return scan if width > 1 else f"(FROM {scan} WHERE c0 IS NOT NULL)"
+    return rows if width > 1 else f"(FROM {rows} WHERE c0 IS NOT NULL)"

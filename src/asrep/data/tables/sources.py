@@ -2,47 +2,90 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from asrep.data.tables import archives, delimited, frames, records, shopify, text, workbooks
-from asrep.data.tables.table import EmptyFileError, Form, Session, Table, shown
+from asrep.data.tables import addresses, archives, delimited, frames, records, shopify, text, workbooks
+from asrep.data.tables.table import EmptyFileError, Form, Session, Table, is_data_file
 from asrep.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_DATABASE = re.compile(r"(sqlite|postgres(ql)?|mysql|mariadb)(\+\w+)?://", re.IGNORECASE)
+_MISTYPED_ADDRESS = re.compile(r"^[\w+]{2,}:/|:[^\\/].*@|password=", re.IGNORECASE)  # it may hold a secret
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
 def open_tables(session: Session, source: object, form: Form) -> Iterator[Table]:
-    """`source` is a file, a folder, a pattern, a data frame, or a list of those."""
+    """`source` is a file, a folder, a pattern, an address, a database, a data frame, or a list of those."""
     parts = source if isinstance(source, list | tuple) else [source]
     if not parts:
         raise InputError("The list of files is empty.")
-    seen: set[Path] = set()
+    seen: set[Path | str] = set()
     for part in parts:
-        if not isinstance(part, str | os.PathLike):
-            yield shopify.completed(session, frames.open_frame(session, part, form), form)
-            continue
-        for path in _files(os.fspath(part)):
-            if path.resolve() in seen:
-                raise InputError(f"{path} is named twice, which would double its rows.")
-            seen.add(path.resolve())
-            for file, name in archives.unpacked(session, path, str(path)):
-                yield shopify.completed(session, _open_file(session, file, name, form), form)
+        for table in _open(session, os.fspath(part) if isinstance(part, os.PathLike) else part, form, seen):
+            yield shopify.completed(session, table, form)
+
+
+def _open(session: Session, source: object, form: Form, seen: set[Path | str]) -> Iterator[Table]:
+    def once(identity: Path | str, name: str) -> None:
+        if identity in seen:
+            raise InputError(f"{name} is named twice, which would double its rows.")
+        seen.add(identity)
+
+    if isinstance(source, str) and (database := _database(source)):
+        from asrep.data.tables.databases import open_database  # SQLAlchemy is slow to import
+
+        once(database, "The database")
+        yield open_database(session, database, form)
+        return
+    if form.table is not None or form.query is not None:
+        raise InputError(
+            "A table or a query needs a database: an SQLite file, or a URL that starts with sqlite://, "
+            "postgresql:// or mysql://."
+        )
+    if not isinstance(source, str):
+        yield frames.open_frame(session, source, form)
+        return
+    remote = addresses.is_address(source)
+    files = (
+        addresses.downloaded(session, source) if remote else ((path, str(path)) for path in _files(source))
+    )
+    if remote:
+        once(source, addresses.display_name(source))
+    for path, name in files:
+        once(path.resolve(), name)
+        for member in archives.unpacked(session, path, name):
+            yield _open_file(session, *member, form)
+
+
+def _database(source: str) -> str | Path | None:
+    """The URL of a database, or the path of an SQLite file."""
+    if _DATABASE.match(source):
+        return source
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return path.resolve() if file.read(16) == b"SQLite format 3\0" else None
+    return None
 
 
 def _files(name: str) -> list[Path]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on "~draft.csv")
-    if "://" in name:
-        raise InputError(f"{shown(name)} is an address. Download the file, and name the copy.")
     if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        # Spark and others leave markers such as _SUCCESS beside the parts.
-        found = [file for file in path.iterdir() if file.is_file() and file.name[0] not in "._~"]
+        found = [file for file in path.iterdir() if file.is_file() and is_data_file(file.name)]
         if not found:
             raise InputError(f"{path} is a folder with no files in it.")
     elif name and os.path.exists(path):  # noqa: PTH110
         found = [path]
     elif not (found := [Path(match) for match in glob.glob(str(path), recursive=True) if name]):  # noqa: PTH207
+        if _MISTYPED_ADDRESS.search(name):
+            raise InputError(
+                "There is no such file. An address starts like s3:// or postgresql://, and in Python it must "
+                "be a str, since a Path drops one of the slashes."
+            )
         raise InputError(f"There is no file {name!r}.")
     return sorted(found)
 

@@ -47,7 +47,7 @@ class Form:
     header: bool | None = None
     sheet: str | None = None
     sequences: bool | None = None
-    # What to read of a database. Neither may reach a model folder or a message.
+    # What to read of a database. A query may hold a secret, so it never reaches a message.
     table: str | None = field(default=None, repr=False)
     query: str | None = field(default=None, repr=False)
     since: Since | None = None  # a file is always read whole
@@ -164,6 +164,11 @@ def _explain(name: str, error: duckdb.Error) -> str:
         f"{where} is not a row of a table. It may have a stray quote, or be over the limit of "
         f"{MAX_LINE:,} characters."
     )
+
+
+def is_data_file(path: str) -> bool:
+    """Spark and others leave markers such as _SUCCESS beside the parts in a folder."""
+    return not path.rpartition("/")[2].startswith((".", "_", "~"))
 
 
 def refuse_wide(name: str, columns: int) -> None:
