@@ -112,24 +112,29 @@ def mariadb():
             yield f"mysql://{USER}:{PASSWORD}@127.0.0.1:{port}/shop"
 
 
+def point_s3_at(patch, port):
+    """Make the environment name this port of loopback for S3, and nothing else."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        patch.delenv(name)
+    for name, value in {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": USER,
+        "AWS_SECRET_ACCESS_KEY": PASSWORD,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }.items():
+        patch.setenv(name, value)
+
+
 @contextmanager
 def s3():
-    """With the environment pointing at it and at nothing else. It has the bucket "shop"."""
+    """Its file system, which has the bucket "shop"."""
     s3fs = pytest.importorskip("s3fs")
     minio, port = _program("minio"), _free_port()
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-            "AWS_ACCESS_KEY_ID": USER,
-            "AWS_SECRET_ACCESS_KEY": PASSWORD,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "no_proxy": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
+        point_s3_at(patch, port)
         settings = {"HOME": folder, "MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD}
         settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on"}
         with _running([minio, "server", "data", f"--address=127.0.0.1:{port}"], folder, "API:", env=settings):

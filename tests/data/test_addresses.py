@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import socket
 import sys
 import threading
 from functools import partial
@@ -123,5 +124,8 @@ def test_an_address_that_cannot_be_used():
 def test_a_missing_package_names_its_extra(monkeypatch):
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with refused("asrep[s3]"):
-        read_events("s3://shop/log.csv")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        servers.point_s3_at(monkeypatch, closed.getsockname()[1])
+        with refused("asrep[s3]"):
+            read_events("s3://shop/log.csv")

@@ -6,26 +6,25 @@ import socket
 import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from unittest import mock
 
+import pyarrow as pa
 import pytest
 import sqlalchemy
 from data import servers
 from data.logs import EVENTS, ROWS, refused, triples
 from data.servers import PASSWORD, USER, fails_discreetly
 
-from asrep import AsrepError
-from asrep.data import reading
+from asrep import AsrepError, read_events
 from asrep.data.catalog import read_catalog
-from asrep.data.tables.table import Form, Since
+from asrep.data.reading import read_later_export
 
 DRIVERS = {"sqlite": "sqlite", "postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
 NEWEST = datetime(2024, 3, 25, 12, tzinfo=UTC)
 
 
-def read_events(source, table=None, query=None, since=None, **options):
-    with mock.patch.object(reading, "Form", partial(Form, table=table, query=query, since=since)):
-        return reading.read_events(source, **options)
+def read_for_update(url, **options):
+    stored = read_events(pa.table({"user_id": ["u"], "item_id": ["a"], "Time": [NEWEST]}))
+    return read_later_export(url, stored, **options)
 
 
 class Database:
@@ -142,9 +141,8 @@ def test_an_update_reads_from_a_little_before_the_newest_event(database, kind, w
     days = {"a": -30, "b": -5, "c": -2, "d": 0, "e": 9}
     rows = [("u", item, written(NEWEST + timedelta(days))) for item, days in days.items()]
     database.table("recent", f"user_id text, item_id text, time {kind}", rows)
-    since = Since("Time", int(NEWEST.timestamp()) * 10**9)
     options = {"table": "recent"} if kind == "bigint" else {"query": "SELECT * FROM recent -- all"}
-    events = read_events(database.url, since=since, **options)
+    events = read_for_update(database.url, **options)
     assert "".join(events.items.ids) == ("cde" if picked else "abcde")
     assert ("2024-03-22" if picked else "Every row") in events.notes[0]
 
@@ -152,8 +150,7 @@ def test_an_update_reads_from_a_little_before_the_newest_event(database, kind, w
 def test_a_time_written_in_another_way_is_never_left_behind(sqlite):
     rows = [("u", "a", "2024-01-01"), ("u", "b", "2024-03-25"), ("u", "c", "1 April 2024")]
     sqlite.table("mixed", "user_id, item_id, time", rows)
-    since = Since("time", int(NEWEST.timestamp()) * 10**9)
-    assert read_events(sqlite.url, table="mixed", since=since).items.ids == ("b", "c")
+    assert read_for_update(sqlite.url, table="mixed").items.ids == ("b", "c")
 
 
 @pytest.mark.parametrize(
@@ -227,7 +224,12 @@ def test_a_table_needs_a_database(save):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "driver", "extra"), [("postgres", "psycopg", "postgresql"), ("mariadb", "pymysql", "mysql")]
+    ("scheme", "driver", "extra"),
+    [
+        ("postgres", "psycopg", "postgresql"),
+        ("mariadb", "pymysql", "mysql"),
+        ("mysql", "sqlalchemy", "mysql"),
+    ],
 )
 def test_a_missing_driver_names_its_extra(monkeypatch, scheme, driver, extra):
     monkeypatch.setitem(sys.modules, driver, None)

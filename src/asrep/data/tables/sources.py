@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from asrep.data.tables import addresses, archives, delimited, frames, records, shopify, text, workbooks
@@ -35,7 +36,11 @@ def _open(session: Session, source: object, form: Form, seen: set[Path | str]) -
         seen.add(identity)
 
     if isinstance(source, str) and (database := _database(source)):
-        from asrep.data.tables.databases import open_database  # SQLAlchemy is slow to import
+        if find_spec("sqlalchemy") is None:
+            raise InputError(
+                "To read from a database, install its extra: asrep[sqlite], asrep[postgresql] or asrep[mysql]."
+            )
+        from asrep.data.tables.databases import open_database
 
         once(database, "The database")
         yield open_database(session, database, form)
