@@ -126,6 +126,8 @@ def test_doubtful_ids_are_kept_and_pointed_out(read):
 def test_a_pace_that_everyone_has_is_no_robots(read):
     rows = [(f"u{n}", f"i{k}", END + timedelta(0, k)) for n in range(30) for k in range(3 if n else 200)]
     assert read(csv_of(rows)).dropped == {}
+    slow = [("bot", "i1", END - timedelta(0, 600 * k)) for k in range(200)]
+    assert read(csv_of(rows + slow)).dropped == {"robot": 200}
     rows += [("bot", "i1", END + timedelta(0, k)) for k in range(5000)]
     assert read(csv_of(rows + shop_rows(days=1, visits=100, first_user=50))).dropped == {"robot": 5000}
 

@@ -89,8 +89,9 @@ def test_without_times_a_return_cancels_from_the_start(read):
     assert events.histories.without_returns().to_lists() == [[1]]
 
 
-def test_quantities_as_people_write_them(read):
-    cells = ["2", "1,5", "1,200", "1.200,5", " 3 pcs", "", "many", "(2)", "4-", "\u22125"]
+@pytest.mark.parametrize("numbers", [("1,5", "1.200", "1.200,5"), ("1.5", "1,200", "1\xa0200.5")])
+def test_quantities_as_people_write_them(read, numbers):
+    cells = ["2", *numbers, " 3 pcs", "", "many", "(2)", "4-", "\u22125"]
     events = read("user;item;quantity\n" + "".join(f"u;{n};{cell}\n" for n, cell in enumerate(cells)))
     assert events.histories.column("quantities").tolist() == [2, 1.5, 1200, 1200.5, 3, 1, 1]
     assert events.returns.column("quantities").tolist() == [2, 4, 5]
@@ -140,3 +141,10 @@ def test_an_items_title_is_its_commonest(read):
 
 def test_the_titles_of_reviews_are_not_the_items(read):
     assert read("user,item,title\nu,a,Great\nv,a,Broke at once\n").titles == ()
+    assert read("user,item,product name\nu,a,Mug (red)\nv,a,Mug\n").titles == ("Mug",)
+
+
+def test_the_spellings_of_a_type_are_one_type(read):
+    cells = ["Purchase", "purchase", "purchase.", "purchase", "add to cart", "Add-To-Cart", "1", "-1"]
+    events = read("user,item,event_type\n" + "".join(f"u,a,{cell}\n" for cell in cells))
+    assert summarise(events).types == {"purchase": 4, "add to cart": 2, "1": 1, "-1": 1}

@@ -1,13 +1,17 @@
 """What a log may say of an event besides who, what and when: its type, its quantity and the item's title."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays
+from asrep.data.columns import plain
 from asrep.data.histories import Bools, Floats
 from asrep.data.ids import PLACEHOLDER, Ids
+from asrep.data.numbers import DECIMAL_COMMA, NO_NUMBER, as_number, matches
 from asrep.data.tables.table import MAX_ID, Session, literal, shown, trimmed
 
 MAX_TYPES = 255
@@ -21,31 +25,48 @@ class Types:
 
 
 def read_types(ids: Ids, needed: Bools) -> Types | None:
-    """The types of the `needed` rows; None if they are too many."""
-    used = large_arrays.bincount(ids.numbers, ids.count, needed & (ids.numbers >= 0)) > 0
-    used[list(ids.matching(PLACEHOLDER))] = False
-    if used.sum() > MAX_TYPES:
+    """The types of the `needed` rows; None if they are too many. A type goes by its commonest spelling."""
+    counts = large_arrays.bincount(ids.numbers, ids.count, needed & (ids.numbers >= 0))
+    counts[list(ids.matching(PLACEHOLDER))] = 0
+    used = np.flatnonzero(counts)
+    if len(used) > MAX_TYPES:
         return None
-    codes = np.append(np.cumsum(used) * used, 0).astype(np.uint8)  # the last is for -1, an empty cell
-    return Types(large_arrays.elementwise(codes.take, ids.numbers), ids.vocabulary(used).ids)
+    spellings = ids.vocabulary(counts > 0).ids
+    commonest = {
+        type_key(spellings[place]): spellings[place] for place in counts[used].argsort(kind="stable")
+    }
+    names = tuple(sorted(commonest.values()))
+    codes = np.zeros(ids.count + 1, np.uint8)  # the last is for -1, an empty cell
+    codes[used] = [1 + names.index(commonest[type_key(spelling)]) for spelling in spellings]
+    return Types(large_arrays.elementwise(codes.take, ids.numbers), names)
+
+
+def type_key(name: str) -> str:
+    """What the spellings of one event type share.
+
+    >>> type_key("Add to cart") == type_key("add_to_cart")
+    True
+    """
+    text = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_]|(?<=[^\W\d])[-.]", "", text)
 
 
 def read_quantities(session: Session, stored: str, label: str, needed: Bools) -> tuple[Floats, list[str]]:
     """[rows] the quantities in the table `log`, and notes. A cell without a number counts as 1."""
     cell = trimmed(stored)
-    # Accounts write -2 as (2) or 2-, and people write 1,200 or 1,5 or 2 pcs.
+    # Accounts write -2 as (2) or 2-, and people write 1,200 or 1 200 or 1,5 or 2 pcs.
     sign = rf"CASE WHEN regexp_matches({cell}, '^[-\x{{2212}}\x{{2013}}(]|-$') THEN -1 ELSE 1 END"
-    digits = rf"regexp_extract({cell}, '^[^\pL\d]*(\d[\d.,]*)', 1)"
-    plain = (
-        rf"CASE WHEN regexp_full_match({digits}, '[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?') "
-        rf"THEN replace({digits}, ',', '') "
-        rf"ELSE replace(regexp_replace({digits}, '\.(\d{{3}},)', '\1'), ',', '.') END"
+    digits = rf"regexp_extract(regexp_replace({cell}, '[\pZ'']', '', 'g'), '^[^\pL\d]*(\d[\d.,]*)', 1)"
+    commas = session.rows(
+        f"FROM log WHERE CASE WHEN contains({stored}, ',') THEN {matches(digits, DECIMAL_COMMA)} END LIMIT 1"
     )
-    missing = f"{cell} IS NULL OR regexp_full_match({cell}, {literal(PLACEHOLDER + '|NA|-')})"
-    (values,) = session.arrays(
-        f"SELECT coalesce(nullif(try_cast({stored} AS FLOAT), 'NaN'::FLOAT), CASE WHEN {missing} THEN 1 END, "
-        f"{sign} * try_cast({plain} AS FLOAT), 'NaN')::FLOAT FROM log"
-    )
+    missing = f"{cell} IS NULL OR {matches(cell, f'{PLACEHOLDER}|{NO_NUMBER}')}"
+    options = [
+        "NULL" if commas else f"nullif(try_cast({stored} AS FLOAT), 'NaN'::FLOAT)",
+        f"CASE WHEN {missing} THEN 1 END",
+        f"{sign} * try_cast({as_number(digits, ',' if commas else '.')} AS FLOAT)",
+    ]
+    (values,) = session.arrays(f"SELECT coalesce({', '.join(options)}, 'NaN')::FLOAT FROM log")
     unread = ~np.isfinite(values)
     values[unread] = 1
     if not (count := np.count_nonzero(unread := unread & needed)):
@@ -57,8 +78,11 @@ def read_quantities(session: Session, stored: str, label: str, needed: Bools) ->
     ]
 
 
-def read_titles(session: Session, stored: str, items: Ids, item_column: str) -> dict[int, str]:
-    """The commonest title of each item in the table `log`, by its number. Empty if they are no titles."""
+def read_titles(session: Session, stored: str, label: str, items: Ids, item_column: str) -> dict[int, str]:
+    """The commonest title of each item in the table `log`, by its number.
+
+    A column called only "title" or "description" may be the event's, as a review's is. Then there are none.
+    """
     counts = session.new_name()
     session.run(
         f"CREATE TABLE {counts} AS SELECT {item_column} AS item, {stored} AS title, count(*) AS n "
@@ -73,6 +97,7 @@ def read_titles(session: Session, stored: str, items: Ids, item_column: str) -> 
         f"FROM ({cleaned}) JOIN {items.table} AS ids USING (id) GROUP BY 1"
     )
     session.run(f"DROP TABLE {counts}")
-    if sum(row[2] for row in found) < _SAME_TITLE * sum(row[3] for row in found):
+    varied = sum(row[2] for row in found) < _SAME_TITLE * sum(row[3] for row in found)
+    if varied and plain(label) in ("title", "description"):
         return {}
     return {row[0]: row[1] for row in found}

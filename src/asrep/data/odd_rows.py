@@ -102,21 +102,25 @@ def robots(histories: Histories) -> Bools:
     found = np.zeros(len(histories), bool)
     if histories.lengths.max(initial=0) < _ROBOT_BASKETS or histories.times[0] == NO_TIME:
         return found
-    baskets, mechanical, days = np.zeros((3, len(histories)), np.int32)
+    baskets, fast, steady, days = np.zeros((4, len(histories)), np.int32)
     for rows, _, piece in large_arrays.pieces(histories):
         owners, times = piece.owners[piece.opens], piece.times[piece.opens]
         gaps = np.diff(times // 1000) * 1e-6  # in seconds
         regular = (np.abs(np.diff(gaps, prepend=np.inf)) <= 1) & (gaps < DAY / SECOND / 4)
-        steps = (owners[1:] == owners[:-1]) & ((gaps <= 2) | regular)
+        steps = owners[1:] == owners[:-1]
         baskets[rows] = np.bincount(owners, minlength=len(piece))
-        mechanical[rows] = np.bincount(owners[1:][steps], minlength=len(piece))
+        fast[rows] = np.bincount(owners[1:][steps & (gaps <= 2)], minlength=len(piece))
+        steady[rows] = np.bincount(owners[1:][steps & (gaps > 2) & regular], minlength=len(piece))
         days[rows] = np.bincount(piece.owners[_changes(piece, piece.times // DAY)], minlength=len(piece))
 
     long = np.flatnonzero(baskets >= _ROBOT_BASKETS)
     if len(long):
-        # Some logs have made-up times, a second apart for everyone. There the pace says nothing.
-        if np.mean(mechanical[baskets > 1] / (baskets[baskets > 1] - 1)) < 0.25:
-            found[long] = mechanical[long] >= 0.9 * baskets[long]
+        # Some logs have made-up times, say a second apart for everyone. There that pace says nothing.
+        several = baskets > 1
+        rare = [
+            pace[long] for pace in (fast, steady) if np.mean(pace[several] / (baskets[several] - 1)) < 0.25
+        ]
+        found[long] = sum(rare) >= 0.9 * baskets[long]
         daily = baskets // np.maximum(days, 1)
         found |= daily >= max(_ROBOT_DAY, 20 * np.quantile(daily, 0.99, method="lower"))
     return found

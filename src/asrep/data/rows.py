@@ -113,7 +113,7 @@ def read_rows(
     if columns.quantity:
         quantities, notes = read_quantities(session, "q", columns.quantity, needed)
         tally.notes += notes
-    titles = read_titles(session, "d", items, "i") if columns.title else {}
+    titles = read_titles(session, "d", columns.title, items, "i") if columns.title else {}
     session.run("DROP TABLE log")
 
     return Rows(
