@@ -5,7 +5,7 @@ import pytest
 from data.logs import CLEAN, EVENTS, refused, triples
 
 from asrep import read_events
-from asrep.data import reading
+from asrep.data import details, reading, summary
 
 BODY = CLEAN.partition("\n")[2]
 
@@ -99,5 +99,7 @@ def test_a_column_is_also_chosen_by_what_it_holds(read, header, row, option, col
     assert note in events.notes[0] if note else "was read as" not in " ".join(events.notes)
 
 
-def test_the_docstrings_example():
-    assert doctest.testmod(reading) == (0, 4)
+@pytest.mark.parametrize("module", [details, reading, summary])
+def test_the_docstrings_examples(module):
+    result = doctest.testmod(module)
+    assert (result.failed, result.attempted > 0) == (0, True)

@@ -1,5 +1,7 @@
 import json
 
+from data.logs import csv_of, shop_rows
+
 from asrep.cli.main import main
 
 LOG = """\
@@ -79,3 +81,14 @@ def test_a_faulty_log_is_one_line_and_status_2(save, capsys):
     path = save("")
     assert main(["inspect", str(path)]) == 2
     assert capsys.readouterr() == ("", f"Error: {path} is empty.\n")
+
+
+def test_inspect_and_train_show_an_item_that_is_no_product(save, capsys, tmp_path):
+    rows = shop_rows(days=4)
+    log = str(save(csv_of(rows + [(user, "POST", time) for user, _, time in rows])))
+    catalog = ["--catalog", str(save("item,title\nPOST,Postage\ni1,Mug\n", "items.csv"))]
+    assert main(["inspect", log, *catalog]) == 0
+    assert "POST 48 events Postage" in " ".join(capsys.readouterr().out.split())
+    assert main(["train", log, *catalog, "--model", "popular", "--out", str(tmp_path / "model")]) == 0
+    said = " ".join(capsys.readouterr().err.split())
+    assert all(text in said for text in ("POST 48 events Postage", "POST 24 lists Postage", "--deny FILE"))

@@ -48,6 +48,6 @@ def test_too_little_memory_is_seen_ahead(read, monkeypatch):
 
 
 def test_memory_that_runs_out_is_no_traceback(read, monkeypatch):
-    monkeypatch.setattr(reading, "arrange", lambda *_, **__: np.empty(2**60, np.int8))
+    monkeypatch.setattr(reading, "build_events", lambda *_, **__: np.empty(2**60, np.int8))
     with refused("with 4 rows", "the memory ran out"):
         read(CLEAN)

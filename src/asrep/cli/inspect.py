@@ -2,33 +2,33 @@
 
 import json
 import shlex
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from asrep.cli.options import JsonOption, LogArgument
+from asrep.cli.options import CatalogOption, JsonOption, LogArgument
 from asrep.cli.reading import reads_log
 from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.data.summary import ItemCount, Summary
+    from asrep.data.summary import Summary
 
-DENY_HINT = (
-    "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
-    "`recommend` or `serve` as --deny FILE."
-)
 _BAR = 30
 
 
 @reads_log
-def inspect(log: LogArgument, reading: dict[str, Any], as_json: JsonOption = False) -> None:
+def inspect(
+    log: LogArgument, reading: dict[str, Any], as_json: JsonOption = False, catalog: CatalogOption = None
+) -> None:
     """Show how a log is understood: its columns, counts, time span and dropped rows."""
+    from asrep.cli.top_items import DENY_HINT, item_lines
+    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.summary import require_learnable, summarise
 
     events = read_events(log, **reading)
-    summary = summarise(events)
+    described = read_catalog(catalog, log=events) if catalog else None
+    summary = summarise(events, described)
     if as_json:
         print(json.dumps(asdict(summary)))
     else:
@@ -37,22 +37,12 @@ def inspect(log: LogArgument, reading: dict[str, Any], as_json: JsonOption = Fal
         say(DENY_HINT)
     if len(events.types) > 1:
         say(_target_hint(summary))
-    for note in events.notes:
+    for note in summary.notes:
         say(note)
     try:
         require_learnable(events)
     except InputError as error:
         say(f"Warning: {error}")
-
-
-def item_lines(heading: str, items: Sequence["ItemCount"], unit: str) -> list[str]:
-    """The result of `top_items` under a heading, with what was counted as the `unit`. See also DENY_HINT."""
-    from asrep.cli.showing import printable
-
-    cells = [(printable(row.item), f"{row.count:,}", printable(row.title[:60])) for row in items]
-    ids, counts = (max((len(row[place]) for row in cells), default=0) for place in (0, 1))
-    lines = [f"  {item:<{ids}}  {count:>{counts}} {unit}  {title}".rstrip() for item, count, title in cells]
-    return [heading, *lines] if lines else []
 
 
 def _target_hint(summary: "Summary") -> str:

@@ -45,11 +45,14 @@ def train(
     from dataclasses import replace
 
     from asrep.cli.showing import say_log
+    from asrep.cli.top_items import say_top_items
     from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
+    from asrep.recommender.engine import Engine
+    from asrep.recommender.public import Recommender
     from asrep.runtime import workers
     from asrep.runtime.run import Run, pick_device
     from asrep.store import folder
@@ -79,6 +82,7 @@ def train(
         if not workers.leads():
             return
         model_id = folder.save(out, snapshot)
+    say_top_items(events, described, Recommender(Engine(snapshot, model_id)))
     for note in snapshot.training.notes:
         say(note)
     print(f"Saved {choice.name} model {model_id} to {out}")

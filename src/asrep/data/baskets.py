@@ -18,12 +18,12 @@ from asrep.data.summary import iso_time
 from asrep.data.tables.table import Session, shown
 
 
-def arrange(session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool) -> Events:
+def build_events(session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool) -> Events:
     """The same rows in any order give the same arrays, unless their order stands in for the time."""
     tally = rows.tally
     returned = np.zeros(len(tally.kept), bool) if rows.quantities is None else rows.quantities < 0
     while True:  # until nothing is odd, which for most logs is at once
-        sorter = _Sorter(session, rows, keep_order=keep_order)
+        sorter = _HistorySorter(session, rows, keep_order=keep_order)
         histories = sorter.sorted(tally.kept & ~returned)
         if keep_odd or not (
             _drop_far_off(rows, histories, ~returned) or _drop_robots(rows, histories, sorter.owners)
@@ -58,7 +58,7 @@ def arrange(session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool) -
     )
 
 
-class _Sorter:
+class _HistorySorter:
     """Gives each row its history and its place in it, and drops the rows that have none."""
 
     def __init__(self, session: Session, rows: Rows, *, keep_order: bool) -> None:

@@ -4,18 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from asrep.data.columns import TIME, USER, Sample, lookup, plain, tiers, usual
+from asrep.data.columns import TIME, USER, Sample, lookup, match_names, name_tiers, normalised
 from asrep.data.tables.table import Table
 from asrep.data.times import is_number
 
-TITLE = tiers(
+TITLE = name_tiers(
     "title producttitle itemtitle movietitle booktitle",
     "name productname prodname itemname lineitemname displayname label",
     "description productdescription itemdescription text",
 )
 _DESCRIPTION = re.compile(r"descr|desc$|^(text|bodyhtml|summary)$")
 _DETAIL = re.compile(r"categor|genre|brand|vendor|^(product)?type(name)?$|^(tags|class)$")
-_VECTOR = tiers("vector vectors embedding embeddings emb itememb itemembedding features")
+_VECTOR = name_tiers("vector vectors embedding embeddings emb itememb itemembedding features")
 _COMPONENT = re.compile(r"(|[vedfx]|dim|emb|embedding|vec|vector|feat|feature|column)(\d{1,9})")
 _CODE = re.compile(
     r"id|no|nr|key|sku|asin|ean|upc|gtin|isbn|zip|handle|department|group|\w*(code|class|category)"
@@ -47,15 +47,15 @@ def find_roles(table: Table, sample: Sample, key: str, log_reading: Mapping[str,
     of_events = _event_columns(others, log_reading) if table.headed else set()
     vector = _vector_columns(others, sample)
     worded = [name for name in others if name not in vector and not all(map(is_number, sample[name] or [""]))]
-    title = usual([key], TITLE[:1]) or usual(others, TITLE)[:1] or usual([key], TITLE)
-    details = [name for name in worded if _is_description(name) or _DETAIL.search(plain(name))]
+    title = match_names([key], TITLE[:1]) or match_names(others, TITLE)[:1] or match_names([key], TITLE)
+    details = [name for name in worded if _is_description(name) or _DETAIL.search(normalised(name))]
     if not title and not table.headed:
         title, details = worded[:1], worded[1:]
     elif not title and len(others) == 1 and worded and not details:
         title, details = (worded, []) if _could_be_titles(worded[0], sample[worded[0]]) else ([], worded)
     details = sorted(
         set(details) - {*title, *of_events},
-        key=lambda name: (bool(re.search("desc|body", plain(name))), name),
+        key=lambda name: (bool(re.search("desc|body", normalised(name))), name),
     )
     store_view = next(iter(lookup(others, "store_view_code")), None)
     taken = {*title, *vector, *of_events, store_view}
@@ -85,11 +85,13 @@ def is_code(name: str) -> bool:
 def _could_be_titles(name: str, cells: list[str]) -> bool:
     """Titles have letters, and differ from item to item."""
     worded = {cell for cell in cells if any(map(str.isalpha, cell))}
-    return 2 * len(worded) > len(cells) and not re.search("price|cost|stock|avail|colou?r|size", plain(name))
+    return 2 * len(worded) > len(cells) and not re.search(
+        "price|cost|stock|avail|colou?r|size", normalised(name)
+    )
 
 
 def _is_description(name: str) -> bool:
-    return _DESCRIPTION.search(plain(name)) is not None
+    return _DESCRIPTION.search(normalised(name)) is not None
 
 
 def _event_columns(names: Sequence[str], log_reading: Mapping[str, object]) -> set[str]:
@@ -100,23 +102,28 @@ def _event_columns(names: Sequence[str], log_reading: Mapping[str, object]) -> s
         parts = [given, *given.split("+")] if isinstance(given, str) else []
         return [name for part in parts for name in lookup(names, part)]
 
-    users = named("user_col") or usual(names, USER)
+    users = named("user_col") or match_names(names, USER)
     if not users:
         return set()
     found = [name for role in ("time", "order", "quantity", "type") for name in named(f"{role}_col")]
-    return {*users, *found, *usual(names, TIME), *(n for n in names if _OF_AN_EVENT.fullmatch(plain(n)))}
+    return {
+        *users,
+        *found,
+        *match_names(names, TIME),
+        *(n for n in names if _OF_AN_EVENT.fullmatch(normalised(n))),
+    }
 
 
 def _vector_columns(names: Sequence[str], sample: Sample) -> list[str]:
-    for name in usual(names, _VECTOR):
+    for name in match_names(names, _VECTOR):
         # Amazon's "features" are sentences.
-        if plain(name) != "features" or re.search(r"^[\[\s]*-?\d*\.\d", "".join(sample[name][:1])):
+        if normalised(name) != "features" or re.search(r"^[\[\s]*-?\d*\.\d", "".join(sample[name][:1])):
             return [name]
     # One number in the column is enough, so that a faulty cell is refused and does not hide its column.
     places = {
         name: int(match[2])
         for name in names
-        if (match := _COMPONENT.fullmatch(plain(name)))
+        if (match := _COMPONENT.fullmatch(normalised(name)))
         and any(is_number(cell.replace(",", ".")) for cell in sample[name])
     }
     return sorted(places, key=places.__getitem__) if len(places) > 1 else []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from asrep.data.catalog_columns import TITLE, last_word
-from asrep.data.columns import lookup, plain
+from asrep.data.columns import lookup, normalised
 from asrep.data.events import Events
 from asrep.data.id_lists import id_names, item_column
 from asrep.data.tables.table import Session, Table, listed, reading, shown, trimmed
@@ -30,7 +30,7 @@ def best_key(session: Session, tables: Sequence[Table], log: Events | None) -> s
     if log is None or not first.headed or len(first.columns) == 1:
         return item_column(first, preferred)
     groups = (*id_names(preferred), *TITLE[:2])
-    named = [name for group in groups for name in first.columns if plain(name) in group]
+    named = [name for group in groups for name in first.columns if normalised(name) in group]
     named = list(dict.fromkeys(named + [name for name in first.columns if last_word(name) in _ID_WORDS]))
     counts = _matches(session, tables, named, log.items)
     if any(counts.values()):
@@ -73,7 +73,7 @@ def match_notes(items: Vocabulary, key: str | None, log: Events) -> list[str]:
     """
     found = items.find(log.items.ids) >= 0
     fix = ""
-    if key and plain(key) == "parentasin" and plain(items_name(log) or "") == "asin":
+    if key and normalised(key) == "parentasin" and normalised(items_name(log) or "") == "asin":
         fix = f" Amazon's metadata describes whole products: read the reviews with --item-col {key}."
     if not found.any():
         raise InputError(

@@ -13,12 +13,12 @@ from asrep.errors import InputError
 
 Column = str | int | None  # as the user gives it: a name, or a position from 1
 Sample = Mapping[str, list[str]]
-Tiers = tuple[frozenset[str], ...]
+NameTiers = tuple[frozenset[str], ...]
 
 NO_COLUMN = "none"
 
 
-def tiers(*groups: str) -> Tiers:
+def name_tiers(*groups: str) -> NameTiers:
     """Usual names, surest first. Two columns of one group are ambiguous; one of an earlier group wins."""
     return tuple(frozenset(group.split()) for group in groups)
 
@@ -31,19 +31,19 @@ def _ids_of(nouns: str) -> str:
 
 _PEOPLE = "user customer cust client reviewer visitor member buyer shopper"
 _GOODS = "item product prod article movie book track song game video"
-USER = tiers(
+USER = name_tiers(
     f"user uid {_ids_of(_PEOPLE)} customeruniqueid",
     f"{_PEOPLE} username {_ids_of('account household person')} userpseudoid distinctid",
     "email emailaddress customeremail buyeremail useremail billingemail emailbilling",
     "session sessionid",
     "customername clientname buyername membername",
 )
-ITEM = tiers(
+ITEM = name_tiers(
     f"item iid sku skuid asin stockcode {_ids_of(_GOODS)} lineitemsku variantsku productsku itemsku",
     f"parentasin aid isbn ean upc gtin barcode {_ids_of('variant business content listing')}",
     f"{_GOODS} lineitemname itemname productname",
 )
-TIME = tiers(
+TIME = name_tiers(
     "timestamp ts time datetime date createdat unixreviewtime unixtime "
     + " ".join(
         event + end
@@ -54,9 +54,9 @@ TIME = tiers(
     "reviewtime reviewdate created createddate datecreated creationdate createdon dateadded",
     "paidat processedat day",
 )
-_ORDER = tiers(f"{_ids_of('order invoice basket transaction receipt')} order invoice")
+_ORDER = name_tiers(f"{_ids_of('order invoice basket transaction receipt')} order invoice")
 # "type" may be a product's, and "action" a film's genre, so the later groups count only by their values.
-_TYPE = tiers(
+_TYPE = name_tiers(
     "eventtype actiontype interactiontype behaviortype behaviourtype activitytype",
     "event eventname action interaction behavior behaviour activity",
     "type kind transactiontype",
@@ -65,12 +65,12 @@ _ACTION = re.compile(
     r"(?i)(^|[^a-z]|page|product|item|addto)(view|click|cart|basket|purchase|order|buy|bought|transaction|sale"
     r"|checkout|wishlist|fav|favou?rite|like|pv|impression|play|visit|search|add|return|refund)(s|e?d)?([^a-z]|$)"
 )
-_QUANTITY = tiers(
+_QUANTITY = name_tiers(
     "quantity qty lineitemquantity itemquantity productquantity itemqty productqty",
     "quantityordered qtyordered orderquantity orderqty quantitypurchased quantitysold qtysold netquantity",
     "units unitssold",
 )
-_TITLE = tiers(
+_TITLE = name_tiers(
     "producttitle productname prodname itemtitle itemname lineitemname articlename movietitle booktitle",
     "title",
     "description productdescription itemdescription",
@@ -78,32 +78,34 @@ _TITLE = tiers(
 _NOT_OF_AN_EVENT = re.compile(r"birth|dob|sign(ed)?up|regist|joined|since|release|publish|launch|expir")
 
 
-def plain(name: str) -> str:
+def normalised(name: str) -> str:
     """A name without case, spacing, RecBole's `:token` or a remark such as `(UTC)`."""
     name = re.sub(r":(token|float)(_seq)?$|\((utc|gmt|\d+)\)$", "", name.strip().casefold())
     return re.sub(r"[\W_]", "", name)
 
 
-def usual(names: Sequence[str], role: Tiers) -> list[str]:
+def match_names(names: Sequence[str], role: NameTiers) -> list[str]:
     """Those of `names` that are in the role's surest group."""
-    plains = {name: plain(name) for name in names}
-    return next((found for tier in role if (found := [name for name in names if plains[name] in tier])), [])
+    keys = {name: normalised(name) for name in names}
+    return next((found for tier in role if (found := [name for name in names if keys[name] in tier])), [])
 
 
 def lookup(names: Sequence[str], given: str) -> list[str]:
     """The columns that a user may mean by a name."""
-    return [given] if given in names else [name for name in names if plain(given) == plain(name) != ""]
+    return (
+        [given] if given in names else [name for name in names if normalised(given) == normalised(name) != ""]
+    )
 
 
-def find_one(table: Table, role: Tiers, what: str, fix: str) -> str | None:
-    found = usual(list(table.columns), role)
+def find_one(table: Table, role: NameTiers, what: str, fix: str) -> str | None:
+    found = match_names(list(table.columns), role)
     if len(found) > 1:
         raise InputError(f"{table.name} has several columns that could be the {what}: {listed(found)}. {fix}")
     return found[0] if found else None
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnOptions:
     """The columns that the user named."""
 
     user: Column
@@ -116,7 +118,10 @@ class Wanted:
     def named_in(self, row: Sequence[str]) -> int:
         """How many of a log's columns a row names."""
         return sum(
-            bool(usual(row, role) or (isinstance(given, str) and not given.isdigit() and lookup(row, given)))
+            bool(
+                match_names(row, role)
+                or (isinstance(given, str) and not given.isdigit() and lookup(row, given))
+            )
             for given, role in ((self.user, USER), (self.item, ITEM), (self.time, TIME), (self.order, ()))
         )
 
@@ -133,13 +138,13 @@ class Columns:
     notes: tuple[str, ...]  # on choices that the names alone do not explain
 
 
-def resolve(session: Session, table: Table, wanted: Wanted) -> Columns:
+def resolve(session: Session, table: Table, wanted: ColumnOptions) -> Columns:
     """The columns that the user named, and the rest by their names and their first rows."""
     sample = session.sample(table)
-    chooser = _Chooser(session, table, sample)
+    matcher = _ColumnMatcher(session, table, sample)
     user, item = _given(table, wanted.user, "--user-col"), _given(table, wanted.item, "--item-col")
     if table.headed:
-        user, item = user or chooser.required(USER, "user"), item or chooser.required(ITEM, "item")
+        user, item = user or matcher.required(USER, "user"), item or matcher.required(ITEM, "item")
     elif not (user and item):
         user, item = _first_two(table, sample, user, item)
     for name in sorted(table.nested & {user, item}):
@@ -147,32 +152,32 @@ def resolve(session: Session, table: Table, wanted: Wanted) -> Columns:
             f"The column {shown(name)} of {table.name} holds lists or objects, not ids. "
             "A log has a row for each item, as `explode` in pandas or Polars gives."
         )
-    time = _time_columns(chooser, wanted.time, taken=(user, item))
+    time = _time_columns(matcher, wanted.time, taken=(user, item))
     if len({user, item, *time}) < 2 + len(time):
         raise InputError(
             f"The user, the item and the time need a column each, not {listed([user, item, *time])}."
         )
     if not table.headed and (wanted.user is None or wanted.item is None):
         when = f", and {time[0]} the time" if time else ""
-        chooser.notes.append(f"There is no header: {user} was read as the user, {item} the item{when}.")
+        matcher.notes.append(f"There is no header: {user} was read as the user, {item} the item{when}.")
 
     order = _given(table, wanted.order, "--order-col")
     free = [name for name in table.columns if name not in {user, item, *time, order, *table.nested}]
-    typelike = [name for name in free if plain(name) in _TYPE[0] or _mostly_actions(sample[name])]
+    typelike = [name for name in free if normalised(name) in _TYPE[0] or _mostly_actions(sample[name])]
     return Columns(
         user,
         item,
         time,
         order,
-        chooser.optional(wanted.type, typelike, _TYPE, "type"),
-        chooser.optional(wanted.quantity, free, _QUANTITY, "quantity"),
-        next(iter(usual(free, _TITLE)), None),
-        tuple(chooser.notes),
+        matcher.optional(wanted.type, typelike, _TYPE, "type"),
+        matcher.optional(wanted.quantity, free, _QUANTITY, "quantity"),
+        next(iter(match_names(free, _TITLE)), None),
+        tuple(matcher.notes),
     )
 
 
 @dataclass(frozen=True)
-class _Chooser:
+class _ColumnMatcher:
     """Chooses among the columns that have a usual name for one role."""
 
     session: Session
@@ -180,9 +185,9 @@ class _Chooser:
     sample: Sample
     notes: list[str] = field(default_factory=list)
 
-    def required(self, role: Tiers, what: str) -> str:
+    def required(self, role: NameTiers, what: str) -> str:
         names = list(self.table.columns)
-        found = self.surest(names, role, what)
+        found = self.best_matches(names, role, what)
         if len(found) > 1:
             raise InputError(
                 f"{self.table.name} has several columns that could be the {what}: {listed(found)}. "
@@ -196,26 +201,26 @@ class _Chooser:
             )
         return found[0]
 
-    def optional(self, given: Column, names: list[str], role: Tiers, what: str) -> str | None:
+    def optional(self, given: Column, names: list[str], role: NameTiers, what: str) -> str | None:
         if given is not None:
             return None if _is_none(self.table, given) else given_column(self.table, given, f"--{what}-col")
-        found = self.surest(names, role, what)
+        found = self.best_matches(names, role, what)
         if len(found) > 1:
             self.notes.append(f"The {what} could be {listed(found)}. To read it, pass --{what}-col.")
         return found[0] if len(found) == 1 else None
 
-    def surest(self, names: list[str], role: Tiers, what: str) -> list[str]:
-        """As `usual`, but a column that is mostly empty, or that only numbers lines, loses to any other."""
-        by_name = usual(names, role)
-        rivals = [name for name in names if usual([name], role)]
+    def best_matches(self, names: list[str], role: NameTiers, what: str) -> list[str]:
+        """As `match_names`, but a column that is mostly empty, or that only numbers lines, loses to any other."""
+        by_name = match_names(names, role)
+        rivals = [name for name in names if match_names([name], role)]
         if len(rivals) < 2:
             return by_name
         unfit = dict.fromkeys(self._mostly_empty(rivals, by_name), "is mostly empty")
         for name in by_name:
             others = [self.sample[other] for other in rivals if other != name and other not in unfit]
-            if plain(name).startswith("item") and _numbers_lines(self.sample[name], others):
+            if normalised(name).startswith("item") and _numbers_lines(self.sample[name], others):
                 unfit[name] = "numbers the lines of an order"
-        found = usual([name for name in rivals if name not in unfit], role)
+        found = match_names([name for name in rivals if name not in unfit], role)
         if len(found) == 1 and found != by_name:
             why = " and ".join(f"{shown(name)} {unfit[name]}" for name in by_name if name in unfit)
             self.notes.append(
@@ -266,7 +271,11 @@ def _is_none(table: Table, given: str | int) -> bool:
 
 def order_column(table: Table) -> str | None:
     """A column that --order-col could name."""
-    return shopify.ORDER if shopify.is_orders(table) else next(iter(usual(list(table.columns), _ORDER)), None)
+    return (
+        shopify.ORDER
+        if shopify.is_orders(table)
+        else next(iter(match_names(list(table.columns), _ORDER)), None)
+    )
 
 
 def _given(table: Table, given: Column, option: str) -> str | None:
@@ -315,8 +324,8 @@ def _first_two(table: Table, sample: Sample, user: str | None, item: str | None)
     return user or first, item or second
 
 
-def _time_columns(chooser: _Chooser, given: Column, taken: tuple[str, ...]) -> tuple[str, ...]:
-    table, sample = chooser.table, chooser.sample
+def _time_columns(matcher: _ColumnMatcher, given: Column, taken: tuple[str, ...]) -> tuple[str, ...]:
+    table, sample = matcher.table, matcher.sample
     if given is not None:
         if _is_none(table, given):
             return ()
@@ -328,18 +337,18 @@ def _time_columns(chooser: _Chooser, given: Column, taken: tuple[str, ...]) -> t
     clocks = [name for name in free if sample[name] and all(map(is_clock, sample[name]))]
     free = [name for name in free if name not in clocks]
     timelike = [name for name in free if _mostly_dates(sample[name]) or _all_unix(sample[name])]
-    found = chooser.surest(free, TIME, "time") if table.headed else timelike
+    found = matcher.best_matches(free, TIME, "time") if table.headed else timelike
     dates = [name for name in timelike if _mostly_dates(sample[name])]
-    if not found and len(dates) == 1 and not _NOT_OF_AN_EVENT.search(plain(dates[0])):
+    if not found and len(dates) == 1 and not _NOT_OF_AN_EVENT.search(normalised(dates[0])):
         found = dates
-        chooser.notes.append(f"{shown(dates[0])} is the only column of dates, so it was read as the time.")
+        matcher.notes.append(f"{shown(dates[0])} is the only column of dates, so it was read as the time.")
     if len(found) == 1:
         if len(clocks) == 1 and not any(":" in cell or is_number(cell) for cell in sample[found[0]]):
             return found[0], clocks[0]
         return (found[0],)
 
     # Going by the order of the rows, when the times are there under another name, would be a silent misread.
-    hinted = [name for name in free if re.search(r"time|date(?!s)", plain(name)) or not table.headed]
+    hinted = [name for name in free if re.search(r"time|date(?!s)", normalised(name)) or not table.headed]
     if doubtful := found or timelike or hinted + clocks:
         raise InputError(
             f"It is not clear which column of {table.name} is the time; it could be {listed(doubtful)}. "

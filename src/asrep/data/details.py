@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays
-from asrep.data.columns import plain
+from asrep.data.columns import normalised
 from asrep.data.histories import Bools, Floats
 from asrep.data.ids import PLACEHOLDER, Ids
 from asrep.data.numbers import DECIMAL_COMMA, NO_NUMBER, as_number, matches
@@ -98,6 +98,6 @@ def read_titles(session: Session, stored: str, label: str, items: Ids, item_colu
     )
     session.run(f"DROP TABLE {counts}")
     varied = sum(row[2] for row in found) < _SAME_TITLE * sum(row[3] for row in found)
-    if varied and plain(label) in ("title", "description"):
+    if varied and normalised(label) in ("title", "description"):
         return {}
     return {row[0]: row[1] for row in found}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrep.data.columns import ITEM, Tiers, find_one, plain, tiers, usual
+from asrep.data.columns import ITEM, NameTiers, find_one, match_names, name_tiers, normalised
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import (
     EmptyFileError,
@@ -20,12 +20,12 @@ from asrep.data.tables.table import (
 from asrep.errors import InputError
 
 # In a table of items, plain "id" is the item's, and surer than its name.
-_KEY = (*ITEM[:2], *tiers("id ids items skus code"), *ITEM[2:])
+_KEY = (*ITEM[:2], *name_tiers("id ids items skus code"), *ITEM[2:])
 
 
 def names_item(row: Sequence[str], preferred: str | None = None) -> int:
     """The item's column alone marks the header of a table of items."""
-    return 2 if usual(row, id_names(preferred)) else 0
+    return 2 if match_names(row, id_names(preferred)) else 0
 
 
 def item_column(table: Table, preferred: str | None = None) -> str:
@@ -39,9 +39,9 @@ def item_column(table: Table, preferred: str | None = None) -> str:
     raise InputError(f"No column of {table.name} has a usual name for the item, among {listed(names)}. {fix}")
 
 
-def id_names(preferred: str | None) -> Tiers:
+def id_names(preferred: str | None) -> NameTiers:
     """The usual names of the ids in a table of items, surest first."""
-    return (*tiers(plain(preferred or "")), *_KEY)
+    return (*name_tiers(normalised(preferred or "")), *_KEY)
 
 
 def read_ids(path: str | Path) -> list[str]:

@@ -20,9 +20,9 @@ def k_core_of(histories: Histories, k: int) -> Histories:
     before = -1
     while before != (before := int(np.count_nonzero(kept))):
         items = large_arrays.bincount(histories.items, item_count, kept) >= k
-        for _, span, piece in large_arrays.pieces(histories):
-            users = np.bincount(piece.owners[kept[span]], minlength=len(piece)) >= k
-            kept[span] &= users[piece.owners] & items[piece.items]
+        for _, span, chunk in large_arrays.chunks(histories):
+            users = np.bincount(chunk.owners[kept[span]], minlength=len(chunk)) >= k
+            kept[span] &= users[chunk.owners] & items[chunk.items]
     return large_arrays.keep(histories, kept)
 
 

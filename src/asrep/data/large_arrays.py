@@ -1,7 +1,7 @@
 """Arrays with an entry for each event of a log that may be larger than memory.
 
 A long array is mapped from a temporary file, so the system can take its pages back. Work on one in batches
-(`batches`, `pieces`), since the result of an ordinary NumPy expression is in memory again.
+(`batches`, `chunks`), since the result of an ordinary NumPy expression is in memory again.
 """
 
 import os
@@ -73,7 +73,7 @@ def bincount(values: NDArray[Any], size: int, mask: Bools | None = None) -> Ints
     return counts
 
 
-def pieces(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
+def chunks(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
     """Runs of whole histories with about a batch of events each: their rows, their events, and a view."""
     offsets, first = histories.offsets, 0
     while first < len(histories):
@@ -97,8 +97,8 @@ def keep(histories: Histories, mask: Bools) -> Histories:
     """`histories.keep(mask)`."""
     opens = empty(int(np.count_nonzero(mask)), bool)
     offsets = np.zeros(len(histories) + 1, np.int64)
-    for rows, events, piece in pieces(histories):
-        kept, start = piece.keep(mask[events]), offsets[rows.start]
+    for rows, events, chunk in chunks(histories):
+        kept, start = chunk.keep(mask[events]), offsets[rows.start]
         offsets[rows.start : rows.stop + 1] = start + kept.offsets
         opens[start : offsets[rows.stop]] = kept.opens
     optional = {name: compress(values, mask) for name, values in histories.optional.items()}

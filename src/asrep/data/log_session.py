@@ -32,7 +32,7 @@ class LogSession(Session):
         self._log = "The log"  # for messages, with its size as soon as that is known
         self._rows = 0
 
-    def admit(self, name: str, rows: int) -> None:
+    def check_size(self, name: str, rows: int) -> None:
         """Note the log's size, and refuse it if the disk or the memory cannot hold what is to come."""
         self._log, self._rows = f"{name}, with {rows:,} rows,", rows
         if rows >= large_arrays.MAPPED_FROM:

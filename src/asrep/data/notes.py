@@ -20,7 +20,7 @@ _DOUBTFUL = frozenset(
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
 
-def notes_on(rows: Rows, events: Events) -> Iterator[str]:
+def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
     yield from rows.tally.notes
     if rows.times is None:
         yield "There is no time column, so the order of the rows is taken as the order of the events."
@@ -34,8 +34,10 @@ def notes_on(rows: Rows, events: Events) -> Iterator[str]:
         yield f"To keep the rows without a user as guests' orders, pass {option}."
 
     lengths = events.histories.lengths[: len(events.users)]
-    yield from _on_ids(events.users, lengths, "user")
-    yield from _on_ids(events.items, large_arrays.bincount(events.histories.items, len(events.items)), "item")
+    yield from _id_notes(events.users, lengths, "user")
+    yield from _id_notes(
+        events.items, large_arrays.bincount(events.histories.items, len(events.items)), "item"
+    )
     if len(lengths) and lengths.max() >= max(100, 20 * np.quantile(lengths, 0.99, method="lower")):
         busiest = events.users.ids[lengths.argmax()]
         if busiest not in _DOUBTFUL:
@@ -45,7 +47,7 @@ def notes_on(rows: Rows, events: Events) -> Iterator[str]:
             )
 
 
-def _on_ids(vocabulary: Vocabulary, counts: Ints, what: str) -> Iterator[str]:
+def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str) -> Iterator[str]:
     ids = vocabulary.ids
     for name in sorted(_DOUBTFUL.intersection(ids)):
         count = counts[ids.index(name)]

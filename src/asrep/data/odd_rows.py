@@ -40,16 +40,16 @@ def usual_period(histories: Histories) -> tuple[int, int]:
 
     for last in _before_gaps(days, middle, _LATE_GAP):
         future = days[last] <= today + 1 < days[last + 1]
-        if _unusual_gap(days, last) and (future or _strays(days, visits, last)):
+        if _unusual_gap(days, last) and (future or _are_outliers(days, visits, last)):
             days, visits, end = days[: last + 1], visits[: last + 1], (int(days[last]) + 1) * DAY - 1
 
-    # Old strays do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
+    # Early outliers do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
     days, visits, middle = -days[::-1], visits[::-1], len(days) - 1 - middle
     for last in _before_gaps(days, middle, _YEAR):
         placeholder = -days[last + 1] <= _PLACEHOLDER_DAYS < -days[last] - 5 * _YEAR
         far = days[last + 1] - days[last] > days[last] - days[0] and _unusual_gap(days, last)
         one_date = last + 2 == len(days) and days[last + 1] - days[last] > 5 * _YEAR
-        if placeholder or (far and (one_date or _strays(days, visits, last))):
+        if placeholder or (far and (one_date or _are_outliers(days, visits, last))):
             days, visits, start = days[: last + 1], visits[: last + 1], -int(days[last]) * DAY
     return start, end
 
@@ -57,14 +57,14 @@ def usual_period(histories: Histories) -> tuple[int, int]:
 def _visits_by_day(histories: Histories) -> tuple[Ints, Ints]:
     """The days that have events, in order, and the number of histories with an event on each."""
     counts = np.zeros(-2 * _FIRST_DAY, np.int64)
-    for _, _, piece in large_arrays.pieces(histories):
-        days = piece.times // DAY
-        counts += np.bincount(days[_changes(piece, days)] - _FIRST_DAY, minlength=len(counts))
+    for _, _, chunk in large_arrays.chunks(histories):
+        days = chunk.times // DAY
+        counts += np.bincount(days[_run_starts(chunk, days)] - _FIRST_DAY, minlength=len(counts))
     active = np.flatnonzero(counts)
     return active + _FIRST_DAY, counts[active]
 
 
-def _changes(histories: Histories, values: Ints) -> Bools:
+def _run_starts(histories: Histories, values: Ints) -> Bools:
     """[events] which are the first of their history, or differ from the one before."""
     changes = np.ones(len(values), bool)
     changes[1:] = values[1:] != values[:-1]
@@ -83,7 +83,7 @@ def _unusual_gap(days: Ints, last: int) -> bool:
     return not len(gaps) or bool(days[last + 1] - days[last] >= 5 * np.median(gaps))
 
 
-def _strays(days: Ints, visits: Ints, last: int) -> bool:
+def _are_outliers(days: Ints, visits: Ints, last: int) -> bool:
     """Whether the visits after `days[last]` are too few, or too thinly spread, for a shop that reopened."""
     near = slice(max(0, last + 1 - _NEIGHBOURS), last + 1)
     usual_day, usual_rate = np.median(visits[near]), visits[near].sum() / (np.ptp(days[near]) + 1)
@@ -103,15 +103,15 @@ def robots(histories: Histories) -> Bools:
     if histories.lengths.max(initial=0) < _ROBOT_BASKETS or histories.times[0] == NO_TIME:
         return found
     baskets, fast, steady, days = np.zeros((4, len(histories)), np.int32)
-    for rows, _, piece in large_arrays.pieces(histories):
-        owners, times = piece.owners[piece.opens], piece.times[piece.opens]
+    for rows, _, chunk in large_arrays.chunks(histories):
+        owners, times = chunk.owners[chunk.opens], chunk.times[chunk.opens]
         gaps = np.diff(times // 1000) * 1e-6  # in seconds
         regular = (np.abs(np.diff(gaps, prepend=np.inf)) <= 1) & (gaps < DAY / SECOND / 4)
         steps = owners[1:] == owners[:-1]
-        baskets[rows] = np.bincount(owners, minlength=len(piece))
-        fast[rows] = np.bincount(owners[1:][steps & (gaps <= 2)], minlength=len(piece))
-        steady[rows] = np.bincount(owners[1:][steps & (gaps > 2) & regular], minlength=len(piece))
-        days[rows] = np.bincount(piece.owners[_changes(piece, piece.times // DAY)], minlength=len(piece))
+        baskets[rows] = np.bincount(owners, minlength=len(chunk))
+        fast[rows] = np.bincount(owners[1:][steps & (gaps <= 2)], minlength=len(chunk))
+        steady[rows] = np.bincount(owners[1:][steps & (gaps > 2) & regular], minlength=len(chunk))
+        days[rows] = np.bincount(chunk.owners[_run_starts(chunk, chunk.times // DAY)], minlength=len(chunk))
 
     long = np.flatnonzero(baskets >= _ROBOT_BASKETS)
     if len(long):

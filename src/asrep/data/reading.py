@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asrep.data import named
-from asrep.data.baskets import arrange
-from asrep.data.columns import NO_COLUMN, Wanted
+from asrep.data.baskets import build_events
+from asrep.data.columns import NO_COLUMN, ColumnOptions
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME
 from asrep.data.k_core import limit_to_k_core
 from asrep.data.log_session import open_log_session
-from asrep.data.notes import notes_on
+from asrep.data.notes import reading_notes
 from asrep.data.odd_rows import odd_times
 from asrep.data.rows import read_rows
 from asrep.data.tables.layout import parse_separator
@@ -21,7 +21,7 @@ from asrep.errors import InputError
 
 
 @dataclass(frozen=True)
-class _Recent:
+class _RecentRows:
     """A database of which only the recent rows are wanted."""
 
     source: object
@@ -95,10 +95,10 @@ def read_events(
     if k_core < 0 or skip_rows < 0:
         raise InputError("--k-core and --skip-rows cannot be negative.")
     check_format(time_format)
-    source, since = (source.source, source.since) if isinstance(source, _Recent) else (source, None)
+    source, since = (source.source, source.since) if isinstance(source, _RecentRows) else (source, None)
     name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
     data_set = named.DATA_SETS[name] if name else None
-    wanted = Wanted(user_col, item_col, time_col, order_col, type_col, quantity_col)
+    wanted = ColumnOptions(user_col, item_col, time_col, order_col, type_col, quantity_col)
     if name and data_set:
         source = [named.fetch(name, file) for file in data_set.files]
         wanted = replace(wanted, user=user_col or 1, item=item_col or 2, time=time_col or data_set.time_col)
@@ -117,11 +117,11 @@ def read_events(
     )
 
     benchmark = data_set is not None and data_set.benchmark
-    as_it_is = keep_odd or benchmark
+    keep_all = keep_odd or benchmark
     with open_log_session() as session:
         tables = open_tables(session, source, form)
-        rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=as_it_is)
-        events = arrange(session, rows, keep_odd=as_it_is, keep_order=benchmark)
+        rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=keep_all)
+        events = build_events(session, rows, keep_odd=keep_all, keep_order=benchmark)
 
     # What was worked out about the file's layout is left to be worked out again, as the next export may be
     # saved differently. The k-core is left out too: of one day's events it would leave nothing.
@@ -148,7 +148,7 @@ def read_events(
         benchmark=benchmark,
         name=name or rows.name,
         reading={key: value for key, value in reading.items() if value is not None},
-        notes=tuple(notes_on(rows, events)) if name is None else (),
+        notes=tuple(reading_notes(rows, events)) if name is None else (),
     )
     if k_core > 1:
         events = limit_to_k_core(events, k_core)
@@ -170,5 +170,5 @@ def read_later_export(source: object, stored: Events, **options: Any) -> Events:
     options = {**stored.reading, "table": None, "query": None, **options}
     if stored.timed and (options["table"] or options["query"]):
         newest = stored.histories.times.max(where=~odd_times(stored.histories), initial=NO_TIME)
-        source = _Recent(source, Since(str(options.get("time_col", "")), int(newest)))
+        source = _RecentRows(source, Since(str(options.get("time_col", "")), int(newest)))
     return read_events(source, **options)

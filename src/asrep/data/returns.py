@@ -38,9 +38,9 @@ def with_returns(histories: Histories, returns: Histories | None, types: Sequenc
     optional = {name: values for name, values in histories.optional.items() if name != "returned"}
     if returns is not None and len(returns.items):
         returned = large_arrays.empty(len(histories.items), np.int64)
-        for rows, events, piece in large_arrays.pieces(histories):
-            ledger = _Ledger.of(piece, returns.take(np.arange(rows.start, rows.stop)), types)
-            returned[events] = ledger.cancellations(len(piece.items))
+        for rows, events, chunk in large_arrays.chunks(histories):
+            ledger = _Ledger.of(chunk, returns.take(np.arange(rows.start, rows.stop)), types)
+            returned[events] = ledger.cancellations(len(chunk.items))
         if returned.min(initial=NEVER) < NEVER:
             optional["returned"] = returned
     return replace(histories, optional=optional)
@@ -49,8 +49,8 @@ def with_returns(histories: Histories, returns: Histories | None, types: Sequenc
 def count_unmatched(histories: Histories, returns: Histories, types: Sequence[str] = ()) -> int:
     """How many returns have no purchase before them."""
     return sum(
-        _Ledger.of(piece, returns.take(np.arange(rows.start, rows.stop)), types).unmatched()
-        for rows, _, piece in large_arrays.pieces(histories)
+        _Ledger.of(chunk, returns.take(np.arange(rows.start, rows.stop)), types).unmatched()
+        for rows, _, chunk in large_arrays.chunks(histories)
     )
 
 

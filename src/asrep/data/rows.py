@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from asrep.data.columns import Columns, Wanted, given_column, lookup, order_column, resolve
+from asrep.data.columns import ColumnOptions, Columns, given_column, lookup, order_column, resolve
 from asrep.data.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
 from asrep.data.histories import Bools, Floats
 from asrep.data.ids import PLACEHOLDER, Ids, number_ids, refuse_long_ids
@@ -16,7 +16,7 @@ from asrep.data.times import Times, read_times
 from asrep.data.where import Condition
 from asrep.errors import InputError
 
-__all__ = ["FAR_OFF", "KEEP_ODD", "Rows", "Tally", "read_rows", "refuse_long_ids"]
+__all__ = ["FAR_OFF", "KEEP_ODD", "RowFilter", "Rows", "read_rows", "refuse_long_ids"]
 
 FAR_OFF = "far-off time"
 KEEP_ODD = "--keep-odd keeps them."
@@ -30,7 +30,7 @@ _OUT_OF_RANGE = (
 
 
 @dataclass
-class Tally:
+class RowFilter:
     """Which rows are left, why the others were dropped, and what the user should be told."""
 
     kept: Bools  # [rows]
@@ -57,7 +57,7 @@ class Rows:
     quantities: Floats | None
     titles: dict[int, str]  # by the item's number
     placeholder_users: dict[int, str]  # their rows count as having no user
-    tally: Tally
+    tally: RowFilter
     unused_order_column: str | None
     sequences: bool
 
@@ -65,7 +65,7 @@ class Rows:
 def read_rows(
     session: LogSession,
     tables: Iterable[Table],
-    wanted: Wanted,
+    wanted: ColumnOptions,
     *,
     where: str | None,
     time_format: str | None,
@@ -138,9 +138,9 @@ def _load(
     first: Table,
     others: Iterable[Table],
     columns: Columns,
-    wanted: Wanted,
+    wanted: ColumnOptions,
     condition: Condition | None,
-) -> tuple[str, Tally]:
+) -> tuple[str, RowFilter]:
     """Fill the table `log`, and return its name for messages and a tally of its rows."""
     files, notes = 0, list(columns.notes)
     for files, table in enumerate(chain([first], others), 1):
@@ -152,11 +152,11 @@ def _load(
     [(rows,)] = session.rows("SELECT count(*) FROM log")
     if not rows:
         raise InputError(f"{name} has a header but no rows.")
-    session.admit(name, rows)
-    return name, Tally(np.ones(rows, bool), notes=notes)
+    session.check_size(name, rows)
+    return name, RowFilter(np.ones(rows, bool), notes=notes)
 
 
-def _select(table: Table, first: Columns, wanted: Wanted, condition: Condition | None) -> str:
+def _select(table: Table, first: Columns, wanted: ColumnOptions, condition: Condition | None) -> str:
     """A later file has the same columns, though perhaps in another order or case."""
 
     def required(name: str, option: str) -> str:
@@ -180,13 +180,13 @@ def _select(table: Table, first: Columns, wanted: Wanted, condition: Condition |
     return f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in texts.items())} FROM {table.source}"
 
 
-def _drop_placeholder_items(items: Ids, tally: Tally) -> None:
+def _drop_placeholder_items(items: Ids, tally: RowFilter) -> None:
     found = items.matching(PLACEHOLDER)
     if names := [name for id_, name in found.items() if tally.drop("placeholder item", items.numbers == id_)]:
         tally.notes.append(f"Rows with {listed(names)} for an item were set aside. {KEEP_ODD}")
 
 
-def _drop_out_of_range(session: Session, tally: Tally) -> None:
+def _drop_out_of_range(session: Session, tally: RowFilter) -> None:
     """Drop a few times such as 9999-12-31. Where they are many, reading the column fails and says why."""
     (places,) = session.arrays(
         "SELECT rowid FROM log "

@@ -1,17 +1,19 @@
 """What a log is like, and what follows from that."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, Histories, Ints
-from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
+
+if TYPE_CHECKING:
+    from asrep.data.catalog import Catalog
 
 # A repurchase is far easier to predict than a first purchase, so even a small share is worth allowing.
 REPEATS_FROM = 0.05
@@ -24,15 +26,18 @@ def repeat_rate(histories: Histories) -> float:
 
     Returned purchases do not count. The busiest tenth of the users count only as much as the least busy of
     them, so that a robot or a wholesaler cannot decide for everyone.
+
+    >>> repeat_rate(Histories.of_lists([[1, 2, 1], [3, 4, 5]]))
+    0.25
     """
     later, repeats = np.zeros((2, len(histories)), np.int32)
-    for rows, _, whole in large_arrays.pieces(histories):
-        piece = whole.without_returns()
-        owners, baskets = piece.owners, piece.baskets
-        pairs = owners * (piece.items.max(initial=0) + 1) + piece.items
+    for rows, _, whole in large_arrays.chunks(histories):
+        chunk = whole.without_returns()
+        owners, baskets = chunk.owners, chunk.baskets
+        pairs = owners * (chunk.items.max(initial=0) + 1) + chunk.items
         _, firsts, pair = np.unique(pairs, return_index=True, return_inverse=True)
-        later[rows] = np.bincount(owners[baskets > baskets[piece.offsets[owners]]], minlength=len(piece))
-        repeats[rows] = np.bincount(owners[baskets > baskets[firsts][pair]], minlength=len(piece))
+        later[rows] = np.bincount(owners[baskets > baskets[chunk.offsets[owners]]], minlength=len(chunk))
+        repeats[rows] = np.bincount(owners[baskets > baskets[firsts][pair]], minlength=len(chunk))
     later, repeats = later[later > 0], repeats[later > 0]
     if not len(later):
         return 0.0
@@ -68,13 +73,22 @@ class ItemCount:
     count: int
 
 
-def top_items(counts: Ints, items: Vocabulary, titles: Sequence[str] = (), k: int = 5) -> list[ItemCount]:
-    """The `k` items with the highest [items] `counts`, such as of events or of places in lists."""
-    return [
-        ItemCount(items.ids[item], titles[item] if titles else "", int(counts[item]))
-        for item in np.argsort(-counts, kind="stable")[:k].tolist()
-        if counts[item] > 0
-    ]
+def commonest_items(events: Events, catalog: "Catalog | None" = None, k: int = 10) -> list[ItemCount]:
+    """The `k` items with the most events, returned purchases aside. A catalogue's title beats the log's."""
+    counts = _item_counts(events)
+    top = np.argsort(-counts, kind="stable")[: min(k, np.count_nonzero(counts))]
+    ids = events.items.take(top).ids
+    titles = [events.titles[item] if events.titles else "" for item in top]
+    if catalog:
+        for place, row in enumerate(catalog.items.find(ids)):
+            titles[place] = (catalog.titles[row] if row >= 0 else "") or titles[place]
+    return list(map(ItemCount, ids, titles, counts[top].tolist()))
+
+
+def _item_counts(events: Events) -> Ints:
+    returned = events.histories.optional.get("returned")
+    kept = None if returned is None else returned == NEVER
+    return large_arrays.bincount(events.histories.items, len(events.items), kept)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +116,7 @@ class Summary:
     notes: tuple[str, ...]
 
 
-def summarise(events: Events) -> Summary:
+def summarise(events: Events, catalog: "Catalog | None" = None) -> Summary:
     histories = events.histories
     if "returned" in histories.optional:
         histories = large_arrays.keep(histories, histories.optional["returned"] == NEVER)
@@ -116,20 +130,19 @@ def summarise(events: Events) -> Summary:
     if events.types:
         by_type = large_arrays.bincount(histories.column("types"), len(events.types) + 1)
         types.update(dict(zip(events.types, by_type[1:].tolist(), strict=True)))
-    tied = sum(_tied(piece) for _, _, piece in large_arrays.pieces(histories)) if timed else 0
-    by_item = large_arrays.bincount(histories.items, len(events.items))
+    tied = sum(_tied(chunk) for _, _, chunk in large_arrays.chunks(histories)) if timed else 0
     rate = repeat_rate(histories)
     return Summary(
         events=count,
         returned=len(events.histories.items) - count,
         users=len(lengths),
-        items=int(np.count_nonzero(by_item)),
+        items=int(np.count_nonzero(_item_counts(events))),
         guest_orders=int(np.count_nonzero(histories.lengths[len(events.users) :])),
         baskets=int(np.count_nonzero(histories.opens)),
         first=iso_time(histories.times.min()) if timed else None,
         last=iso_time(histories.times.max()) if timed else None,
         types=dict(types.most_common()),
-        commonest=top_items(by_item, events.items, events.titles, k=10),
+        commonest=commonest_items(events, catalog),
         lengths=dict(zip(_LENGTHS, groups.tolist(), strict=True)),
         median_length=float(np.median(lengths)) if len(lengths) else 0.0,
         longest=int(lengths.max(initial=0)),
@@ -138,7 +151,7 @@ def summarise(events: Events) -> Summary:
         equal_times=tied / max(1, count),
         dropped=dict(events.dropped),
         reading=dict(events.reading),
-        notes=events.notes,
+        notes=(*events.notes, *(catalog.notes if catalog else ())),
     )
 
 

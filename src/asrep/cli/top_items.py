@@ -1,0 +1,44 @@
+"""The commonest and the most recommended items, shown so that the user can spot one that is no product."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asrep.cli.showing import printable
+from asrep.data.events import Events
+from asrep.data.summary import ItemCount, commonest_items
+from asrep.runtime.progress import say
+
+if TYPE_CHECKING:
+    from asrep.data.catalog import Catalog
+    from asrep.recommender.public import Recommender
+
+DENY_HINT = (
+    "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
+    "`recommend` or `serve` as --deny FILE."
+)
+_SAMPLE = 200  # users
+
+
+def say_top_items(events: Events, catalog: "Catalog | None", model: "Recommender") -> None:
+    """For a model that was trained on `events`. The lists are those of a sample of its users."""
+    users = np.random.default_rng(0).choice(len(events.users), min(_SAMPLE, len(events.users)), replace=False)
+    lists = [model.recommend(user=user).items for user in events.users.take(users).ids]
+    counts = Counter((entry.item, entry.title or "") for entries in lists for entry in entries)
+    recommended = [ItemCount(item, title, count) for (item, title), count in counts.most_common(10)]
+    for line in (
+        *item_lines("Commonest items", commonest_items(events, catalog), "events"),
+        *item_lines(f"Most recommended items, in the lists of {len(lists)} users", recommended, "lists"),
+        DENY_HINT,
+    ):
+        say(line)
+
+
+def item_lines(heading: str, items: Sequence[ItemCount], unit: str) -> list[str]:
+    """A table under a heading. `unit` is what was counted."""
+    cells = [(printable(row.item), f"{row.count:,}", printable(row.title[:60])) for row in items]
+    ids, counts = (max((len(row[place]) for row in cells), default=0) for place in (0, 1))
+    lines = [f"  {item:<{ids}}  {count:>{counts}} {unit}  {title}".rstrip() for item, count, title in cells]
+    return [heading, *lines] if lines else []
