@@ -31,7 +31,7 @@ u;d;14/03/2024 10:00;;n/a;;;
     ],
 )
 def test_rows_are_kept_or_counted(read, where, kept):
-    events = read(LOG, where=where)
+    events = read(LOG, where=where, quantity_col="none")
     assert (events.items.ids, events.dropped) == (tuple(kept), {"filtered out": 4 - len(kept)})
 
 
@@ -73,3 +73,41 @@ def test_anything_but_a_condition_on_one_row_is_refused(read, save, where, cause
 def test_a_number_that_may_be_a_thousand_times_larger_is_refused(read):
     with refused("'1,200'", "not a plain number"):
         read("user;item;price\nu;a;1,200\n", where="price > 5")
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        *(f"price {operator} {{}}" for operator in ("=", "<>", "<", ">=", "IS DISTINCT FROM")),
+        "price IN (cost * 0, {})",
+        "price NOT IN ({0}, {0})",
+        "price BETWEEN {0} AND {0}",
+        "coalesce(price, 0) = {}",
+        "coalesce(price, '10') = {}",
+        "nullif(price, 9) < {}",
+        "CASE WHEN gift THEN price ELSE 0 END >= {}",
+        "CASE price WHEN {} THEN true END",
+    ],
+)
+def test_two_columns_compare_as_each_does_with_a_number(read, where):
+    prices = ["10", "10.0", "10,00", " 1e1", "010", "9", "2", "100", "1.000,5", "", "n/a"]
+    rows = (f"u;i{n};{price};10.00;{n != 1}\n" for n, price in enumerate(prices))
+    log = "user;item;price;cost;gift\n" + "".join(rows)
+    with_column, with_number = (read(log, where=where.format(other)).items.ids for other in ("cost", 10))
+    assert with_column == with_number
+    assert len(with_column) < len(prices)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "where", "kept"),
+    [
+        (["13/01/2024;2024-01-13", "2/02/2024;2024-01-20", "20/01/2024;2024-02-02"], "a > b", "1"),
+        (["13/01/2024;2024-01-13", "2/02/2024;2024-01-20"], "a = b", "0"),
+        (["12345678901234567890;12345678901234567891", "7;7"], "a <> b", "0"),
+        (["85123;85123", "85123A;85123A", "85123A;85123"], "a = b", "01"),
+        (["NA;NA", "FR;NA"], "a = b", "0"),
+    ],
+)
+def test_two_columns_of_dates_or_ids(read, pairs, where, kept):
+    log = "user;item;a;b\n" + "".join(f"u;{n};{pair}\n" for n, pair in enumerate(pairs))
+    assert read(log, where=where, time_col="none").items.ids == tuple(kept)

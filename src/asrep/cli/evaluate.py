@@ -54,6 +54,8 @@ def evaluate(
     config: options.ConfigOption = None,
     settings: options.SetOption = None,
     catalog: options.CatalogOption = None,
+    catalog_table: options.CatalogTableOption = None,
+    catalog_query: options.CatalogQueryOption = None,
     text_model: options.TextModelOption = None,
     seed: options.SeedOption = 0,
     seeds: Annotated[
@@ -64,8 +66,8 @@ def evaluate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
+    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.table_writer import check_table_path
     from asrep.experiments.compare import compare
@@ -88,7 +90,7 @@ def evaluate(
     shipped = None if saved is None else folder.load(saved, run.device)
     events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
     say_log(events)
-    described = read_catalog(catalog, text_model=text_model, log=events) if catalog else None
+    described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device)
     if shipped is None:
         plan = plan_for(events, asked, catalog=described, repeats=repeats)
     else:

@@ -1,6 +1,12 @@
 """The `asrep` command. Its modules import PyTorch only inside a command, so that `--help` is quick."""
 
-from collections.abc import Sequence
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Annotated
 
@@ -59,10 +65,30 @@ app.command()(forget)
 app.command()(serve)
 
 
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """So that temporary files are removed. Python's default is to die at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
+        # In the C locale, Python may have left the arguments undecoded. Only a new start can change that.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", "-m", "asrep", *sys.argv[1:]])
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a letter of an id or a title
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(args=arguments, prog_name="asrep")
+        with _exiting_on_sigterm():
+            app(args=arguments, prog_name="asrep")
     except SystemExit as stop:
         return int(stop.code or 0)
     except (AsrepError, OSError) as error:

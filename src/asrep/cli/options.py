@@ -29,13 +29,21 @@ SetOption = Annotated[
     Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.", rich_help_panel=_TRAINING),
 ]
 CatalogOption = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--catalog",
-        metavar="FILE",
+        metavar="FILE|URL",
         help="Item titles, descriptions, categories or vectors.",
         rich_help_panel=_TRAINING,
     ),
+]
+CatalogTableOption = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The table to read, if --catalog is a database.", rich_help_panel=_TRAINING),
+]
+CatalogQueryOption = Annotated[
+    str | None,
+    Option(metavar="SQL", help="The query to read, if --catalog is a database.", rich_help_panel=_TRAINING),
 ]
 TextModelOption = Annotated[
     str | None,

@@ -44,7 +44,7 @@ def recommend(
         ),
     ] = None,
     out: Annotated[
-        Path | None, Option("--out", metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")
+        str | None, Option("--out", metavar="FILE|URL", help="Write a .csv, .parquet or .jsonl file.")
     ] = None,
     as_json: JsonOption = False,
     device: DeviceOption = "auto",
@@ -52,6 +52,7 @@ def recommend(
     """Recommend for a history, for one user, or for all users."""
     from asrep.cli.showing import print_json, print_list, say_unknown
     from asrep.data.table_writer import check_table_path, write_table
+    from asrep.data.tables.addresses import display_name
     from asrep.lifecycle.export import COLUMNS, exported_users, lists_of
     from asrep.recommender.requests import request_of
     from asrep.runtime import workers
@@ -60,7 +61,7 @@ def recommend(
         raise InputError("--all takes no ITEM and no --user.")
     if out:
         check_table_path(out)
-        check_not_read(out, [allow, deny])
+        check_not_read(Path(out), [allow, deny])
     engine = _open(model, device)
     allowed = engine.allowed(_listed(allow, engine), _listed(deny, engine))
     if everyone:
@@ -70,7 +71,8 @@ def recommend(
             for _ in batches:  # drawing them does this worker's share
                 pass
         elif out:
-            say(f"Wrote {write_table(out, COLUMNS, batches):,} rows for {len(users):,} users to {out}")
+            rows = write_table(out, COLUMNS, batches)
+            say(f"Wrote {rows:,} rows for {len(users):,} users to {display_name(out)}")
         else:
             _print_rows(batches, as_json)
         return
@@ -83,7 +85,8 @@ def recommend(
     if request.user is not None and engine.snapshot.users.find([request.user])[0] < 0:
         say(f"Warning: the model has no history for the user {request.user!r}.")
     if out:
-        say(f"Wrote {write_table(out, COLUMNS, [_rows_of(answer, request.user)]):,} rows to {out}")
+        rows = write_table(out, COLUMNS, [_rows_of(answer, request.user)])
+        say(f"Wrote {rows:,} rows to {display_name(out)}")
     if as_json:
         print_json(answer)
     elif not out:

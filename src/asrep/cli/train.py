@@ -7,6 +7,8 @@ from typer import Option
 
 from asrep.cli.options import (
     CatalogOption,
+    CatalogQueryOption,
+    CatalogTableOption,
     ConfigOption,
     DeviceOption,
     LogArgument,
@@ -36,6 +38,8 @@ def train(
     config: ConfigOption = None,
     settings: SetOption = None,
     catalog: CatalogOption = None,
+    catalog_table: CatalogTableOption = None,
+    catalog_query: CatalogQueryOption = None,
     text_model: TextModelOption = None,
     repeats: RepeatsOption = None,
     seed: SeedOption = 0,
@@ -44,9 +48,9 @@ def train(
     """Train a model to ship: choose on held-out events, then learn from every event."""
     from dataclasses import replace
 
+    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
-    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
@@ -64,7 +68,7 @@ def train(
     folder.check_target(out)
     everything = read_events(log, **reading)
     say_log(everything)
-    described = read_catalog(catalog, text_model=text_model, log=everything) if catalog else None
+    described = given_catalog(catalog, catalog_table, catalog_query, text_model, everything, run.device)
     events = without_users(everything, workers.of_leader(lambda: folder.forgotten_in(out)))
     if removed := len(everything.histories.items) - len(events.histories.items):
         say(f"Events left out because their users were forgotten in {out}: {removed:,}.")

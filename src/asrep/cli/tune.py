@@ -65,6 +65,8 @@ def tune(
     config: options.ConfigOption = None,
     settings: options.SetOption = None,
     catalog: options.CatalogOption = None,
+    catalog_table: options.CatalogTableOption = None,
+    catalog_query: options.CatalogQueryOption = None,
     text_model: options.TextModelOption = None,
     seed: options.SeedOption = 0,
     repeats: options.RepeatsOption = None,
@@ -76,8 +78,8 @@ def tune(
     """
     if not (find_spec("optuna") and find_spec("tomli_w")):
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
+    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_events
     from asrep.experiments import tuning
     from asrep.experiments.plan import Splitting, plan_for
@@ -95,7 +97,7 @@ def tune(
     plan = plan_for(
         events,
         Splitting(split, test_cutoff, validation_cutoff, rolling),
-        catalog=read_catalog(catalog, text_model=text_model, log=events) if catalog else None,
+        catalog=given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device),
         repeats=repeats,
     )
     tuned = tuning.tune(

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from asrep.cli.options import CatalogOption, DeviceOption, LogArgument, ModelArgument, SeedOption
+from asrep.cli.options import (
+    CatalogOption,
+    CatalogQueryOption,
+    CatalogTableOption,
+    DeviceOption,
+    LogArgument,
+    ModelArgument,
+    SeedOption,
+)
 from asrep.cli.reading import reads_log
 from asrep.errors import InputError
 from asrep.runtime.progress import say
@@ -27,6 +35,8 @@ def update(
     ] = False,
     force: Annotated[bool, Option("--force", help="Skip the check against the current model.")] = False,
     catalog: CatalogOption = None,
+    catalog_table: CatalogTableOption = None,
+    catalog_query: CatalogQueryOption = None,
     text_model: Annotated[
         str | None,
         Option(
@@ -44,8 +54,8 @@ def update(
     """
     from dataclasses import replace
 
+    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
-    from asrep.data.catalog import read_catalog
     from asrep.data.reading import read_later_export
     from asrep.lifecycle.update import update_snapshot
     from asrep.runtime.run import Run, pick_device
@@ -65,7 +75,7 @@ def update(
         say_log(export)
         known = replace(current.events, items=current.events.items.extended(export.items.ids))
         text_model = text_model or current.text_model
-        described = read_catalog(catalog, text_model=text_model, log=known) if catalog else None
+        described = given_catalog(catalog, catalog_table, catalog_query, text_model, known, run.device)
         result = update_snapshot(current, export, run, catalog=described, trend_only=trend_only, force=force)
         for note in result.notes:
             say(note)

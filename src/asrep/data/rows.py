@@ -75,7 +75,7 @@ def read_rows(
     tables = iter(tables)
     first = next(tables)
     columns = resolve(session, first, wanted)
-    condition = None if where is None else Condition(session, where, list(first.columns))
+    condition = None if where is None else Condition(session, where, first)
     name, tally = _load(session, first, tables, columns, wanted, condition)
 
     users, items = number_ids(session, "u", columns.user), number_ids(session, "i", columns.item)

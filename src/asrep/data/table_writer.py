@@ -73,7 +73,8 @@ def _local(path: str | Path) -> Path | None:
 def write_csv(file: TextIO, columns: Columns, batches: Iterable[Batch], *, escape: bool = True) -> int:
     """Write to an open file. With `escape`, text that a spreadsheet would run gets a leading apostrophe."""
     if isinstance(file, io.TextIOWrapper):
-        file.reconfigure(newline="")  # or the standard output of Windows turns each \r\n into \r\r\n
+        # Or the standard output of Windows writes cp1252, and turns each \r\n into \r\r\n.
+        file.reconfigure(encoding="utf-8", newline="")
     writer = csv.writer(file)
     writer.writerow(columns)
     rows = escaped = 0

@@ -6,17 +6,21 @@ what is harmless, and written out again; the user's text itself never reaches a 
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any, Literal
 
 import duckdb
 
 from asrep.data.columns import lookup
 from asrep.data.histories import NO_TIME, Bools, Ints
-from asrep.data.tables.table import Session, gist, listed, literal, shown, trimmed
+from asrep.data.numbers import AMBIGUOUS, NO_NUMBER, as_number, matches
+from asrep.data.tables.table import Session, Table, gist, listed, literal, shown, trimmed
+from asrep.data.times import is_date, is_number
 from asrep.errors import InputError
 
-Node = dict[str, Any]
+Node = dict[str, Any]  # of the syntax tree that DuckDB's parser gives
+Kind = Literal["text", "number", "time", "number or text"]  # how a column is read
 
 MAX_CONDITION = 10_000  # characters
 _PARTS = {"BETWEEN", "CASE", "CAST", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR"}
@@ -30,11 +34,14 @@ _ORDERINGS = ("LESSTHAN", "GREATERTHAN", "BETWEEN")
 
 
 class Condition:
-    """Every column is text, so each mention of one is read as text, a number or a time, by its company."""
+    """A checked --where expression.
 
-    def __init__(self, session: Session, text: str, names: Sequence[str]) -> None:
-        self._session, self._text, self._names = session, text, names
-        self._mentions: dict[tuple[str, str], str] = {}  # (column, read as): its name in the SQL
+    Every column is text, so each mention of one is read as the kind of value that it is compared with.
+    """
+
+    def __init__(self, session: Session, text: str, table: Table) -> None:
+        self._session, self._text, self._table = session, text, table
+        self._mentions: dict[tuple[str, Kind], str] = {}  # (column, read as): its name in the SQL
         if len(text) > MAX_CONDITION:
             raise self._fault(f"is over the limit of {MAX_CONDITION:,} characters.")
         try:
@@ -62,8 +69,7 @@ class Condition:
                 arrays[f"{name}_ns"] = times_of(stored, column)
                 values.append(f"make_timestamp_ns(nullif({name}_ns, {NO_TIME})) AS {name}")
             else:
-                value = _number(stored, column) if kind == "number" else trimmed(stored)
-                values.append(f"CASE WHEN needed THEN {value} END AS {name}")
+                values.append(f"CASE WHEN needed THEN {_read_as(kind, stored, column)} END AS {name}")
         rows = f"SELECT {', '.join(values)} FROM {table} POSITIONAL JOIN {self._session.register(arrays)}"
         try:
             return self._session.arrays(
@@ -93,7 +99,7 @@ class Condition:
     def _alias(tree: Node) -> str:
         return str(tree["statements"][0]["node"]["select_list"][0]["alias"])
 
-    def _visit(self, node: object, kind: str) -> None:
+    def _visit(self, node: object, kind: Kind) -> None:
         """Check each part, and rename each column for the `kind` of value that it is to give."""
         if isinstance(node, list):
             for part in node:
@@ -102,10 +108,44 @@ class Condition:
             if "class" in node:
                 self._check(node)
                 if node["class"] == "COLUMN_REF":
-                    key = self._column(".".join(node["column_names"])), kind
+                    key = self._column(node), kind
                     node["column_names"] = [self._mentions.setdefault(key, f"v{len(self._mentions)}")]
-                kind = _kind_within(node, kind)
-            self._visit(list(node.values()), kind)
+                kind = self._kind_within(node, kind)
+            for field, part in node.items():
+                self._visit(part, "text" if field == "when_expr" else kind)
+
+    def _kind_within(self, node: Node, outer: Kind) -> Kind:
+        """How the columns directly inside `node` are to be read."""
+        if _choices(node):
+            return outer
+        if node["class"] == "FUNCTION":
+            name = node["function_name"].lower()
+            return "number" if name in _ARITHMETIC else "time" if name in _OF_DATES else "text"
+        if node["class"] == "CAST":
+            return "time" if _kind_of(node) == "time" else "text"
+        if not node["type"].startswith("COMPARE_"):
+            return "text"
+        sides = [node[key] for key in ("left", "right", "input", "lower", "upper") if key in node]
+        values = list(_values(node.get("children") or sides))
+        if kinds := set(map(_kind_of, values)) - {None}:
+            return "time" if "time" in kinds else "number" if "number" in kinds else "text"
+
+        # Only columns are compared, so their first cells must tell.
+        columns = [self._sample[self._column(value)] for value in values if value["class"] == "COLUMN_REF"]
+        columns = [cells for cells in columns if cells]
+        if columns and all(2 * sum(map(is_date, cells)) > len(cells) for cells in columns):
+            return "time"
+        if any(word in node["type"] for word in _ORDERINGS):
+            return "number"
+        numbers = (any(is_number(re.sub("[.,]", "", cell)) for cell in cells) for cells in columns)
+        return "number or text" if all(numbers) else "text"
+
+    @cached_property
+    def _sample(self) -> dict[str, list[str]]:
+        return {
+            name: [cell for cell in cells if not re.fullmatch(NO_NUMBER, cell)]
+            for name, cells in self._session.sample(self._table, 2_000).items()
+        }
 
     def _check(self, node: Node) -> None:
         if node["class"] == "FUNCTION":
@@ -121,10 +161,11 @@ class Condition:
         elif node["class"] not in _PARTS:
             raise self._fault(f"may look only at one row, so it cannot hold a {node['class'].lower()}.")
 
-    def _column(self, name: str) -> str:
-        if len(found := lookup(self._names, name)) != 1:
+    def _column(self, node: Node) -> str:
+        name, names = ".".join(node["column_names"]), list(self._table.columns)
+        if len(found := lookup(names, name)) != 1:
             raise self._fault(
-                f"names {shown(name)}, which is not one of the columns: {listed(self._names)}. "
+                f"names {shown(name)}, which is not one of the columns: {listed(names)}. "
                 "Text goes in single quotes, as in Country = 'France'."
             )
         return found[0]
@@ -133,29 +174,25 @@ class Condition:
         return InputError(f"--where {shown(self._text)} {cause}")
 
 
-def _kind_within(node: Node, outer: str) -> str:
-    """How the columns directly inside `node` are to be read."""
-    if node["class"] == "FUNCTION":
-        name = node["function_name"].lower()
-        if name in _ARITHMETIC:
-            return "number"
-        return "time" if name in _OF_DATES else outer if name == "nullif" else "text"
-    if node["class"] == "CAST":
-        return "time" if _kind_of(node) == "time" else "text"
-    if node["type"] == "OPERATOR_COALESCE":
-        return outer
-    if not node["type"].startswith("COMPARE_"):
-        return "text"
-    operands = node.get("children") or [
-        node[key] for key in ("left", "right", "input", "lower", "upper") if key in node
-    ]
-    kinds = {_kind_of(operand) for operand in operands}
-    if kinds == {None} and any(word in node["type"] for word in _ORDERINGS):  # price > cost
-        return "number"
-    return "time" if "time" in kinds else "number" if "number" in kinds else "text"
+def _values(nodes: Iterable[Node], *, nested: bool = False) -> Iterator[Node]:
+    """The expressions that give these their values, looking through `coalesce`, `nullif` and CASE."""
+    for node in nodes:
+        if choices := _choices(node):
+            yield from _values(choices, nested=True)
+        elif not (nested and node["class"] == "CONSTANT" and _kind_of(node) == "text"):  # '0' suits any kind
+            yield node
 
 
-def _kind_of(node: Node) -> str | None:
+def _choices(node: Node) -> list[Node]:
+    if node["class"] == "CASE":
+        return [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
+    if node.get("function_name", "").lower() == "nullif":
+        return [argument["expression"] for argument in node["arguments"]]
+    return node["children"] if node["type"] == "OPERATOR_COALESCE" else []
+
+
+def _kind_of(node: Node) -> Kind | None:
+    """None for a column."""
     if node["class"] == "CONSTANT":
         if node["literal"]["kind"] in ("INTEGER", "NUMERIC"):
             return "number"
@@ -164,27 +201,25 @@ def _kind_of(node: Node) -> str | None:
         return "number" if node["function_name"].lower() in _ARITHMETIC | _OF_DATES | {"length"} else "text"
     if node["class"] == "CAST":
         target = node["type_expr"]["type_name"].lower()
-        return (
-            "time"
-            if target.startswith(("date", "timestamp"))
-            else "text"
-            if target in ("varchar", "text")
-            else "number"
-        )
+        if target.startswith(("date", "timestamp")):
+            return "time"
+        return "text" if target in ("varchar", "text") else "number"
     return None
 
 
-def _number(stored: str, column: str) -> str:
-    """SQL for text as a number. 2,5 can only be a decimal comma; 1,200 could be either, and is refused."""
-    decimal_comma = literal(r"\s*-?(\d+,(\d\d?|\d{4,})|\d{1,3}(\.\d{3})+,\d+)\s*")
-    thousands = literal(r"\s*-?\d{1,3}(,\d{3})+\.\d+\s*")
+def _read_as(kind: Kind, stored: str, column: str) -> str:
+    """SQL for a stored column's values. 2,5 has a decimal comma; 1,200 is ambiguous, and is refused."""
+    if kind == "text":
+        return trimmed(stored)
     before = literal(f"the column {shown(column)} holds '")
     after = literal("', which is not a plain number. Mend it, or compare with text in single quotes.")
+    number, refusal = as_number(stored), f"error({before} || left({stored}, 40) || {after})"
+    missing = matches(f"coalesce({stored}, '')", NO_NUMBER)
+    if kind == "number":
+        return f"coalesce({number}, if({missing}, NULL, {refusal}))"
+    # Equal numbers get the same text. Those too long for a float are ids, and keep their digits.
+    spelled = rf"regexp_replace(if(abs({number}) < 1e15, {number} + 0, NULL)::VARCHAR, '\.0$', '')"
     return (
-        f"nullif(coalesce(try_cast({stored} AS DOUBLE), CASE "
-        rf"WHEN regexp_matches({stored}, '(?i)^\s*(null|none|n/?a|#n/a|\\N|-)?\s*$') THEN NULL "
-        f"WHEN regexp_full_match({stored}, {decimal_comma}) "
-        f"THEN replace(replace({stored}, '.', ''), ',', '.')::DOUBLE "
-        f"WHEN regexp_full_match({stored}, {thousands}) THEN replace({stored}, ',', '')::DOUBLE "
-        f"ELSE error({before} || left({stored}, 40) || {after}) END), 'NaN'::DOUBLE)"
+        f"coalesce({spelled}, CASE WHEN {missing} THEN NULL "
+        f"WHEN {matches(stored, AMBIGUOUS)} THEN {refusal} ELSE {trimmed(stored)} END)"
     )

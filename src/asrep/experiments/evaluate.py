@@ -64,7 +64,11 @@ def evaluate(
         check_table_path(Path(per_user))
     run = Run(seed=seed, device=pick_device(device), progress=progress)
     splitting = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    described = None if catalog is None else read_catalog(catalog, text_model=text_model, log=events)
+    described = (
+        None
+        if catalog is None
+        else read_catalog(catalog, text_model=text_model, log=events, device=run.device)
+    )
     if saved is None:
         plan = plan_for(events, splitting, catalog=described, repeats=repeats)
     else:

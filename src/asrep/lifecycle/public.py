@@ -45,9 +45,13 @@ def train(
         raise InputError("train takes what read_events returns: asrep.train(asrep.read_events(log)).")
     choice = choose(model, config, settings or {})
     run = Run(seed=seed, device=pick_device(device), progress=progress)
-    described = None if catalog is None else read_catalog(catalog, text_model=text_model, log=events)
+    described = (
+        None
+        if catalog is None
+        else read_catalog(catalog, text_model=text_model, log=events, device=run.device)
+    )
     snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
     if progress:
-        for note in snapshot.training.notes:
+        for note in (*(described.notes if described else ()), *snapshot.training.notes):
             say(note)
     return Recommender(Engine(snapshot))

@@ -38,7 +38,7 @@ def _open(session: Session, source: object, form: Form, seen: set[Path | str]) -
     if isinstance(source, str) and (database := _database(source)):
         if find_spec("sqlalchemy") is None:
             raise InputError(
-                "To read from a database, install its extra: asrep[sqlite], asrep[postgresql] or asrep[mysql]."
+                "To read a database, install its extra: asrep[sqlite], asrep[postgresql] or asrep[mysql]."
             )
         from asrep.data.tables.databases import open_database
 

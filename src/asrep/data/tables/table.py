@@ -191,6 +191,8 @@ def listed(names: Sequence[str]) -> str:
 
 
 def literal(text: str) -> str:
+    if re.search("[\ud800-\udfff]", text):  # bytes of an argument that Python could not decode
+        raise InputError(f"{shown(text)} is not UTF-8 text. Check the encoding of the terminal or script.")
     return "(" + " || chr(0) || ".join("'" + part.replace("'", "''") + "'" for part in text.split("\0")) + ")"
 
 
