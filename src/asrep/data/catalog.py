@@ -14,12 +14,12 @@ from asrep.data.attributes import Attribute
 from asrep.data.catalog_attributes import read_attributes
 from asrep.data.catalog_columns import Roles, find_roles
 from asrep.data.catalog_join import best_key, items_name, match_notes
-from asrep.data.columns import lookup
+from asrep.data.column_names import lookup
 from asrep.data.embedding import can_embed, embed
 from asrep.data.events import Events
 from asrep.data.histories import Floats
 from asrep.data.id_lists import item_column, names_item
-from asrep.data.rows import refuse_long_ids
+from asrep.data.ids import refuse_long_ids
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import Form, Session, Table, listed, open_session, reading, shown, trimmed
 from asrep.data.vocabulary import Vocabulary

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from asrep.data.columns import TIME, USER, Sample, lookup, match_names, name_tiers, normalised
+from asrep.data.column_names import TIME, USER, lookup, match_names, name_tiers, normalised
+from asrep.data.columns import Sample
 from asrep.data.tables.table import Table
 from asrep.data.times import is_number
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from asrep.data.catalog_columns import TITLE, last_word
-from asrep.data.columns import lookup, normalised
+from asrep.data.column_names import lookup, normalised
 from asrep.data.events import Events
 from asrep.data.id_lists import id_names, item_column
 from asrep.data.tables.table import Session, Table, listed, reading, shown, trimmed

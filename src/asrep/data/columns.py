@@ -1,10 +1,24 @@
-"""Which column is the user's, the item's and the time's."""
+"""Which column of a log holds what: as the user says, or else by the names and the first rows."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from asrep.data.column_names import (
+    ITEM,
+    ORDER,
+    QUANTITY,
+    TIME,
+    TITLE,
+    TYPE,
+    USER,
+    NameTiers,
+    given_column,
+    lookup,
+    match_names,
+    normalised,
+)
 from asrep.data.ids import PLACEHOLDER
 from asrep.data.tables import shopify
 from asrep.data.tables.table import Session, Table, listed, literal, reading, shown, trimmed
@@ -13,95 +27,14 @@ from asrep.errors import InputError
 
 Column = str | int | None  # as the user gives it: a name, or a position from 1
 Sample = Mapping[str, list[str]]
-NameTiers = tuple[frozenset[str], ...]
 
 NO_COLUMN = "none"
 
-
-def name_tiers(*groups: str) -> NameTiers:
-    """Usual names, surest first. Two columns of one group are ambiguous; one of an earlier group wins."""
-    return tuple(frozenset(group.split()) for group in groups)
-
-
-def _ids_of(nouns: str) -> str:
-    return " ".join(
-        noun + end for noun in nouns.split() for end in ("id", "no", "number", "code", "key", "idx")
-    )
-
-
-_PEOPLE = "user customer cust client reviewer visitor member buyer shopper"
-_GOODS = "item product prod article movie book track song game video"
-USER = name_tiers(
-    f"user uid {_ids_of(_PEOPLE)} customeruniqueid",
-    f"{_PEOPLE} username {_ids_of('account household person')} userpseudoid distinctid",
-    "email emailaddress customeremail buyeremail useremail billingemail emailbilling",
-    "session sessionid",
-    "customername clientname buyername membername",
-)
-ITEM = name_tiers(
-    f"item iid sku skuid asin stockcode {_ids_of(_GOODS)} lineitemsku variantsku productsku itemsku",
-    f"parentasin aid isbn ean upc gtin barcode {_ids_of('variant business content listing')}",
-    f"{_GOODS} lineitemname itemname productname",
-)
-TIME = name_tiers(
-    "timestamp ts time datetime date createdat unixreviewtime unixtime "
-    + " ".join(
-        event + end
-        for event in ("event", "order", "invoice", "purchase", "transaction", "sale")
-        for end in ("date", "time", "datetime", "timestamp", "ts", "dt")
-    )
-    + " orderedat purchasedat occurredat tdat orderpurchasetimestamp",
-    "reviewtime reviewdate created createddate datecreated creationdate createdon dateadded",
-    "paidat processedat day",
-)
-_ORDER = name_tiers(f"{_ids_of('order invoice basket transaction receipt')} order invoice")
-# "type" may be a product's, and "action" a film's genre, so the later groups count only by their values.
-_TYPE = name_tiers(
-    "eventtype actiontype interactiontype behaviortype behaviourtype activitytype",
-    "event eventname action interaction behavior behaviour activity",
-    "type kind transactiontype",
-)
 _ACTION = re.compile(
     r"(?i)(^|[^a-z]|page|product|item|addto)(view|click|cart|basket|purchase|order|buy|bought|transaction|sale"
     r"|checkout|wishlist|fav|favou?rite|like|pv|impression|play|visit|search|add|return|refund)(s|e?d)?([^a-z]|$)"
 )
-_QUANTITY = name_tiers(
-    "quantity qty lineitemquantity itemquantity productquantity itemqty productqty",
-    "quantityordered qtyordered orderquantity orderqty quantitypurchased quantitysold qtysold netquantity",
-    "units unitssold",
-)
-_TITLE = name_tiers(
-    "producttitle productname prodname itemtitle itemname lineitemname articlename movietitle booktitle",
-    "title",
-    "description productdescription itemdescription",
-)
 _NOT_OF_AN_EVENT = re.compile(r"birth|dob|sign(ed)?up|regist|joined|since|release|publish|launch|expir")
-
-
-def normalised(name: str) -> str:
-    """A name without case, spacing, RecBole's `:token` or a remark such as `(UTC)`."""
-    name = re.sub(r":(token|float)(_seq)?$|\((utc|gmt|\d+)\)$", "", name.strip().casefold())
-    return re.sub(r"[\W_]", "", name)
-
-
-def match_names(names: Sequence[str], role: NameTiers) -> list[str]:
-    """Those of `names` that are in the role's surest group."""
-    keys = {name: normalised(name) for name in names}
-    return next((found for tier in role if (found := [name for name in names if keys[name] in tier])), [])
-
-
-def lookup(names: Sequence[str], given: str) -> list[str]:
-    """The columns that a user may mean by a name."""
-    return (
-        [given] if given in names else [name for name in names if normalised(given) == normalised(name) != ""]
-    )
-
-
-def find_one(table: Table, role: NameTiers, what: str, fix: str) -> str | None:
-    found = match_names(list(table.columns), role)
-    if len(found) > 1:
-        raise InputError(f"{table.name} has several columns that could be the {what}: {listed(found)}. {fix}")
-    return found[0] if found else None
 
 
 @dataclass(frozen=True)
@@ -163,15 +96,15 @@ def resolve(session: Session, table: Table, wanted: ColumnOptions) -> Columns:
 
     order = _given(table, wanted.order, "--order-col")
     free = [name for name in table.columns if name not in {user, item, *time, order, *table.nested}]
-    typelike = [name for name in free if normalised(name) in _TYPE[0] or _mostly_actions(sample[name])]
+    typelike = [name for name in free if normalised(name) in TYPE[0] or _mostly_actions(sample[name])]
     return Columns(
         user,
         item,
         time,
         order,
-        matcher.optional(wanted.type, typelike, _TYPE, "type"),
-        matcher.optional(wanted.quantity, free, _QUANTITY, "quantity"),
-        next(iter(match_names(free, _TITLE)), None),
+        matcher.optional(wanted.type, typelike, TYPE, "type"),
+        matcher.optional(wanted.quantity, free, QUANTITY, "quantity"),
+        next(iter(match_names(free, TITLE)), None),
         tuple(matcher.notes),
     )
 
@@ -210,7 +143,7 @@ class _ColumnMatcher:
         return found[0] if len(found) == 1 else None
 
     def best_matches(self, names: list[str], role: NameTiers, what: str) -> list[str]:
-        """As `match_names`, but a column that is mostly empty, or that only numbers lines, loses to any other."""
+        """As `match_names`, but a column that is mostly empty, or only numbers lines, loses to others."""
         by_name = match_names(names, role)
         rivals = [name for name in names if match_names([name], role)]
         if len(rivals) < 2:
@@ -274,24 +207,12 @@ def order_column(table: Table) -> str | None:
     return (
         shopify.ORDER
         if shopify.is_orders(table)
-        else next(iter(match_names(list(table.columns), _ORDER)), None)
+        else next(iter(match_names(list(table.columns), ORDER)), None)
     )
 
 
 def _given(table: Table, given: Column, option: str) -> str | None:
     return None if given is None else given_column(table, given, option)
-
-
-def given_column(table: Table, given: str | int, option: str) -> str:
-    names = list(table.columns)
-    if isinstance(given, str) and len(found := lookup(names, given)) == 1:
-        return found[0]
-    if re.fullmatch(r"[0-9]{1,9}", str(given)) and 1 <= int(given) <= len(names):
-        return names[int(given) - 1]
-    raise InputError(
-        f"{table.name} has no single column {shown(str(given))}. Its columns are {listed(names)}. "
-        f"Pass {option} with one of them, or with a position from 1."
-    )
 
 
 def _first_two(table: Table, sample: Sample, user: str | None, item: str | None) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays
-from asrep.data.columns import normalised
+from asrep.data.column_names import normalised
 from asrep.data.histories import Bools, Floats
 from asrep.data.ids import PLACEHOLDER, Ids
 from asrep.data.numbers import DECIMAL_COMMA, NO_NUMBER, as_number, matches

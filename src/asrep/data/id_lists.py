@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrep.data.columns import ITEM, NameTiers, find_one, match_names, name_tiers, normalised
+from asrep.data.column_names import ITEM, NameTiers, find_one, match_names, name_tiers, normalised
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import (
     EmptyFileError,

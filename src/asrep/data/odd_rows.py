@@ -43,7 +43,7 @@ def usual_period(histories: Histories) -> tuple[int, int]:
         if _unusual_gap(days, last) and (future or _are_outliers(days, visits, last)):
             days, visits, end = days[: last + 1], visits[: last + 1], (int(days[last]) + 1) * DAY - 1
 
-    # Early outliers do less harm than late ones, and a shop may have begun slowly, so these must lie further off.
+    # Early outliers do less harm, and a shop may have begun slowly, so these must lie further off.
     days, visits, middle = -days[::-1], visits[::-1], len(days) - 1 - middle
     for last in _before_gaps(days, middle, _YEAR):
         placeholder = -days[last + 1] <= _PLACEHOLDER_DAYS < -days[last] - 5 * _YEAR

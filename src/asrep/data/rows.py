@@ -6,17 +6,16 @@ from itertools import chain
 
 import numpy as np
 
-from asrep.data.columns import ColumnOptions, Columns, given_column, lookup, order_column, resolve
+from asrep.data.column_names import given_column, lookup
+from asrep.data.columns import ColumnOptions, Columns, order_column, resolve
 from asrep.data.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
 from asrep.data.histories import Bools, Floats
-from asrep.data.ids import PLACEHOLDER, Ids, number_ids, refuse_long_ids
+from asrep.data.ids import PLACEHOLDER, Ids, number_ids
 from asrep.data.log_session import LogSession
 from asrep.data.tables.table import Session, Table, listed, literal, reading, shown
 from asrep.data.times import Times, read_times
 from asrep.data.where import Condition
 from asrep.errors import InputError
-
-__all__ = ["FAR_OFF", "KEEP_ODD", "RowFilter", "Rows", "read_rows", "refuse_long_ids"]
 
 FAR_OFF = "far-off time"
 KEEP_ODD = "--keep-odd keeps them."

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import duckdb
 
-from asrep.data.columns import lookup
+from asrep.data.column_names import lookup
 from asrep.data.histories import NO_TIME, Bools, Ints
 from asrep.data.numbers import AMBIGUOUS, NO_NUMBER, as_number, matches
 from asrep.data.tables.table import Session, Table, gist, listed, literal, shown, trimmed
