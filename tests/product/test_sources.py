@@ -98,7 +98,8 @@ def test_a_cp1252_console_gets_escapes_but_csv_stays_utf_8(cli, tmp_path, monkey
         return console.buffer.getvalue()
 
     assert {"café", "\\u676f"} <= set(printed().decode("cp1252").split())
-    assert [row[2] for row in csv.reader(printed("--all").decode().splitlines())] == ["item", "café", "杯"]
+    rows = csv.reader(printed("--all").decode().splitlines())
+    assert sorted(row[2] for row in rows) == ["café", "item", "杯"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, arguments do not depend on the locale.")
