@@ -16,7 +16,7 @@ test: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard src/asrep/nn/*.[ch])
+INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard src/asrep/kernels/*.[ch])
 
 .venv/installed: $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e .

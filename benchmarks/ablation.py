@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from logs import plan_of
-from recording import record
-
-from asrep.evaluation.folds import Fold
-from asrep.evaluation.outcomes import score_cases
 from asrep.models.auto.blend import Blend, fitted, sample
 from asrep.models.auto.member import Recipe
 from asrep.models.auto.model import Auto
 from asrep.models.auto.signals import LINEARS, Signals
+from logs import plan_of
+from recording import record
+
+from asrep.evaluation.case_results import score_cases
+from asrep.evaluation.folds import Fold
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
 

@@ -19,7 +19,7 @@ from recording import record
 from asrep.data import named
 from asrep.data.histories import Histories
 from asrep.data.reading import read_events
-from asrep.evaluation.outcomes import score_cases
+from asrep.evaluation.case_results import score_cases
 from asrep.experiments.paper.bench import Bench, Result
 from asrep.experiments.paper.published import METRICS, TABLE
 from asrep.experiments.paper.studies import Schedule, Study, differences, estimates

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+from asrep.models.auto.member import Epochs, Recipe, Teacher
+from asrep.nn.predictor import Predictor
 from measuring import python
 from recording import record
 
@@ -21,10 +23,8 @@ import asrep
 from asrep.data.histories import SECOND
 from asrep.data.synthetic import shop
 from asrep.lifecycle.export import exported_users, lists_of
-from asrep.models.auto.member import Epochs, Recipe, Teacher
 from asrep.models.choice import choose
 from asrep.models.priors import SHORTLIST, Reverse, Shortlist, generate
-from asrep.nn.predictor import Predictor
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from recording import record
 
 from asrep.data.reading import read_events
-from asrep.evaluation.outcomes import score_cases
+from asrep.evaluation.case_results import score_cases
 from asrep.experiments.paper.bench import Bench, Result
 from asrep.experiments.paper.published import TABLE
 from asrep.experiments.paper.studies import Schedule, Study, estimates

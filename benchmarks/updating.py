@@ -20,11 +20,11 @@ from asrep.cli.main import main as run_command
 from asrep.cli.update import KEPT_CURRENT
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NO_TIME, SECOND
-from asrep.evaluation.outcomes import score_cases
+from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.statistics import paired_test
 from asrep.experiments.plan import Splitting
 from asrep.experiments.saved import saved_plan
-from asrep.runtime.run import pick_device
+from asrep.runtime.devices import pick_device
 from asrep.store.folder import load
 
 WEEK = 7 * DAY

@@ -9,7 +9,6 @@ import torch
 from asrep.data.events import Events
 from asrep.data.histories import DAY, Histories, offsets_of
 from asrep.data.vocabulary import Vocabulary
-from asrep.evaluation.cutoffs import written
 from asrep.scoring.query import Cases, Query
 
 TINY = {"dim": 8, "layers": 1, "epochs": 2, "batch_size": 256}

@@ -12,9 +12,9 @@ from scipy import stats
 
 import asrep
 from asrep.cli.main import main
+from asrep.data.histories import iso_time
 from asrep.data.splits import time_at_share
 from asrep.data.vocabulary import Vocabulary
-from asrep.evaluation.cutoffs import written
 from asrep.evaluation.statistics import holm
 from asrep.models.table import DEFAULT_MODEL, MODELS
 
@@ -154,12 +154,12 @@ def test_recall_recomputed_from_exported_lists_equals_the_evaluators(
     for row in rows_of(tmp_path / "lists.csv"):
         lists.setdefault(row["user"], set()).add(row["item"])
     for row in rows_of(Path(shop_csv)):
-        if row["user"] in lists and row["time"] >= written(cutoff):
+        if row["user"] in lists and row["time"] >= iso_time(cutoff):
             later.setdefault(row["user"], {}).setdefault(row["time"], set()).add(row["item"])
     baskets = {user: by_time[min(by_time)] for user, by_time in later.items()}
     recall = np.mean([len(basket & lists[user]) / len(basket) for user, basket in baskets.items()])
 
-    (afresh,) = printed_json(capsys, shop_csv, "--test-cutoff", written(cutoff), *model)["models"].values()
+    (afresh,) = printed_json(capsys, shop_csv, "--test-cutoff", iso_time(cutoff), *model)["models"].values()
     saved = printed_json(capsys, shop_csv, "--saved", tmp_path / "model")["models"]["saved"]
     assert recall > 0
     assert afresh["full"]["recall@10"] == saved["full"]["recall@10"] == pytest.approx(recall)

@@ -1,17 +1,20 @@
 """Logs with a planted pattern, and quick settings that can learn it."""
 
+from dataclasses import replace
+
 import numpy as np
-import torch
 
 from asrep.data.histories import DAY, Histories, offsets_of
+from asrep.data.items import Items
+from asrep.data.vocabulary import Vocabulary
+from asrep.fitting.table import FITTERS
 from asrep.models.choice import choose
 from asrep.models.table import MODELS
 from asrep.runtime.run import Run
 from asrep.scoring.query import Cases, Query
 from asrep.training.task import Task
 
-CPU = torch.device("cpu")
-RUN = Run(device=CPU)
+RUN = Run(device="cpu")
 ITEMS, RING = 48, 8
 
 _QUICK = {
@@ -31,8 +34,15 @@ def choice(name, **settings):
 
 
 def fit(name, task, run=RUN, **settings):
-    chosen = choice(name, **settings)
-    return chosen.kind.fit(task, chosen.config, run)
+    return FITTERS[name].fit(task, choice(name, **settings).config, run)
+
+
+def scores(model, query):
+    return model.predict(query).scores()
+
+
+def items_of(count, content=None):
+    return replace(Items.of(Vocabulary(tuple(map(str, range(count))))), content=content)
 
 
 def timed(lists, days=None):
@@ -48,7 +58,7 @@ def task_of(histories, item_count=ITEMS, **options):
     before = histories.keep(histories.ages > 0)
     query = Query(before, before.last_times, np.arange(len(before)))
     cases = Cases(query, histories.keep(histories.ages == 0)).take(np.flatnonzero(before.lengths))
-    return Task(histories=before, item_count=item_count, validation=cases, **options)
+    return Task(histories=before, items=items_of(item_count), validation=cases, **options)
 
 
 def rings(users=240):
@@ -63,5 +73,5 @@ def rings(users=240):
 
 def same(first, second):
     ours, theirs = first.state(), second.state()
-    equal = (torch.equal(tensor, theirs.tensors[name]) for name, tensor in ours.tensors.items())
-    return ours.choices == theirs.choices and ours.tensors.keys() == theirs.tensors.keys() and all(equal)
+    equal = (np.array_equal(array, theirs.arrays[name]) for name, array in ours.arrays.items())
+    return ours.choices == theirs.choices and ours.arrays.keys() == theirs.arrays.keys() and all(equal)

@@ -2,18 +2,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from models.planted import ITEMS, RING, RUN, fit, rings, task_of, timed
+from models.planted import ITEMS, RING, RUN, fit, items_of, rings, task_of, timed
 
 from asrep.data.histories import DAY, NO_TIME, Histories
-from asrep.models.auto import blend, verdict
-from asrep.models.auto.blend import Blend
-from asrep.models.auto.content import Whitening
-from asrep.models.trend import Trend
-from asrep.nn.predictor import Predictor
+from asrep.fitting.auto import verdict
+from asrep.fitting.table import FITTERS
+from asrep.models.blend import Blend
+from asrep.models.content import ContentEncoder
+from asrep.models.signals.counts import FadedCounts
 from asrep.scoring.query import Query
 from asrep.scoring.ranking import target_ranks, top_k
 
+AUTO = FITTERS["auto"]
 TASK = task_of(rings())
 
 
@@ -23,9 +23,8 @@ def noise(chances=None):
 
 
 def test_it_says_what_it_chose_and_gained():
-    account, weights, gain = fit("auto", TASK).notes
-    assert "in reverse" in account
-    assert "network" in weights
+    epochs, gain = fit("auto", TASK).notes
+    assert epochs.startswith("Epochs that validation kept")
     assert gain.startswith("auto beats ")
 
 
@@ -35,7 +34,11 @@ def test_it_says_so_when_it_gained_nothing():
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_blend_that_loses_gives_way_to_the_baseline(repeats, monkeypatch):
-    monkeypatch.setattr(verdict, "fitted", lambda usual, _: Blend(usual.signals, -usual.weights))
+    monkeypatch.setattr(
+        verdict,
+        "fitted",
+        lambda blend, *_: replace(blend, weights={name: -w for name, w in blend.weights.items()}),
+    )
     chances = 0.8 ** np.arange(ITEMS)
     task = task_of(noise(chances / chances.sum()), repeats=repeats)
     model = fit("auto", task, epochs=1)
@@ -56,35 +59,27 @@ def test_it_learns_to_repurchase():
 
 def test_the_weights_are_kept_through_the_refit():
     model = fit("auto", TASK, epochs=2)
-    refitted = model.refit(replace(TASK, histories=rings(), validation=None), RUN)
-    assert np.array_equal(refitted.blend.weights, model.blend.weights)
-    assert not np.array_equal(model.blend.weights, Blend.usual(model.blend.signals).weights)
+    refitted = AUTO.refit(model, replace(TASK, histories=rings(), validation=None), RUN)
+    assert np.array_equal(refitted.blend.matrix, model.blend.matrix)
+    assert not np.array_equal(model.blend.matrix, Blend.default(model.signals).matrix)
 
 
 def test_a_short_update_teaches_the_network_new_items():
     histories, known = rings(960), ITEMS - RING
     new, grown = histories.items[histories.offsets[:-1]] >= known, task_of(histories)
     model = fit("auto", task_of(histories.take(np.flatnonzero(~new)), known), epochs=4)
-    (member,) = model.update(replace(grown, validation=None), RUN)._members
-    ranks = target_ranks(Predictor(member.network), grown.validation.take(np.flatnonzero(new)), repeats=False)
+    (member,) = AUTO.update(model, replace(grown, validation=None), RUN).networks.members
+    ranks = target_ranks(member.encoder, grown.validation.take(np.flatnonzero(new)), repeats=False)
     assert (1 / ranks).mean() > 0.7
-
-
-def test_the_fitted_values_are_the_scored_ones():
-    blend = fit("auto", replace(TASK, repeats=True), epochs=1, effort="high").blend
-    query = TASK.validation.query
-    values = blend.signals.of(query).values(np.tile(np.arange(ITEMS), (len(query), 1)))
-    expected = (values * blend.weights_for(query.histories.lengths)[:, None]).sum(2)
-    np.testing.assert_allclose(blend.score(query), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("updated", [False, True])
 def test_an_item_with_content_and_no_events_is_recommended_and_understood(updated):
     kinds = np.append(np.arange(ITEMS) // RING, [2, 4])
     content = np.eye(ITEMS // RING, dtype=np.float32)[kinds]
-    grown = replace(TASK, item_count=ITEMS + 2, content=content)
-    model = fit("auto", replace(TASK, content=content[:ITEMS]) if updated else grown)
-    model = model.update(replace(grown, validation=None), RUN) if updated else model
+    grown = replace(TASK, items=items_of(ITEMS + 2, content))
+    model = fit("auto", replace(TASK, items=items_of(ITEMS, content[:ITEMS])) if updated else grown)
+    model = AUTO.update(model, replace(grown, validation=None), RUN) if updated else model
     after_new, after_old = top_k(
         model, Query.of(Histories.of_lists([[ITEMS], [32, 33]])), 10, repeats=False
     ).items
@@ -96,10 +91,10 @@ def test_an_item_with_content_and_no_events_is_recommended_and_understood(update
 def test_whitening_evens_out_the_directions_and_leaves_blanks_blank():
     content = (np.random.default_rng(0).normal(size=(200, 3)) * [100, 1, 0.1] + 5).astype(np.float32)
     content[0] = 0
-    features = Whitening.of(content).features(content)
+    features = ContentEncoder.fit(items_of(200, content)).features(items_of(200, content))
     assert not features[0].any()
-    torch.testing.assert_close(features.T @ features / 199, torch.eye(3) * 4 / 3, atol=1e-3, rtol=0)
-    assert Whitening.of(np.ones((9, 3), np.float32)) is None
+    np.testing.assert_allclose(features.T @ features / 199, np.eye(3) * 4 / 3, atol=1e-3, rtol=0)
+    assert ContentEncoder.fit(items_of(9, np.ones((9, 3), np.float32))) is None
 
 
 def test_a_log_of_single_baskets_needs_no_network():
@@ -110,31 +105,18 @@ def test_a_log_of_single_baskets_needs_no_network():
     assert "no order" in model.notes[0]
 
 
-def test_the_trend_counts_only_events_before_the_request():
+@pytest.mark.parametrize("people", [False, True])
+def test_the_trend_counts_only_events_before_the_request(people):
     random = np.random.default_rng(0)
-    histories = timed(random.integers(5, size=(300, 3)).tolist(), random.integers(50, size=300))
-    trend, at = Trend.of(histories, 5, [4.0, np.inf]), np.array([30, 0, 7, 30, 51]) * DAY
+    h = timed(random.integers(5, size=(300, 3)).tolist(), random.integers(50, size=300))
+    trend, at = FadedCounts(h, 5, [4.0, np.inf], people=people), np.array([30, 0, 7, 30, 51]) * DAY
     trend._stride = 64
-    counts, rows = trend.counts(at)
+    counts, rows = trend.before(at)
     for moment, row in zip(at, rows, strict=True):
-        ages = (moment - histories.times) / DAY
-        expected = [
-            np.bincount(histories.items, (ages > 0) * 0.5 ** (ages / life)) for life in trend.half_lives
-        ]
+        earlier = h.keep(h.times < moment)
+        counted = (
+            earlier.reversed().distinct() if people else earlier
+        )  # a person counts once, at their latest
+        ages = (moment - counted.times) / DAY
+        expected = [np.bincount(counted.items, 0.5 ** (ages / life), 5) for life in trend.half_lives]
         np.testing.assert_allclose(counts[row], expected, rtol=1e-4)
-
-
-@pytest.mark.parametrize("trending_wins", [False, True])
-def test_the_fit_starts_from_trending_where_that_beats_the_usual_weights(trending_wins, monkeypatch):
-    starts = []
-    monkeypatch.setattr(verdict, "fitted", lambda start, _: starts.append(start) or start)
-    if trending_wins:
-        monkeypatch.setattr(blend, "_USUAL", dict.fromkeys(blend._USUAL, -1.0))
-    # The last item is the one in fashion, which changes every ten days.
-    days = np.random.default_rng(0).integers(200, size=300)
-    fashion = timed(
-        [[47, 30 + day % 16, (day + 2) // 10] for day in days] + [[d // 10] * 2 for d in range(200)] * 3,
-        [*days, *[*range(200)] * 3],
-    )
-    fit("auto", task_of(fashion, repeats=False) if trending_wins else TASK, epochs=1)
-    assert np.array_equal(starts[0].weights, Blend.usual(starts[0].signals).weights) != trending_wins

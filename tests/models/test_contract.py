@@ -6,12 +6,13 @@ from functools import cache
 
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
-from models.planted import CPU, ITEMS, RUN, fit, rings, same, task_of, timed
+import safetensors.numpy
+from models.planted import ITEMS, RUN, fit, items_of, rings, same, scores, task_of, timed
 
 from asrep.data.histories import Histories
 from asrep.errors import AsrepError
+from asrep.fitting.table import FITTERS
+from asrep.kernels import library
 from asrep.models.base import State
 from asrep.models.table import MODELS
 from asrep.scoring.query import Query
@@ -25,9 +26,10 @@ VARIANTS = {
     "sasrec, bce": ("sasrec", {"loss": "bce", "paper_layers": True, "sparse_updates": False, "l2": 1e-5}),
     "sasrec, softmax": ("sasrec", {"loss": "softmax"}),
     "sasrec, few negatives": ("sasrec", {"negatives": 16}),
+    "auto, low effort": ("auto", {"effort": "low"}),
     "auto, high effort": ("auto", {"effort": "high", "epochs": 3}),
 }
-COUNTING = {"popular", "trending", "buy-again"}
+COUNTING = {"popular", "trending", "buy-again", "recent"}
 TRAINED = [name for name, kind in MODELS.items() if "learning_rate" in kind.config_type.model_fields]
 TASK = task_of(rings())
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -55,22 +57,42 @@ def test_the_counting_models_each_learn_their_own_pattern():
     query = Query.of(Histories.of_lists([[7, 9, 9]]))
     lists = {name: top_k(fit(name, task), query, 2, repeats=True).items[0].tolist() for name in COUNTING}
     assert (sorted(lists["popular"]), lists["trending"], lists["buy-again"]) == ([0, 1], [3, 2], [9, 7])
+    assert lists["recent"] == [9, 7]
+    assert top_k(fit("recent", task), Query.of(timed([[9, 9, 7]])), 3, repeats=True).items.tolist() == [
+        [7, 9, 3]
+    ]
 
 
 @every_variant
 def test_saved_and_loaded_it_scores_the_same(variant):
     model, query = fitted(variant), TASK.validation.query
     state = model.state()
-    stored = safetensors.torch.save({key: t.clone().contiguous() for key, t in state.tensors.items()})
-    again = State(safetensors.torch.load(stored), json.loads(json.dumps(state.choices)))
-    assert torch.equal(model.restore(again, model.config, CPU).score(query), model.score(query))
+    stored = safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in state.arrays.items()})
+    again = State(safetensors.numpy.load(stored), json.loads(json.dumps(state.choices)))
+    assert np.array_equal(scores(model.restore(again, model.config, TASK), query), scores(model, query))
 
 
 @every_variant
 def test_a_batch_scores_as_its_requests_do_alone(variant):
     model, query = fitted(variant), TASK.validation.query.take(np.arange(40))
-    alone = torch.cat([model.score(query.take(np.array([row]))) for row in range(len(query))])
-    torch.testing.assert_close(model.score(query), alone, atol=1e-3, rtol=1e-4)
+    alone = np.vstack([scores(model, query.take(np.array([row]))) for row in range(len(query))])
+    np.testing.assert_allclose(scores(model, query), alone, atol=1e-3, rtol=1e-4)
+
+
+@every_variant
+def test_candidates_score_as_they_do_among_all_items(variant):
+    prediction = fitted(variant).predict(TASK.validation.query)
+    candidates = np.random.default_rng(0).integers(ITEMS, size=(len(prediction), 7))
+    expected = np.take_along_axis(prediction.scores(), candidates, 1)
+    np.testing.assert_allclose(prediction.scores(candidates), expected, atol=1e-3, rtol=1e-4)
+
+
+@every_variant
+def test_it_scores_the_same_without_the_kernels(variant, monkeypatch):
+    model, query = fitted(variant), TASK.validation.query.take(np.arange(40))
+    expected = scores(model, query)
+    monkeypatch.setattr(library, "LIBRARY", None)
+    np.testing.assert_allclose(scores(model, query.take(np.arange(40))), expected, atol=1e-3, rtol=1e-4)
 
 
 @every_model
@@ -87,28 +109,32 @@ def test_awkward_users_and_items(name):
     for item_count in ITEMS, ITEMS + 3:
         model = fit(name, task_of(rings(40).stacked(awkward), item_count), epochs=2, loss="bce")
         queries = Query.of(timed([[5], [item_count - 1], list(range(ITEMS))]))
-        assert model.score(queries).isfinite().all()
+        assert np.isfinite(scores(model, queries)).all()
         listed = (top_k(model, queries, 10, repeats=False).items >= 0).sum(1)
         assert listed.tolist() == [10, 10, item_count - ITEMS]
 
 
 @every_model
-def test_refit_and_update_take_in_new_items_and_users(name):
-    grown = replace(TASK, histories=rings().stacked(timed([[ITEMS, 0, ITEMS + 1]])), item_count=ITEMS + 2)
-    grown, before = replace(grown, validation=None), fitted(name).score(TASK.validation.query)
-    for model in fitted(name).refit(grown, RUN), fitted(name).update(grown, RUN):
-        scores = model.score(Query.of(timed([[ITEMS]])))
-        assert scores.shape == (1, ITEMS + 2)
-        assert scores.isfinite().all()
-    assert torch.equal(fitted(name).score(TASK.validation.query), before)
+def test_refit_update_and_refresh_take_in_new_items_and_users(name):
+    grown = replace(
+        TASK, histories=rings().stacked(timed([[ITEMS, 0, ITEMS + 1]])), items=items_of(ITEMS + 2)
+    )
+    grown, before = replace(grown, validation=None), scores(fitted(name), TASK.validation.query)
+    old, fitter, fresh = fitted(name), FITTERS[name], grown.histories.owners == len(grown.histories) - 1
+    for model in fitter.refit(old, grown, RUN), fitter.update(old, grown, RUN), old.refreshed(grown, fresh):
+        found = scores(model, Query.of(timed([[ITEMS]])))
+        assert found.shape == (1, ITEMS + 2)
+        assert np.isfinite(found).all()
+    assert np.array_equal(scores(fitted(name), TASK.validation.query), before)
 
 
 @pytest.mark.parametrize("name", TRAINED)
-def test_divergence_is_an_error_and_leaves_no_checkpoint_of_it(name, tmp_path):
+@pytest.mark.parametrize("rate", [1000, 1e30])
+def test_divergence_is_an_error_and_leaves_no_checkpoint_of_it(name, rate, tmp_path):
     with pytest.raises(AsrepError, match=r"diverged.*Lower learning_rate"):
-        fit(name, TASK, replace(RUN, checkpoints=tmp_path), learning_rate=1e30)
-    saved = [t for path in tmp_path.iterdir() for t in safetensors.torch.load_file(path).values()]
-    assert all(tensor.isfinite().all() for tensor in saved)
+        fit(name, TASK, replace(RUN, checkpoints=tmp_path), learning_rate=rate)
+    saved = [t for path in tmp_path.iterdir() for t in safetensors.numpy.load_file(path).values()]
+    assert all(np.isfinite(array).all() for array in saved)
 
 
 @pytest.mark.parametrize("name", TRAINED)

@@ -2,16 +2,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from models.planted import ITEMS, fit, rings, task_of
+from models.planted import ITEMS, fit, rings, scores, task_of
 
 from asrep.data.histories import Histories
-from asrep.models import linear
+from asrep.models import ridge
 from asrep.scoring.query import Query
 
 TASK = task_of(rings())
-EACH_ITEM = Histories.of_lists([[item] for item in range(ITEMS)])
-ALL_PAIRS = np.arange(ITEMS**2).reshape(ITEMS, ITEMS)
+EACH_ITEM = Query.of(Histories.of_lists([[item] for item in range(ITEMS)]))
+
+
+def weights(**settings):
+    return (
+        fit("linear", TASK, **settings)
+        .predict(EACH_ITEM)
+        .contributions(np.tile(np.arange(ITEMS), (ITEMS, 1)))["follows"]
+    )
 
 
 def normal_equations(fade):
@@ -27,17 +33,17 @@ def normal_equations(fade):
 
 @pytest.mark.parametrize("solved", [True, False])
 def test_the_weights_are_those_of_ridge_regression(solved, monkeypatch):
-    monkeypatch.setattr(linear, "_HEAD_EVENTS", 0 if solved else 10**6)
-    monkeypatch.setattr(linear, "_ENTRIES", 300)
+    monkeypatch.setattr(ridge, "_HEAD_EVENTS", 0 if solved else 10**6)
+    monkeypatch.setattr(ridge, "_ENTRIES", 300)
     gram, products = normal_equations(0.5)
     gram = gram if solved else np.diag(np.diag(gram))
     expected = np.linalg.solve(gram + 2 * np.eye(ITEMS), products + 0.3 * products.T).clip(0)
-    found = fit("linear", TASK, fade=0.5, ridge=2).predictions(EACH_ITEM).at(ALL_PAIRS)
+    found = weights(fade=0.5, ridge=2)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_an_item_keeps_only_its_strongest_neighbours():
-    whole, cut = (fit("linear", TASK, neighbours=n).predictions(EACH_ITEM).at(ALL_PAIRS) for n in (ITEMS, 2))
+    whole, cut = (weights(neighbours=n) for n in (ITEMS, 2))
     assert ((cut > 0).sum(1) == 2).all()
     np.testing.assert_array_equal(np.sort(cut)[:, -2:], np.sort(whole)[:, -2:])
 
@@ -46,4 +52,4 @@ def test_basket_mates_predict_each_other_where_no_history_has_an_order():
     h = Histories.of_lists([[1, 2]] * 3 + [[3]] * 9)
     baskets = replace(h, opens=np.isin(np.arange(len(h.items)), h.offsets))
     model = fit("linear", replace(TASK, histories=baskets, validation=None))
-    assert torch.topk(model.score(Query.of(Histories.of_lists([[1]])))[0], 3).indices.tolist() == [2, 3, 1]
+    assert np.argsort(-scores(model, Query.of(Histories.of_lists([[1]])))[0])[:3].tolist() == [2, 3, 1]

@@ -2,15 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from models.planted import ITEMS, RING, RUN, choice, fit, rings, task_of, timed
-from torch.nn.functional import normalize
+from models.planted import ITEMS, RING, RUN, choice, fit, rings, scores, task_of, timed
 
 from asrep.data.histories import Histories
+from asrep.fitting.sequence import SequenceFitter
+from asrep.fitting.table import FITTERS
+from asrep.kernels.dense import unit_rows
 from asrep.models import priors
-from asrep.models.asrep import Forward
-from asrep.models.auto.sampled_priors import Pools
-from asrep.nn.predictor import Predictor
 from asrep.scoring.query import Query
 
 TASK = task_of(rings())
@@ -40,31 +38,31 @@ def test_batched_generation_equals_one_step_at_a_time(model):
     for history, found in zip(histories.to_lists(), model.priors(histories).to_lists(), strict=True):
         context = history[::-1]
         for _ in range(3 * (len(history) <= 4)):
-            scores = model.generator.score(Query.of(Histories.of_lists([context])))[0]
-            scores[context] = -torch.inf
-            context.append(int(scores.argmax()))
+            following = scores(model.generator, Query.of(Histories.of_lists([context])))[0]
+            following[context] = -np.inf
+            context.append(int(following.argmax()))
         assert found == context[len(history) :][::-1]
 
 
 def test_a_request_is_read_behind_its_priors(model):
     short, longer = (Query.of(Histories.of_lists([items])) for items in ([3, 4], [0, 1, 2, 3, 4]))
-    assert torch.equal(model.score(short), model.forward.score(longer))
+    assert np.array_equal(scores(model, short), scores(model.forward, longer))
 
 
 @pytest.mark.parametrize(("name", "inherits"), [("asrep", True), ("retrain", False)])
 def test_only_asrep_starts_from_the_pre_trained_weights(name, inherits):
     model = fit(name, TASK, epochs=2)
-    longer = model._augmented(model.generator, TASK, model.config, RUN)
-    expected = Forward.fit(longer, model.config, RUN, model.generator.network if inherits else None)
-    assert torch.equal(model.item_vectors(), expected.item_vectors())
+    longer = FITTERS[name].augmented(model.generator, TASK, model.config, RUN)
+    expected = SequenceFitter(stage="fine-tuning", start=model.generator.encoder if inherits else None).fit(
+        longer, model.config, RUN
+    )
+    assert np.array_equal(model.item_vectors(), expected.item_vectors())
 
 
 def test_itemcor_places_the_nearest_unseen_item_last():
     model = fit("itemcor", TASK, epochs=1, prior_count=3)
-    vectors = normalize(model.generator.item_vectors())
-    nearest = [
-        item for item in (vectors @ vectors[3]).argsort(descending=True).tolist() if item not in (3, 4)
-    ]
+    vectors = unit_rows(model.generator.item_vectors())
+    nearest = [item for item in np.argsort(-vectors @ vectors[3]).tolist() if item not in (3, 4)]
     assert model.priors(Histories.of_lists([[3, 4]])).to_lists() == [nearest[:3][::-1]]
 
 
@@ -74,16 +72,3 @@ def test_past_the_shortlist_priors_are_among_the_commonest_items(monkeypatch):
     made = fit("asrep", task, epochs=1).priors(Histories.of_lists([[item] for item in range(ITEMS)]))
     assert set(made.items) <= set(range(8, 16))
     assert not (made.items == made.owners).any()
-
-
-def test_sampled_priors_are_redrawn_and_follow_the_reverse_network(model):
-    histories = Histories.of_lists([[3, 4]] * 200 + [[], list(range(20))])
-    pools = Pools.of(Predictor(model.generator.network), histories, repeats=False)
-    first, second = (pools.augmented(np.random.default_rng(seed)).to_lists() for seed in (0, 1))
-    assert first != second
-    assert first[200:] == histories.to_lists()[200:]
-    assert {(len(each), *each[-2:]) for each in first[:200]} == {(length, 3, 4) for length in (2, 3, 4)}
-    drawn = [item for each in first[:200] for item in each[:-2]]
-    scores = model.generator.score(Query.of(Histories.of_lists([[4, 3]])))[0]
-    scores[[3, 4]] = -torch.inf
-    assert drawn.count(2) / len(drawn) == pytest.approx(scores.softmax(0)[2].item(), abs=0.1)

@@ -1,27 +1,30 @@
 """The packed network against a plain padded one, on the compiled path and on PyTorch's."""
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from asrep.data.histories import NO_TIME, Histories, offsets_of
+from asrep.data.histories import DAY, NO_TIME, Histories, offsets_of
+from asrep.kernels import library
 from asrep.nn import fused, losses, ops
-from asrep.nn.items import ItemVectors, Table
-from asrep.nn.network import Network, Shape
-from asrep.nn.packing import Packed, cut_baskets, newest
+from asrep.nn.items import EmbeddingTable, ItemEmbeddings
+from asrep.nn.network import Network
+from asrep.scoring.encoder import Architecture
+from asrep.scoring.packing import MASK, Packed, cut_baskets, newest
+from asrep.training.networks import encoder_of
 
-CPU = torch.device("cpu")
 ITEMS = 30
 
 
 @pytest.fixture(params=["compiled", "pytorch"], autouse=True)
 def path(request, monkeypatch):
     if request.param == "pytorch":
-        monkeypatch.setattr(fused, "LIBRARY", None)
-    elif fused.LIBRARY is None:
+        monkeypatch.setattr(library, "LIBRARY", None)
+    elif library.LIBRARY is None:
         pytest.skip("the kernels are not built")
 
 
@@ -35,8 +38,8 @@ def histories(lengths, baskets=False):
 
 def network(dim=32, heads=2, **options):
     random = np.random.default_rng(1)
-    shape = Shape(dim=dim, layers=2, heads=heads, max_length=64, **options)
-    net = Network(shape, ItemVectors(Table(ITEMS, dim, random, sparse=False)), random)
+    shape = Architecture(dim=dim, layers=2, heads=heads, max_length=64, **options)
+    net = Network(shape, ItemEmbeddings(EmbeddingTable(ITEMS, dim, random, sparse=False)), random)
     with torch.no_grad():
         for parameter in net.parameters():
             parameter += 0.1 * torch.from_numpy(random.standard_normal(parameter.shape, np.float32))
@@ -44,13 +47,13 @@ def network(dim=32, heads=2, **options):
 
 
 def encode(net, batch, causal=True):
-    packed = Packed(batch, np.ones(len(batch.items), bool), causal, CPU)
+    packed = Packed(batch, np.ones(len(batch.items), bool), causal)
     return net(net.items()[batch.items], packed)
 
 
 def padded_reference(net, batch, causal):
     """The textbook form: left padding to max_length and a square mask."""
-    length, dim, heads = net.shape.max_length, net.shape.dim, net.shape.heads
+    length, dim, heads = net.architecture.max_length, net.architecture.dim, net.architecture.heads
     items, ages = torch.zeros(2, len(batch), length, dtype=torch.long)
     real = torch.zeros(len(batch), length, dtype=torch.bool)
     for row in range(len(batch)):
@@ -73,10 +76,10 @@ def padded_reference(net, batch, causal):
         query, key, value = linear(layer.qkv, normal).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, visible[:, None])
         attended = linear(layer.merge, attended.transpose(1, 2).flatten(2))
-        x = norm(layer.after_attention, normal + attended) if net.shape.paper_layers else x + attended
+        x = norm(layer.after_attention, normal + attended) if net.architecture.paper_layers else x + attended
         normal = norm(layer.feed_norm, x)
         fed = linear(layer.feed_out, linear(layer.feed_in, normal).relu())
-        x = norm(layer.after_feed, normal + fed) if net.shape.paper_layers else x + fed
+        x = norm(layer.after_feed, normal + fed) if net.architecture.paper_layers else x + fed
     baskets = x[real].split(np.diff(batch.basket_offsets).tolist())
     return norm(net.norm, torch.stack([basket.mean(0) for basket in baskets]))
 
@@ -102,7 +105,7 @@ def test_packed_equals_padded(dim, heads, paper, baskets, causal):
 def test_no_history_reads_another_or_its_own_future():
     net, batch = network(), histories([4, 6, 3])
     vectors = net.items()[batch.items]
-    states = net(vectors, Packed(batch, np.ones(13, bool), True, CPU))
+    states = net(vectors, Packed(batch, np.ones(13, bool), True))
     for token in range(13):
         (grad,) = torch.autograd.grad(states[token, 0], vectors, retain_graph=True)
         read = np.flatnonzero(grad.abs().sum(1)).tolist()
@@ -111,22 +114,39 @@ def test_no_history_reads_another_or_its_own_future():
 
 def test_the_wanted_states_equal_those_of_a_full_pass():
     net, batch = network(), histories([4, 1, 9], baskets=True)
-    last = net(net.items()[batch.items], Packed(batch, batch.ages == 0, True, CPU))
+    last = net(net.items()[batch.items], Packed(batch, batch.ages == 0, True))
     torch.testing.assert_close(last, encode(net, batch)[batch.baskets[batch.offsets[1:] - 1]])
 
 
-def noise():
-    return ops.Noise(0.3, np.random.default_rng(5))
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"paper_layers": True}, {"bidirectional": True}, {"gaps": True, "waits": True, "types": 2}],
+    ids=str,
+)
+@pytest.mark.parametrize("baskets", [False, True])
+def test_the_encoder_that_answers_equals_the_network_that_was_trained(options, baskets):
+    net, batch = network(**options), histories([1, 5, 2, 17, 30, 3], baskets)
+    types = (batch.items % 4).astype(np.uint8)
+    batch = read = replace(batch, times=batch.baskets**2 * DAY // 100, optional={"types": types})
+    at, causal = batch.last_times + np.arange(len(batch)) * DAY, not net.architecture.bidirectional
+    if not causal:
+        read = batch.followed_by(Histories.of_lists([[MASK]] * len(batch)))
+    expected = net(net.items()[read.items], Packed(read, read.ages == 0, causal, at))
+    np.testing.assert_allclose(encoder_of(net).encode(batch, at), expected.detach(), atol=1e-4, rtol=1e-4)
+
+
+def dropout():
+    return ops.Dropout(0.3, np.random.default_rng(5))
 
 
 @pytest.mark.parametrize("relu", [False, True])
 def test_dropout_drops_its_share_and_the_gradient_follows_the_mask(relu):
     x, residual = torch.randn(2, 300, 100, generator=torch.Generator().manual_seed(0)).requires_grad_()
-    mask = ops.dropout(torch.ones(300, 100), noise())
+    mask = ops.drop(torch.ones(300, 100), dropout())
     assert mask.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert (mask == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     out, expected = (
-        ops.dropout(x, noise(), relu=relu, residual=residual),
+        ops.drop(x, dropout(), relu=relu, residual=residual),
         (x.relu() if relu else x) * mask + residual,
     )
     torch.testing.assert_close(out, expected)
@@ -134,11 +154,11 @@ def test_dropout_drops_its_share_and_the_gradient_follows_the_mask(relu):
 
 
 def test_the_gradient_of_attention_with_dropout_matches_finite_differences():
-    packed = Packed(histories([3, 40, 7], baskets=True), np.ones(50, bool), True, CPU)
+    packed = Packed(histories([3, 40, 7], baskets=True), np.ones(50, bool), True)
     qkv, direction, weights = torch.randn(3, 50, 96, generator=torch.Generator().manual_seed(0))
 
     def value(x):
-        return (ops.attention(x, packed, 2, noise()).double() * weights[:, :32]).sum()
+        return (ops.attention(x, packed, 2, dropout()).double() * weights[:, :32]).sum()
 
     (grad,) = torch.autograd.grad(value(qkv.requires_grad_()), qkv)
     slope = (value(qkv + 0.01 * direction) - value(qkv - 0.01 * direction)) / 0.02
@@ -149,14 +169,14 @@ def test_the_gradient_of_attention_with_dropout_matches_finite_differences():
 @pytest.mark.parametrize(("dim", "heads"), [(64, 2), (21, 3), (160, 4)])
 def test_a_layer_in_one_call_equals_its_steps_whatever_the_threads(lengths, dim, heads, monkeypatch):
     layer, batch = network(dim, heads).layers[0], histories(lengths, baskets=True)
-    packed = Packed(batch, np.ones(len(batch.items), bool), True, CPU)
+    packed = Packed(batch, np.ones(len(batch.items), bool), True)
     x = torch.randn(len(batch.items), dim, generator=torch.Generator().manual_seed(0)).requires_grad_()
     if not fused.runs_layer(x):
         pytest.skip("this path has no kernel for a whole layer")
 
     def results(threads):
         monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-        out = layer(x, packed, noise(), None)
+        out = layer(x, packed, dropout(), None)
         return [out, *gradients(out, [x, *layer.parameters()])]
 
     whole = results(3)
@@ -209,7 +229,7 @@ def test_a_long_history_keeps_its_newest_events():
 
 @pytest.fixture(params=[16, 8], ids=["AVX-512", "AVX2"])
 def lanes(request):
-    chosen = fused.LIBRARY and ctypes.c_int.in_dll(fused.LIBRARY, "product_lanes")
+    chosen = library.LIBRARY and ctypes.c_int.in_dll(library.LIBRARY, "product_lanes")
     if not chosen or chosen.value < request.param:
         pytest.skip("this product cannot run here")
     widest, chosen.value = chosen.value, request.param

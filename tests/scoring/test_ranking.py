@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,19 +23,19 @@ def test_the_best_items_are_those_of_a_stable_sort(seed, count, k, levels):
     scores[random.random(scores.shape) < random.random()] = -np.inf
     order = np.argsort(-scores, kind="stable")[:, :k]
     expected = np.where(np.take_along_axis(scores, order, 1) > -np.inf, order, -1)
-    assert np.array_equal(best(torch.from_numpy(scores), k).items, expected)
+    assert np.array_equal(best(scores, k).items, expected)
 
 
 def test_a_target_ranks_behind_its_ties_and_an_excluded_one_nowhere():
-    scores = torch.tensor([[2.0, 1, 1, 1, -torch.inf]])
+    scores = np.array([[2, 1, 1, 1, -np.inf]], np.float32)
     assert ranks_of(scores, np.zeros(4, np.int64), np.array([0, 1, 4, 5])).tolist() == [1, 4, np.inf, np.inf]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
 def test_untying_separates_equal_scores_and_keeps_the_order_of_others(values):
-    scores = torch.tensor([values], dtype=torch.float32)
+    scores = np.array([values], np.float32)
     result = untied(scores)[0]
-    assert len(result.unique()) == len(values)
+    assert len(np.unique(result)) == len(values)
     assert scores[0, result.argsort()].tolist() == sorted(values)
 
 

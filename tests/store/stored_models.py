@@ -14,7 +14,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 from product.shops import quick_model, shop_rows, write_csv
 
 import asrep
@@ -22,6 +21,7 @@ from asrep.models.table import MODELS
 from asrep.recommender.engine import Engine
 from asrep.store.folder import LOCK
 from asrep.store.head import FORMAT
+from asrep.store.snapshot import dataset_of
 
 STORED = Path(__file__).parent / "stored"
 TOLERANCE = 1e-3  # far above the rounding of any CPU, and far below what a misread model changes
@@ -52,15 +52,14 @@ def agrees(found, expected):
 
 def jolted(model, seed):
     """With more rounding error in its weights than another CPU would cause."""
-    snapshot, random = model._engine.snapshot, torch.Generator().manual_seed(seed)
+    snapshot, random = model._engine.snapshot, np.random.default_rng(seed)
     state = snapshot.model.state()
-    tensors = {
-        key: t * (1 + 1e-5 * torch.randn(t.shape, generator=random)).to(t) if t.is_floating_point() else t
-        for key, t in state.tensors.items()
+    arrays = {
+        key: (a * (1 + 1e-5 * random.normal(size=a.shape))).astype(a.dtype) if a.dtype.kind == "f" else a
+        for key, a in state.arrays.items()
     }
-    other = snapshot.model.restore(
-        replace(state, tensors=tensors), snapshot.model.config, torch.device("cpu")
-    )
+    data = dataset_of(snapshot.events, snapshot.item_table, repeats=snapshot.repeats)
+    other = snapshot.model.restore(replace(state, arrays=arrays), snapshot.model.config, data)
     return asrep.Recommender(Engine(replace(snapshot, model=other)))
 
 

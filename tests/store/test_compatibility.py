@@ -1,6 +1,8 @@
 """Folders written earlier still open, answer as they did, and can be updated."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from product.shops import write_csv
@@ -39,6 +41,18 @@ def test_a_stored_model_can_be_refreshed_updated_and_made_to_forget(folder, tmp_
     model = asrep.load(copy)
     assert "novelty" in answer(model, {"user": "user-01"})
     assert model.recommend(user="user-03").items[0].source == "fallback"
+
+
+def test_every_stored_model_answers_without_pytorch_or_a_fitting_module():
+    program = """
+import sys, asrep
+for folder in sys.argv[1:]:
+    model = asrep.load(folder, device="cpu")
+    assert model.recommend(["sku-1"]).items and model.similar("sku-1").items
+print([name for name in sys.modules if name.startswith(("torch", "matplotlib", "asrep.fitting", "asrep.nn"))])
+"""
+    command = [sys.executable, "-c", program, *STORED.glob("format-*/*")]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip() == "[]"
 
 
 def test_the_comparison_forgives_rounding_and_nothing_else():

@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from models.planted import CPU, ITEMS, RUN, choice, fit, rings, task_of
+from models.planted import ITEMS, RUN, choice, fit, rings, task_of
 
+from asrep.kernels import library
+from asrep.models.sasrec import architecture_of
 from asrep.models.table import MODELS
-from asrep.nn import fused, ops
-from asrep.scoring.ranking import target_ranks
-from asrep.training.networks import new_network, shape_of
-from asrep.training.objectives import Lesson, SequenceObjective
+from asrep.nn import ops
+from asrep.scoring.gpu import GpuRetriever
+from asrep.scoring.ranking import target_ranks, top_k
+from asrep.training.networks import new_network
+from asrep.training.objectives import Objective, SequenceLoss
 from asrep.training.optimiser import Optimiser
 from asrep.training.parallel import Gradients
 
@@ -22,8 +25,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 def stepper(device, **settings):
     config, random = choice("sasrec", negatives=16, **settings).config, np.random.default_rng(0)
-    network = new_network(shape_of(config, gaps=True), ITEMS, config, replace(RUN, device=device))
-    examples = SequenceObjective(network, Lesson(TASK.histories, horizon=2), config)(random)
+    network = new_network(architecture_of(config, gaps=True), ITEMS, config, replace(RUN, device=device))
+    examples = SequenceLoss(network, Objective(TASK.histories, horizon=2), config)(random)
     gradients = Gradients(network)
     return (
         network,
@@ -35,14 +38,14 @@ def stepper(device, **settings):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_gradients_need_no_value_from_the_device(loss):
     """A meta tensor has no values, so reading one, which is what makes a host wait, raises."""
-    network, _, take = stepper(torch.device("meta"), loss=loss, dropout=0, sparse_updates=False)
+    network, _, take = stepper("meta", loss=loss, dropout=0, sparse_updates=False)
     assert take().is_meta
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_plain_pytorch_learns_in_full_and_in_mixed_precision(mixed, monkeypatch):
-    monkeypatch.setattr(fused, "LIBRARY", None)
+    monkeypatch.setattr(library, "LIBRARY", None)
     monkeypatch.setattr(
         ops, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16, enabled=mixed)
     )
@@ -52,7 +55,7 @@ def test_plain_pytorch_learns_in_full_and_in_mixed_precision(mixed, monkeypatch)
 @needs_gpu
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_step_never_waits_for_the_gpu(loss):
-    network, config, take = stepper(torch.device("cuda"), loss=loss)
+    network, config, take = stepper("cuda", loss=loss)
     optimiser = Optimiser(network, config)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -63,12 +66,13 @@ def test_a_step_never_waits_for_the_gpu(loss):
     assert mean.isfinite()
 
 
-@needs_gpu
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_from_the_gpu_scores_the_same_on_the_cpu(name):
-    model = fit(name, TASK, replace(RUN, device=torch.device("cuda")), prior_count=0)
-    state = model.state()
-    moved = replace(state, tensors={key: tensor.cpu() for key, tensor in state.tensors.items()})
-    query = TASK.validation.query
-    expected = model.restore(moved, model.config, CPU).score(query)
-    torch.testing.assert_close(model.score(query).cpu(), expected, atol=1e-2, rtol=1e-3)
+def test_the_gpus_product_gives_the_lists_of_the_cpus(name, device):
+    model, query = fit(name, TASK, replace(RUN, device=device), epochs=1), TASK.validation.query
+    allowed = np.arange(ITEMS) % 3 > 0
+    ours, exact = (
+        top_k(model, query, 5, repeats=False, allowed=allowed, retriever=retriever)
+        for retriever in (GpuRetriever(device), None)
+    )
+    np.testing.assert_allclose(ours.scores, exact.scores, atol=1e-2, rtol=1e-3)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from models.planted import fit, rings, task_of
 
 from asrep.data.histories import Histories
-from asrep.nn.packing import MASK
+from asrep.scoring.packing import MASK
 from asrep.training.examples import masked_baskets, next_baskets, windows
 from asrep.training.negatives import SharedNegatives, outside
 

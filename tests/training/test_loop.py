@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import MappingProxyType
 
 import pytest
 from models.planted import RUN, fit, rings, same, task_of
@@ -6,6 +7,18 @@ from models.planted import RUN, fit, rings, same, task_of
 from asrep.errors import InputError
 
 TASK = task_of(rings(80))
+
+
+class Huge:
+    """A catalogue that has a size and takes no memory."""
+
+    content, attributes = None, MappingProxyType({})
+
+    def __init__(self, count):
+        self._count = count
+
+    def __len__(self):
+        return self._count
 
 
 class Killed(Exception):
@@ -18,9 +31,7 @@ class Killed(Exception):
         ("asrep", "reverse pre-training", {}),
         ("asrep", "fine-tuning", {}),
         ("asrep", "fine-tuning", {"loss": "bce", "averaging": False, "sparse_updates": False}),
-        ("auto", "reverse pre-training", {}),
-        ("auto", "fine-tuning", {}),
-        ("auto", "sampled priors", {}),
+        ("auto", "training", {}),
         ("bert4rec", "training", {}),
         ("bpr", "BPR", {}),
         ("lightgcn", "LightGCN", {}),
@@ -81,4 +92,4 @@ def test_early_stopping_keeps_the_best_epoch():
 def test_a_job_past_the_memory_is_refused_naming_the_setting(name, items, settings, named, monkeypatch):
     monkeypatch.setattr("asrep.training.memory.free_bytes", lambda _: 8 * 10**9)
     with pytest.raises(InputError, match=rf"8\.0 GB are free\. Lower {named}\.$"):
-        fit(name, replace(TASK, item_count=items), **settings)
+        fit(name, replace(TASK, items=Huge(items)), **settings)

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from asrep.nn import fused
-from asrep.nn.items import Table, drawn
+from asrep.kernels import library
+from asrep.models.settings import LoopConfig
+from asrep.nn.items import EmbeddingTable, normal_parameter
 from asrep.training.optimiser import Optimiser
-from asrep.training.settings import LoopConfig
 
 CONFIG = LoopConfig(learning_rate=0.01, weight_decay=0.5)
 
 
 def trained(optimiser_of, *, sparse):
     random = np.random.default_rng(0)
-    module = Table(90, 21, random, sparse=sparse)
-    module.bias = drawn(random, (21,))
+    module = EmbeddingTable(90, 21, random, sparse=sparse)
+    module.bias = normal_parameter(random, (21,))
     optimiser = optimiser_of(module)
     for _ in range(12):
         rows = torch.from_numpy(np.unique(random.integers(80, size=30)))
@@ -30,20 +30,20 @@ def ours(module):
     return Optimiser(module, CONFIG)
 
 
-@pytest.mark.parametrize("library", [fused.LIBRARY, None], ids=["compiled", "pytorch"])
-def test_dense_steps_are_adamw_without_decay_of_biases(library, monkeypatch):
+@pytest.mark.parametrize("kernels", [library.LIBRARY, None], ids=["compiled", "pytorch"])
+def test_dense_steps_are_adamw_without_decay_of_biases(kernels, monkeypatch):
     def adamw(module):
         groups = [{"params": [module.weight]}, {"params": [module.bias], "weight_decay": 0}]
         return torch.optim.AdamW(groups, 0.01, (0.9, CONFIG.beta2), weight_decay=0.5)
 
-    monkeypatch.setattr(fused, "LIBRARY", library)
+    monkeypatch.setattr(library, "LIBRARY", kernels)
     torch.testing.assert_close(trained(ours, sparse=False), trained(adamw, sparse=False))
 
 
-@pytest.mark.skipif(fused.LIBRARY is None, reason="the kernels are not built")
+@pytest.mark.skipif(library.LIBRARY is None, reason="the kernels are not built")
 def test_sparse_steps_are_the_same_on_both_paths_and_leave_unused_rows_alone(monkeypatch):
     compiled = trained(ours, sparse=True)
-    monkeypatch.setattr(fused, "LIBRARY", None)
+    monkeypatch.setattr(library, "LIBRARY", None)
     torch.testing.assert_close(compiled, trained(ours, sparse=True))
-    start = drawn(np.random.default_rng(0), (90, 21))
+    start = normal_parameter(np.random.default_rng(0), (90, 21))
     assert torch.equal(compiled["weight"][80:], start[80:])

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from models.planted import CPU, ITEMS, RUN, choice, fit, rings, task_of
+from models.planted import ITEMS, RUN, choice, fit, rings, task_of
 
-from asrep.evaluation.outcomes import score_cases
+from asrep.evaluation.case_results import score_cases
+from asrep.models.sasrec import architecture_of
 from asrep.runtime import workers
-from asrep.training.networks import new_network, shape_of
-from asrep.training.objectives import Lesson, SequenceObjective
+from asrep.training.networks import new_network
+from asrep.training.objectives import Objective, SequenceLoss
 from asrep.training.parallel import Gradients
 
 TASK = task_of(rings(65))  # with 32 a step, the last step leaves one worker without an example
@@ -18,8 +19,8 @@ TASK = task_of(rings(65))  # with 32 a step, the last step leaves one worker wit
 
 def gradients(loss, size):
     config = choice("sasrec", dropout=0, negatives=16, loss=loss).config
-    network, random = new_network(shape_of(config), ITEMS, config, RUN), np.random.default_rng(0)
-    examples = SequenceObjective(network, Lesson(TASK.histories), config)(random)
+    network, random = new_network(architecture_of(config), ITEMS, config, RUN), np.random.default_rng(0)
+    examples = SequenceLoss(network, Objective(TASK.histories), config)(random)
     Gradients(network).take(lambda rows: examples.loss(rows, random), np.arange(size), examples.sizes)
     return {name: parameter.grad.to_dense() for name, parameter in network.named_parameters()}
 
@@ -32,12 +33,12 @@ def findings():
     ]
     return {
         "gradients": [gradients(loss, size) for loss in ("softmax", "sampled-softmax") for size in (1, 33)],
-        "weights": {name: model.item_vectors() for name, model in models.items()},
+        "weights": {name: torch.from_numpy(model.item_vectors()) for name, model in models.items()},
         "losses": [epoch.loss for epoch in models["asrep"].record],
         "metrics": [torch.from_numpy(np.stack([o.full["mrr"], o.sampled["mrr"]])) for o in scored],
     }
 
 
 if __name__ == "__main__":
-    with workers.joined(CPU):
+    with workers.joined("cpu"):
         torch.save(findings(), Path(sys.argv[1], f"{workers.rank()}.pt"))

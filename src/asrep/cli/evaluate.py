@@ -76,7 +76,8 @@ def evaluate(
     from asrep.experiments.saved import saved_plan
     from asrep.report.terminal import print_evaluation
     from asrep.runtime import workers
-    from asrep.runtime.run import Run, pick_device
+    from asrep.runtime.devices import pick_device
+    from asrep.runtime.run import Run
     from asrep.store import folder
 
     if report:
@@ -87,7 +88,7 @@ def evaluate(
     given = options.parse_settings(settings)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    shipped = None if saved is None else folder.load(saved, run.device)
+    shipped = None if saved is None else folder.load(saved)
     events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
     say_log(events)
     described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device)

@@ -119,10 +119,10 @@ def priors(
 
 def _open(model: Path, device: str) -> "Engine":
     from asrep.recommender.engine import Engine
-    from asrep.runtime.run import pick_device
+    from asrep.runtime.devices import pick_device
     from asrep.store.folder import load
 
-    return Engine(*load(model, pick_device(device)))
+    return Engine(*load(model), pick_device(device))
 
 
 def _listed(path: Path | None, engine: "Engine") -> list[str] | None:

@@ -29,7 +29,7 @@ def serve(
 
     If ASREP_API_KEY is set, clients must send it in the header "Authorization: Bearer KEY".
     """
-    from asrep.runtime.run import pick_device
+    from asrep.runtime.devices import pick_device
     from asrep.server.addresses import is_loopback
 
     key = os.environ.get(KEY_VARIABLE, "").strip() or None

@@ -21,7 +21,7 @@ def shared(command: Callable[Options, None]) -> Callable[Options, None]:
     @functools.wraps(command)
     def joining(*arguments: Options.args, **options: Options.kwargs) -> None:
         from asrep.runtime import workers
-        from asrep.runtime.run import pick_device
+        from asrep.runtime.devices import pick_device
 
         with workers.joined(pick_device(str(options["device"]))):
             command(*arguments, **options)

@@ -23,7 +23,8 @@ from asrep.cli.sharing import shared
 from asrep.runtime.progress import say
 
 _MODELS = (
-    "auto, asrep, retrain, itemcor, sasrec, bert4rec, bpr, lightgcn, linear, popular, trending or buy-again."
+    "auto, asrep, retrain, itemcor, sasrec, bert4rec, bpr, lightgcn, linear, popular, trending, buy-again, "
+    "recent or next-item."
 )
 
 
@@ -58,7 +59,8 @@ def train(
     from asrep.recommender.engine import Engine
     from asrep.recommender.public import Recommender
     from asrep.runtime import workers
-    from asrep.runtime.run import Run, pick_device
+    from asrep.runtime.devices import pick_device
+    from asrep.runtime.run import Run
     from asrep.store import folder
     from asrep.store.snapshot import without_users
 

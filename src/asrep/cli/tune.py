@@ -85,7 +85,8 @@ def tune(
     from asrep.experiments.plan import Splitting, plan_for
     from asrep.experiments.tuning_spaces import space_for
     from asrep.models.choice import choose
-    from asrep.runtime.run import Run, pick_device
+    from asrep.runtime.devices import pick_device
+    from asrep.runtime.run import Run
 
     splitting.check_output(out, ".toml")
     fixed = options.parse_settings(settings)

@@ -58,7 +58,8 @@ def update(
     from asrep.cli.showing import say_log
     from asrep.data.reading import read_later_export
     from asrep.lifecycle.update import update_snapshot
-    from asrep.runtime.run import Run, pick_device
+    from asrep.runtime.devices import pick_device
+    from asrep.runtime.run import Run
     from asrep.store import folder
 
     if trend_only and catalog:
@@ -70,7 +71,7 @@ def update(
     if target != model:
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
-        current, model_id = folder.load(model, run.device)
+        current, model_id = folder.load(model)
         export = read_later_export(log, current.events, **reading)
         say_log(export)
         known = replace(current.events, items=current.events.items.extended(export.items.ids))

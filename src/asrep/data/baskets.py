@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from asrep.data import large_arrays, odd_rows
 from asrep.data.events import Events
-from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, offsets_of
+from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, iso_time, offsets_of
 from asrep.data.ids import Numbers
 from asrep.data.large_arrays import batches, bincount, elementwise
 from asrep.data.returns import count_unmatched, purchase_type, with_returns
 from asrep.data.rows import FAR_OFF, KEEP_ODD, Rows
-from asrep.data.summary import iso_time
 from asrep.data.tables.table import Session, shown
 
 

@@ -1,8 +1,10 @@
 """Many histories as flat arrays plus offsets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +27,11 @@ OPTIONAL_COLUMNS: Mapping[str, np.generic] = {
 }
 
 
+def iso_time(time: int | np.int64) -> str:
+    """In ISO 8601, in UTC."""
+    return (datetime(1970, 1, 1) + timedelta(microseconds=int(time) // 1000)).isoformat() + "Z"
+
+
 def offsets_of(lengths: Ints) -> Ints:
     """[2, 3] -> [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
@@ -35,7 +42,8 @@ def offsets_of(lengths: Ints) -> Ints:
 def ranges(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `start, ..., start + length - 1`, end to end."""
     offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+    places: Ints = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
+    return places
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,24 +85,38 @@ class Histories:
     @cached_property
     def owners(self) -> Ints:
         """[events] the history that each belongs to."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     @cached_property
     def baskets(self) -> Ints:
         """[events] the basket that each belongs to, numbered through all histories."""
-        return np.cumsum(self.opens) - 1
+        return np.cumsum(self.opens, dtype=np.int64) - 1
 
     @cached_property
     def basket_offsets(self) -> Ints:
         """[baskets + 1] the first event of each basket, then the number of events."""
-        return np.append(np.flatnonzero(self.opens), len(self.items))
+        return np.concatenate((self.opens, (True,))).nonzero()[0]
 
     @cached_property
     def ages(self) -> Ints:
         """[events] the number of later baskets in the same history: 0 in the newest basket."""
         return self.baskets[self.offsets[1:][self.owners] - 1] - self.baskets
 
-    @property
+    @cached_property
+    def basket_sizes(self) -> Ints:
+        """[events] the number of events in the basket of each."""
+        return (self.basket_offsets[1:] - self.basket_offsets[:-1])[self.baskets]
+
+    @cached_property
+    def by_item(self) -> tuple[Ints, Ints]:
+        """The events sorted by history, item and time; and where each (history, item) starts among them."""
+        keys = self.owners * (self.items.max(initial=0) + 1) + self.items
+        order = keys.argsort(kind="stable")
+        keys, starts = keys[order], np.ones(len(keys), bool)
+        starts[1:] = keys[1:] != keys[:-1]
+        return order, starts.nonzero()[0]
+
+    @cached_property
     def last_times(self) -> Ints:
         """[histories] the time of the newest event; NO_TIME for an empty history."""
         times = np.full(len(self), NO_TIME)
@@ -107,7 +129,7 @@ class Histories:
         found = self.optional.get(name)
         return np.full(len(self.items), OPTIONAL_COLUMNS[name]) if found is None else found
 
-    def select(self, events: Ints | Bools, offsets: Ints, opens: Bools | None = None) -> Self:
+    def select(self, events: Ints | Bools | slice, offsets: Ints, opens: Bools | None = None) -> Self:
         """Every column at `events`, grouped by `offsets`. `opens` replaces the baskets."""
         return type(self)(
             self.items[events],
@@ -122,8 +144,20 @@ class Histories:
         lengths = self.lengths[rows]
         return self.select(ranges(self.offsets[rows], lengths), offsets_of(lengths))
 
+    def chunks(self, events: int = 1 << 22) -> Iterator[Self]:
+        """Consecutive histories, about this many events at a time, so that work takes bounded memory."""
+        if len(self.items) <= events:
+            yield self
+            return
+        bounds = np.unique([*np.searchsorted(self.offsets, np.arange(0, len(self.items), events)), len(self)])
+        for first, last in pairwise(bounds):
+            offsets = self.offsets[first : last + 1]
+            yield self.select(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+
     def keep(self, mask: Bools) -> Self:
         """The same histories with only the events where `mask` is true."""
+        if mask.all():
+            return self
         baskets = self.baskets[mask]
         opens = np.ones(len(baskets), bool)
         opens[1:] = baskets[1:] != baskets[:-1]
@@ -140,9 +174,10 @@ class Histories:
         return self.keep(self._cancelled(until)) if "returned" in self.optional else None
 
     def _cancelled(self, until: int | Ints) -> Bools:
-        return np.less(
+        cancelled: Bools = np.less(
             self.optional["returned"], until if np.ndim(until) == 0 else np.repeat(until, self.lengths)
         )
+        return cancelled
 
     def renumbered(self, numbers: Ints) -> Self:
         """Item `i` becomes `numbers[i]`; its events are dropped where that is negative."""
@@ -152,8 +187,8 @@ class Histories:
     def distinct(self) -> Self:
         """Each history with only the first event of each of its items."""
         mask = np.zeros(len(self.items), bool)
-        pairs = self.owners * (self.items.max(initial=0) + 1) + self.items
-        mask[np.unique(pairs, return_index=True)[1]] = True
+        order, starts = self.by_item
+        mask[order[starts]] = True
         return self.keep(mask)
 
     def reversed(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from asrep.data.dataset import are_targets
 from asrep.data.histories import Bools, Histories, Ints
 
 
@@ -24,16 +25,21 @@ class Cut:
         return cls(histories.keep(steps < 0), histories.keep(steps == 0))
 
 
-def cut_last(histories: Histories) -> Cut:
-    """Hold out the newest basket of each history that has an older one."""
-    ages = histories.ages
-    has_older = np.bincount(histories.owners[ages > 0], minlength=len(histories)) > 0
-    return Cut.ahead_of(histories, (ages == 0) & has_older[histories.owners])
+def cut_last(histories: Histories, target_types: tuple[int, ...] = ()) -> Cut:
+    """Hold out the targets in each history's newest basket that has any, if an older basket precedes it."""
+    wanted = are_targets(histories, target_types)
+    wanted &= histories.baskets > histories.baskets[histories.offsets[histories.owners]]
+    newest = np.full(len(histories), -1)
+    np.maximum.at(newest, histories.owners[wanted], histories.baskets[wanted])
+    cut = Cut.ahead_of(histories, histories.baskets == newest[histories.owners])
+    return Cut(cut.before, cut.target.keep(are_targets(cut.target, target_types)))
 
 
-def cut_at(histories: Histories, cutoff: int) -> Cut:
-    """Hold out the first basket at or after `cutoff`. Baskets after that one are on neither side."""
-    return Cut.ahead_of(histories, histories.times >= cutoff)
+def cut_at(histories: Histories, cutoff: int, target_types: tuple[int, ...] = ()) -> Cut:
+    """Hold out the targets of the first basket from `cutoff` on that has any. The rest is on neither side."""
+    later = histories.times >= cutoff
+    targets = histories.keep(later & are_targets(histories, target_types))
+    return Cut(histories.keep(~later), Cut.ahead_of(targets, np.ones(len(targets.items), bool)).target)
 
 
 def time_at_share(times: Ints, share: float) -> int:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.events import Events
-from asrep.data.histories import NEVER, Histories, Ints
+from asrep.data.histories import NEVER, Histories, Ints, iso_time
 from asrep.errors import InputError
 
 if TYPE_CHECKING:
@@ -139,8 +138,8 @@ def summarise(events: Events, catalog: "Catalog | None" = None) -> Summary:
         items=int(np.count_nonzero(_item_counts(events))),
         guest_orders=int(np.count_nonzero(histories.lengths[len(events.users) :])),
         baskets=int(np.count_nonzero(histories.opens)),
-        first=iso_time(histories.times.min()) if timed else None,
-        last=iso_time(histories.times.max()) if timed else None,
+        first=_with_offset(histories.times.min()) if timed else None,
+        last=_with_offset(histories.times.max()) if timed else None,
         types=dict(types.most_common()),
         commonest=commonest_items(events, catalog),
         lengths=dict(zip(_LENGTHS, groups.tolist(), strict=True)),
@@ -161,5 +160,5 @@ def _tied(histories: Histories) -> int:
     return int(np.count_nonzero(np.append(pairs, False) | np.append(False, pairs)))
 
 
-def iso_time(time: int | np.int64) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time) // 1000)).isoformat()
+def _with_offset(time: int | np.int64) -> str:
+    return iso_time(time).replace("Z", "+00:00")

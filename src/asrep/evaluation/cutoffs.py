@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
-from asrep.data.histories import SECOND, Ints
+from asrep.data.histories import SECOND, Ints, iso_time
 from asrep.data.splits import time_at_share
 from asrep.errors import InputError
 
@@ -14,11 +14,6 @@ TEST_SHARE = 0.9
 MAX_ROLLING = 100
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = SECOND // 1_000_000
-
-
-def written(time: int) -> str:
-    """In ISO 8601."""
-    return (_EPOCH + timedelta(microseconds=time // _MICROSECOND)).isoformat().replace("+00:00", "Z")
 
 
 def _time_of(cutoff: Cutoff, times: Ints) -> int:
@@ -41,7 +36,7 @@ def _inside(cutoff: Cutoff, times: Ints) -> int:
     if not first < time <= last:
         raise InputError(
             f"The cut-off {cutoff} leaves no events {'before' if time <= first else 'after'} it: the log "
-            f"runs from {written(first)} to {written(last)}. Choose another cut-off, or use --split last."
+            f"runs from {iso_time(first)} to {iso_time(last)}. Choose another cut-off, or use --split last."
         )
     return time
 
@@ -63,8 +58,8 @@ def rolling_cutoffs(times: Ints, test: Cutoff | None, validation: Cutoff | None,
         step = share - float((times < previous).mean())
         if step <= 0:
             raise InputError(
-                f"The validation cut-off ({written(previous)}) must come before the test cut-off "
-                f"({written(last)}), with events between them."
+                f"The validation cut-off ({iso_time(previous)}) must come before the test cut-off "
+                f"({iso_time(last)}), with events between them."
             )
     if share <= rolling * step:
         raise InputError(

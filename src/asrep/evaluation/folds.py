@@ -8,12 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from asrep.data.events import Events
-from asrep.data.histories import Histories, Ints
+from asrep.data.histories import NEVER, NO_TIME, Histories, Ints, iso_time
 from asrep.data.k_core import k_core_of
 from asrep.data.splits import Cut, cut_at, cut_last, time_at_share
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-from asrep.evaluation.cutoffs import TEST_SHARE, Cutoff, rolling_cutoffs, written
+from asrep.evaluation.cutoffs import TEST_SHARE, Cutoff, rolling_cutoffs
+from asrep.evaluation.replay import Replay
 from asrep.scoring.query import Cases, Query
 
 # With fewer cases than this, a choice made by date is mostly noise.
@@ -32,11 +33,17 @@ class Fold:
     outside: Vocabulary  # targets that are not candidates, numbered on from `items`
     skipped: Mapping[str, int]  # histories that are not scored, by reason
     cutoff: int | None  # None where the last baskets are held out
+    replay: Replay | None = None  # every later basket, for a fold by date that has one
 
     @cached_property
     def cases(self) -> Cases:
         """The cases with a history: what a model is validated on, and the headline figures are over."""
         return self.everyone.take(np.flatnonzero(self.everyone.query.histories.lengths))
+
+    @property
+    def size(self) -> int:
+        """The number of cases, at the cut-off or replayed, whichever is more."""
+        return max(len(self.cases), len(self.replay or ()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +78,14 @@ def fold_of(
     `users` are that model's, where it numbers them otherwise than the log does.
     """
     numbers = items.find(events.items.ids)
-    histories = cut.before.renumbered(numbers)
+    before = cut.before.renumbered(numbers)
+    # A return counts once it has happened: by the cut-off, or else by the user's held-out basket.
+    until = (
+        np.where(cut.target.last_times == NO_TIME, NEVER, cut.target.last_times)
+        if cutoff is None
+        else np.full(len(before), cutoff)
+    )
+    histories = before.without_returns(until)
     rows = np.flatnonzero(cut.target.lengths[: len(events.users)])
 
     targets = cut.target.take(rows).distinct()
@@ -80,14 +94,16 @@ def fold_of(
 
     lengths = histories.lengths[rows]
     known = rows if users is None else users.find(events.users.take(rows).ids)
-    at = cut.before.last_times[rows] if cutoff is None else np.full(len(rows), cutoff)
+    # From a cut-off, the request is an export's: about some later time, with the counts as they stand.
+    at = cut.before.last_times[rows] if cutoff is None else np.full(len(rows), NO_TIME)
     no_target = "only one basket" if cutoff is None else "no event after the cut-off"
     skipped = {no_target: len(events.users) - len(rows), "guest order": len(histories) - len(events.users)}
     return Fold(
         items=items,
         histories=histories,
         everyone=Cases(
-            Query(histories.take(rows), at, np.where(lengths > 0, known, -1)), targets.renumbered(numbers)
+            Query.after_returns(before.take(rows), at, np.where(lengths > 0, known, -1), until[rows]),
+            targets.renumbered(numbers),
         ),
         rows=rows,
         lengths=lengths,
@@ -105,7 +121,7 @@ def later_fold(
     A user's history is the model's own where `stored` (a row for each of `users`, in the indices of `items`)
     is given, and otherwise their events in the log before the cut-off.
     """
-    cut = cut_at(events.histories, cutoff)
+    cut = cut_at(events.histories, cutoff, events.target_types)
     if stored is not None:
         # The model's items come first in the log's vocabulary, so its histories need no translation.
         merged = items.extended(events.items.ids)
@@ -119,14 +135,16 @@ def later_fold(
 
 
 def _held_out(events: Events, catalog_items: Vocabulary | None, cutoff: int | None = None) -> Fold:
-    cut = cut_last(events.histories) if cutoff is None else cut_at(events.histories, cutoff)
+    h, targets = events.histories, events.target_types
+    cut = cut_last(h, targets) if cutoff is None else cut_at(h, cutoff, targets)
     cut = replace(cut, before=k_core_of(cut.before, events.training_k_core))
-    return fold_of(events, cut, candidates(events, cut.before, catalog_items), cutoff=cutoff)
+    fold = fold_of(events, cut, candidates(events, cut.before, catalog_items), cutoff=cutoff)
+    return fold if cutoff is None else replace(fold, replay=Replay.of(events, fold.items, cutoff) or None)
 
 
 def _if_usable(fold: Fold) -> Fold | None:
     """To choose on, a fold needs a target that can be hit, and a step left to learn from."""
-    reachable = (fold.cases.targets.items < len(fold.items)).any()
+    reachable = (fold.cases.targets.items < len(fold.items)).any() or len(fold.replay or ()) >= _ENOUGH_CASES
     return fold if reachable and fold.histories.ages.any() else None
 
 
@@ -141,15 +159,15 @@ def validation_fold(events: Events, catalog_items: Vocabulary | None = None) -> 
     if splits_by_date(events):
         cutoff = time_at_share(events.histories.times, TEST_SHARE)
         by_date = _if_usable(_held_out(events, catalog_items, cutoff))
-        if by_date and len(by_date.cases) >= _ENOUGH_CASES:
+        if by_date and by_date.size >= _ENOUGH_CASES:
             return by_date
     usable = filter(None, [by_date, _if_usable(_held_out(events, catalog_items))])
-    return max(usable, key=lambda fold: len(fold.cases), default=None)
+    return max(usable, key=lambda fold: fold.size, default=None)
 
 
 def last_folds(events: Events, catalog_items: Vocabulary | None = None) -> Folds:
     """Leave-one-out. A user with two baskets gives a test target but none for validation."""
-    cut = cut_last(events.histories)
+    cut = cut_last(events.histories, events.target_types)
     cut = replace(cut, before=k_core_of(cut.before, events.training_k_core))
     validation = _if_usable(
         _held_out(replace(events, histories=cut.before, training_k_core=0), catalog_items)
@@ -187,7 +205,7 @@ def time_folds(
     for cutoff, fold in zip(cutoffs[1:], periods[1:], strict=True):
         if not len(fold.cases):
             raise InputError(
-                f"No user has events both before the cut-off {written(cutoff)} and in the period after it. "
+                f"No user has events both before the cut-off {iso_time(cutoff)} and in the period after it. "
                 f"{'Lower --rolling' if rolling > 1 else 'Move it with --test-cutoff'}, or use --split last."
             )
     return [Folds(_if_usable(validation), test) for validation, test in pairwise(periods)]

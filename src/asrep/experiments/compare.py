@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from asrep.data.histories import Histories, Ints
+from asrep.data.histories import Histories, Ints, iso_time
 from asrep.errors import InputError
-from asrep.evaluation.cutoffs import written
+from asrep.evaluation.case_results import CaseResults, score_cases
 from asrep.evaluation.folds import Fold, Folds
-from asrep.evaluation.outcomes import Outcomes, score_cases
 from asrep.experiments.plan import Plan
 from asrep.models.base import Model
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
@@ -29,7 +28,7 @@ class Attempt:
 
     fold: Fold
     seed: int
-    outcomes: Outcomes
+    outcomes: CaseResults
     settings: Mapping[str, object]
     notes: tuple[str, ...]
     record: tuple[Epoch, ...]
@@ -113,6 +112,6 @@ def _run_period(comparison: Comparison, choices: Sequence[Choice], folds: Folds,
         _, fallback = plan.fit(choose("trending", None, {}), folds, replace(run, progress=False))
     for choice in choices:
         if run.progress:
-            until = "" if fold.cutoff is None else f" up to {written(fold.cutoff)}"
+            until = "" if fold.cutoff is None else f" up to {iso_time(fold.cutoff)}"
             say(f"Fitting {choice.name}{until}" + (f", seed {run.seed}" if comparison.seeds[1:] else ""))
         score(choice.name, *plan.fit(choice, folds, run), fallback)

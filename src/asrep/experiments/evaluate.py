@@ -14,7 +14,8 @@ from asrep.experiments.compare import compare
 from asrep.experiments.figures import summarise, write_per_user
 from asrep.experiments.plan import Splitting, plan_for
 from asrep.experiments.saved import saved_plan
-from asrep.runtime.run import Run, pick_device
+from asrep.runtime.devices import pick_device
+from asrep.runtime.run import Run
 from asrep.store import folder
 
 
@@ -72,7 +73,7 @@ def evaluate(
     if saved is None:
         plan = plan_for(events, splitting, catalog=described, repeats=repeats)
     else:
-        plan = saved_plan(events, splitting, *folder.load(Path(saved), run.device), described, repeats)
+        plan = saved_plan(events, splitting, *folder.load(Path(saved)), described, repeats)
     comparison = compare(
         plan, run, models=models, config=config, settings=settings, baseline=baseline, seeds=seeds
     )

@@ -8,13 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from asrep.data.histories import Bools, Ints
+from asrep.data.histories import Bools, Ints, iso_time
 from asrep.data.table_writer import Batch, Columns, write_table
-from asrep.evaluation.cutoffs import written
+from asrep.evaluation.case_results import GROUPS, NEWCOMERS
 from asrep.evaluation.folds import Fold
 from asrep.evaluation.metrics import PerRequest
 from asrep.evaluation.negatives import NEGATIVES
-from asrep.evaluation.outcomes import GROUPS, NEWCOMERS
 from asrep.evaluation.results import Evaluation, Figures, ModelFigures, Protocol
 from asrep.evaluation.statistics import Difference, estimate, holm, paired_test
 from asrep.experiments.compare import SIMPLE_BASELINES, Attempt, Comparison
@@ -149,9 +148,9 @@ def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -
         log=plan.events.name,
         split=plan.split,
         validation_cutoffs=tuple(
-            written(fold.cutoff) if fold and fold.cutoff is not None else None for fold in validations
+            iso_time(fold.cutoff) if fold and fold.cutoff is not None else None for fold in validations
         ),
-        test_cutoffs=tuple(written(fold.cutoff) for fold in tests if fold.cutoff is not None),
+        test_cutoffs=tuple(iso_time(fold.cutoff) for fold in tests if fold.cutoff is not None),
         events=len(plan.events.histories.items),
         dropped=dict(plan.events.dropped),
         users=headline.users,
@@ -180,7 +179,7 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
             "user": comparison.plan.events.users.take(fold.rows).ids,
             "model": [name] * count,
             "seed": [attempt.seed] * count,
-            "cutoff": ["" if fold.cutoff is None else written(fold.cutoff)] * count,
+            "cutoff": ["" if fold.cutoff is None else iso_time(fold.cutoff)] * count,
             "length": fold.lengths,
             "targets": fold.everyone.targets.lengths,
             **{f"{r}_{metric}": getattr(attempt.outcomes, r)[metric] for r in RANKINGS for metric in metrics},

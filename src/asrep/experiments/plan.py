@@ -8,12 +8,11 @@ from asrep.data.events import Events
 from asrep.data.summary import repeats_by_default, require_learnable
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import Cutoff
-from asrep.evaluation.folds import Fold, Folds, last_folds, splits_by_date, time_folds
+from asrep.evaluation.folds import Folds, last_folds, splits_by_date, time_folds
+from asrep.fitting.procedure import Procedure
 from asrep.models.base import Model
 from asrep.models.choice import Choice
 from asrep.runtime.run import Run
-from asrep.scoring.query import Cases
-from asrep.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -40,40 +39,21 @@ class Saved:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
+    """The folds of a comparison, and how models are fitted on them."""
+
     events: Events
     split: str
     periods: Sequence[Folds]  # oldest cut-off first
-    repeats: bool
-    catalog: Catalog | None = None
+    procedure: Procedure
     saved: Saved | None = None
 
-    def task(self, choice: Choice, fold: Fold, validation: Cases | None = None) -> Task:
-        catalog = self.catalog if choice.kind.uses_content else None
-        return Task(
-            histories=fold.histories,
-            item_count=len(fold.items),
-            repeats=self.repeats,
-            validation=validation,
-            content=catalog.vectors_for(fold.items) if catalog else None,
-        )
-
-    def validated(self, choice: Choice, fold: Fold, run: Run) -> Model:
-        """Fitted on a validation fold, whose cases it may choose on."""
-        return choice.kind.fit(
-            self.task(choice, fold, fold.cases if _chooses(choice) else None), choice.config, run
-        )
+    @property
+    def repeats(self) -> bool:
+        return self.procedure.repeats
 
     def fit(self, choice: Choice, folds: Folds, run: Run) -> tuple[Model, Model]:
         """The model that validation chose, and the one to test: the same, unless the protocol refits it."""
-        if folds.validation is None or not _chooses(choice):
-            model = choice.kind.fit(self.task(choice, folds.test), choice.config, run)
-            return model, model
-        model = self.validated(choice, folds.validation, run)
-        return model, model.refit(self.task(choice, folds.test), run) if folds.refit else model
-
-
-def _chooses(choice: Choice) -> bool:
-    return getattr(choice.config, "early_stopping", True)
+        return self.procedure.choose_then_refit(choice, folds.validation, folds.test, run, refit=folds.refit)
 
 
 def plan_for(
@@ -106,4 +86,6 @@ def plan_for(
     if repeats is None:
         # The rate of the whole log would let test items set this, and through it what the models learn.
         repeats = repeats_by_default(replace(events, histories=periods[0].test.histories))
-    return Plan(events=events, split=split, periods=periods, repeats=repeats, catalog=catalog)
+    return Plan(
+        events=events, split=split, periods=periods, procedure=Procedure.of(events, catalog, repeats=repeats)
+    )

@@ -6,11 +6,12 @@ import numpy as np
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
+from asrep.data.histories import iso_time
 from asrep.errors import InputError
-from asrep.evaluation.cutoffs import written
 from asrep.evaluation.folds import Folds, later_fold, validation_fold
 from asrep.experiments.compare import SAVED
 from asrep.experiments.plan import USUAL, Plan, Saved, Splitting
+from asrep.fitting.procedure import Procedure
 from asrep.store.snapshot import Snapshot, without_users
 
 
@@ -39,7 +40,7 @@ def saved_plan(
         # The condition may be one that the model remembers, and that the user has forgotten.
         where = events.reading.get("where")
         raise InputError(
-            f"The model has trained on events up to {written(snapshot.end)}, and {events.name} has none "
+            f"The model has trained on events up to {iso_time(snapshot.end)}, and {events.name} has none "
             f"later{f' that meets --where {where!r}' if where else ''}. Scoring older events would flatter "
             "it: pass a newer log, or evaluate without --saved."
         )
@@ -53,19 +54,25 @@ def saved_plan(
     )
     if not len(test.cases):
         raise InputError(
-            f"None of the users with events after {written(snapshot.end)} has a history in the model. Check "
+            f"None of the users with events after {iso_time(snapshot.end)} has a history in the model. Check "
             "with `asrep inspect` that the log has the same user ids, or pass a longer period."
         )
     query = test.everyone.query
     query = replace(query, users=np.where(query.users < snapshot.learned_users, query.users, -1))
-    test = replace(test, histories=snapshot.histories, everyone=replace(test.everyone, query=query))
+    test = replace(
+        test, histories=snapshot.histories.without_returns(), everyone=replace(test.everyone, query=query)
+    )
     known = replace(snapshot.events, histories=snapshot.histories, items=snapshot.items)
     return Plan(
         events=events,
         split=SAVED,
         periods=[Folds(validation_fold(known, catalog.items if catalog else None), test)],
-        repeats=snapshot.repeats if repeats is None else repeats,
-        catalog=catalog or Catalog(snapshot.events.items, snapshot.titles),
+        procedure=Procedure(
+            items=snapshot.item_table,
+            catalog=catalog,
+            repeats=snapshot.repeats if repeats is None else repeats,
+            target_types=snapshot.events.target_types,
+        ),
         saved=Saved(
             model=snapshot.model,
             fallback=snapshot.fallback,

@@ -11,8 +11,8 @@ import tomli_w
 from optuna.trial import TrialState
 
 from asrep.errors import AsrepError, InputError
+from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.folds import Fold
-from asrep.evaluation.outcomes import score_cases
 from asrep.experiments.figures import HEADLINE
 from asrep.experiments.plan import Plan
 from asrep.experiments.tuning_spaces import Space
@@ -67,7 +67,7 @@ def tune(
             "compared. Try the other --split, or a longer log."
         )
     search = {"model": start.name, "start": start.config.model_dump(mode="json"), "space": repr(space)}
-    study = open_study(storage, name, data=data_digest(fold, plan.task(start, fold)), search=search)
+    study = open_study(storage, name, data=data_digest(fold, plan.procedure.task(start, fold)), search=search)
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
 
     def out_of_time() -> bool:
@@ -143,7 +143,7 @@ def _pruning(trial: optuna.Trial, out_of_time: Callable[[], bool]) -> Callable[[
 
 
 def _score(plan: Plan, fold: Fold, choice: Choice, run: Run) -> float:
-    model = plan.validated(choice, fold, run)
+    model = plan.procedure.choose(choice, fold, run)
     return float(score_cases(model, None, fold.cases, repeats=plan.repeats).full[HEADLINE].mean())
 
 

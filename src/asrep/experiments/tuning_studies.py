@@ -20,14 +20,14 @@ _ATTEMPTS = 4
 
 def data_digest(fold: Fold, task: Task) -> str:
     """Of all that a trial reads."""
-    digest = hashlib.sha256(json.dumps([fold.items.ids, task.repeats, task.content is None]).encode())
+    digest = hashlib.sha256(json.dumps([fold.items.ids, task.repeats, task.items.content is None]).encode())
     for part in fold.histories, fold.cases.query.histories, fold.cases.targets:
         for array in part.items, part.times, part.opens, part.offsets:
             digest.update(np.ascontiguousarray(array).data)
     digest.update(np.ascontiguousarray(fold.cases.query.at).data)
-    if task.content is not None:
+    if task.items.content is not None:
         # Workers on different hardware embed text with different rounding, so not the values themselves.
-        digest.update(str(task.content.shape).encode() + task.content.any(1).tobytes())
+        digest.update(str(task.items.content.shape).encode() + task.items.content.any(1).tobytes())
     return digest.hexdigest()
 
 

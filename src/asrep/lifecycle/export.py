@@ -43,7 +43,9 @@ def lists_of(
         items, scores = np.empty((len(batch), k), np.int64), np.empty((len(batch), k), np.float32)
         sources = np.empty(len(batch), object)
         for source, model, members in engine.sources(query):
-            lists = top_k(model, query.take(members), k, repeats=repeats, allowed=allowed)
+            lists = top_k(
+                model, query.take(members), k, repeats=repeats, allowed=allowed, retriever=engine.retriever
+            )
             items[members], scores[members], sources[members] = lists.items, lists.scores, source
         rows, places = np.nonzero(items >= 0)
         return {

@@ -8,9 +8,9 @@ from asrep.data.events import Events
 from asrep.data.histories import Bools
 from asrep.data.splits import Cut, time_at_share
 from asrep.data.vocabulary import Vocabulary
+from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.folds import fold_of
 from asrep.evaluation.metrics import PerRequest
-from asrep.evaluation.outcomes import score_cases
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.runtime.run import Run
 from asrep.scoring.ties import scrambled
@@ -22,7 +22,9 @@ _ONE_IN = 5  # of the new events, this part is held out
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateResult:
+    """How the two models did on the held-out events."""
+
     users: int
     current: float  # NDCG@10
     candidate: float
@@ -62,9 +64,9 @@ class Gate:
     def users(self) -> int:
         return len(self._cases)
 
-    def judge(self, current: Snapshot, candidate: Snapshot) -> Verdict:
+    def judge(self, current: Snapshot, candidate: Snapshot) -> GateResult:
         old, new = self._ndcg(current), self._ndcg(candidate)
-        return Verdict(self.users, float(old.mean()), float(new.mean()), paired_test(new, old).p_value)
+        return GateResult(self.users, float(old.mean()), float(new.mean()), paired_test(new, old).p_value)
 
     def _ndcg(self, snapshot: Snapshot) -> PerRequest:
         users = Vocabulary(snapshot.users.ids[: snapshot.learned_users])

@@ -10,8 +10,9 @@ from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
 from asrep.recommender.engine import Engine
 from asrep.recommender.public import Recommender
+from asrep.runtime.devices import pick_device
 from asrep.runtime.progress import say
-from asrep.runtime.run import Run, pick_device
+from asrep.runtime.run import Run
 
 
 def train(
@@ -54,4 +55,4 @@ def train(
     if progress:
         for note in (*(described.notes if described else ()), *snapshot.training.notes):
             say(note)
-    return Recommender(Engine(snapshot))
+    return Recommender(Engine(snapshot, device=run.device))

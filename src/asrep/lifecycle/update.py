@@ -6,13 +6,11 @@ import numpy as np
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
-from asrep.data.histories import Bools, Floats, Histories
-from asrep.errors import InputError
+from asrep.data.histories import Bools, Histories
 from asrep.lifecycle.gate import LEAST_USERS, Gate
 from asrep.lifecycle.merge import merged
-from asrep.lifecycle.train import titles_of
 from asrep.runtime.run import Run
-from asrep.store.snapshot import Snapshot, Training, without_users
+from asrep.store.snapshot import Snapshot, Training, dataset_of, without_users
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +40,13 @@ def update_snapshot(
         current,
         events=events,
         unlearned_events=current.unlearned_events + int(fresh.sum()),
-        titles=_titles(current, events, catalog),
-        content=_content(current, events, catalog),
+        item_table=current.item_table.aligned(events.items).described(
+            catalog, content=current.item_table.content is not None
+        ),
     )
     notes = _account(current, export, kept, events, fresh)
 
-    if catalog and current.content is None:
+    if catalog and not current.model.has_content:
         notes.append(
             "The model was trained without item content, so the catalogue gives only ids and titles."
         )
@@ -60,8 +59,8 @@ def update_snapshot(
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
         return Update(grown, (*notes, "Only titles were updated."))
     if trend_only:
-        notes.append("Counts and trend were refreshed. New items wait for an update that trains.")
-        return Update(grown.refreshed(events.histories, run), tuple(notes))
+        notes.append("Counts and trend were refreshed.")
+        return Update(grown.refreshed(fresh), tuple(notes))
 
     gate = Gate(events, fresh, current.learned_until, run)
     if force:
@@ -76,7 +75,7 @@ def update_snapshot(
         # Items first seen in the held-out events are no part of the candidate.
         grown = _trained(grown, earlier, max(len(listed), int(earlier.items.max()) + 1), run)
         # A trend refresh may have counted the held-out events, which would favour the current model.
-        verdict = gate.judge(current.refreshed(earlier, run) if current.unlearned_events else current, grown)
+        verdict = gate.judge(_before(current, earlier) if current.unlearned_events else current, grown)
         notes.append(str(verdict))
         if verdict.worse:
             notes.append("The candidate is significantly worse, so the current model stays.")
@@ -100,43 +99,29 @@ def _account(current: Snapshot, export: Events, kept: Events, events: Events, fr
     return notes
 
 
-def _titles(current: Snapshot, events: Events, catalog: Catalog | None) -> tuple[str, ...]:
-    stored = current.titles + ("",) * (len(events.items) - len(current.titles))
-    return tuple(new or old for new, old in zip(titles_of(events.items, catalog), stored, strict=True))
-
-
-def _content(current: Snapshot, events: Events, catalog: Catalog | None) -> Floats | None:
-    """The stored vectors, replaced or added to where the catalogue has some."""
-    if current.content is None:
-        return None
-    content = np.pad(current.content, ((0, len(events.items) - len(current.content)), (0, 0)))
-    given = catalog.vectors_for(events.items) if catalog else None
-    if given is None:
-        return content
-    if given.shape != content.shape:
-        raise InputError(
-            f"The catalogue gives {given.shape[1]} numbers an item, but the model was trained with "
-            f"{content.shape[1]}. Use a catalogue with the same columns, or train afresh."
-        )
-    # Text embedded in other batches differs in its last bits, which is no reason to train.
-    changed = given.any(1) & ~np.isclose(given, content, atol=1e-4).all(1)
-    content[changed] = given[changed]
-    return content
-
-
 def _redescribed(current: Snapshot, grown: Snapshot) -> bool:
-    return not (
-        current.content is None or grown.content is None or np.array_equal(current.content, grown.content)
-    )
+    old, new = current.item_table.content, grown.item_table.content
+    return not (old is None or new is None or np.array_equal(old, new))
+
+
+def _before(current: Snapshot, earlier: Histories) -> Snapshot:
+    histories = earlier.keep(earlier.items < len(current.events.items))
+    return replace(current, events=replace(current.events, histories=histories)).refreshed(None)
 
 
 def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run) -> Snapshot:
-    task = snapshot.task(histories, item_count)
-    model = snapshot.model.update(task, run)
+    # Imported here, since a trend refresh needs no PyTorch.
+    from asrep.fitting.table import FITTERS
+    from asrep.training.task import Task
+
+    events, items = replace(snapshot.events, histories=histories), snapshot.item_table.first(item_count)
+    data = dataset_of(events, items, repeats=snapshot.repeats)
+    task = Task(histories=data.histories, items=items, repeats=data.repeats, target_types=data.target_types)
+    model = FITTERS[snapshot.name].update(snapshot.model, task, run)
     return replace(
         snapshot,
         model=model,
-        fallback=snapshot.fallback.update(task, replace(run, progress=False)),
+        fallback=snapshot.fallback.refreshed(data, None),
         learned_users=len(snapshot.users),
         learned_until=max(snapshot.learned_until, int(histories.times.max())),
         unlearned_events=0,

@@ -1,26 +1,17 @@
-"""What BPR-MF and LightGCN share: a vector for each user and item, the pairwise loss, and folding in."""
+"""`bpr` and `lightgcn`: an embedding for each user and item. Both ignore the order of events."""
 
-from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor, nn
-from torch.nn import functional
 
-from asrep.data.histories import Histories, Ints
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools, Floats, Histories
 from asrep.models.base import Model, State
-from asrep.nn.items import Table
-from asrep.nn.packing import on
-from asrep.runtime.run import Run
+from asrep.models.settings import LoopConfig, default
+from asrep.scoring.prediction import DotProducts, Prediction
 from asrep.scoring.query import Query
-from asrep.training.loop import Pass, Stage, Validation, train
-from asrep.training.memory import require_memory, table_bytes
-from asrep.training.negatives import outside
-from asrep.training.networks import stopping_cases
-from asrep.training.settings import LoopConfig, default, update_epochs
-from asrep.training.task import Task
 
 
 class FactorsConfig(LoopConfig):
@@ -28,27 +19,33 @@ class FactorsConfig(LoopConfig):
     weight_decay: float = default(LoopConfig, "weight_decay", 0.0)
 
 
-def summed(vectors: Tensor, histories: Histories) -> Tensor:
+class BPRConfig(FactorsConfig):
+    l2: float = default(FactorsConfig, "l2", 3e-2)
+    learning_rate: float = default(FactorsConfig, "learning_rate", 1e-2)
+    epochs: int = default(FactorsConfig, "epochs", 150)
+    patience: int = default(FactorsConfig, "patience", 8)
+    sparse_updates: bool = Field(True, description="Update only the embedding rows that a step uses.")
+
+
+class LightGCNConfig(FactorsConfig):
+    layers: int = Field(3, ge=1, le=64, description="Rounds of averaging over neighbours.")
+    l2: float = default(FactorsConfig, "l2", 1e-4)
+    learning_rate: float = default(FactorsConfig, "learning_rate", 1e-2)
+    # Every step walks the whole graph, so steps are few and large.
+    batch_size: int = default(FactorsConfig, "batch_size", 2048)
+    epochs: int = default(FactorsConfig, "epochs", 100)
+    patience: int = default(FactorsConfig, "patience", 8)
+
+
+def summed(vectors: Floats, histories: Histories) -> Floats:
     """[histories, dim]: the sum of each history's item vectors, over the root of its length."""
-    sums = functional.embedding_bag(
-        on(vectors.device, histories.items), vectors, on(vectors.device, histories.offsets[:-1]), mode="sum"
+    from scipy.sparse import csr_array  # slow to import, and few models need it to answer
+
+    weights = histories.lengths[histories.owners].astype(np.float32) ** -0.5
+    sums: Floats = (
+        csr_array((weights, histories.items, histories.offsets), (len(histories), len(vectors))) @ vectors
     )
-    return sums / on(vectors.device, histories.lengths).clamp(min=1).sqrt()[:, None]
-
-
-class Tables(nn.Module):
-    """The trained embeddings. They are the vectors themselves, unless a subclass refines them."""
-
-    def __init__(self, task: Task, dim: int, run: Run, *, sparse: bool) -> None:
-        super().__init__()
-        random = run.random("weights")
-        self.users = Table(len(task.histories), dim, random, sparse=sparse)
-        self.items = Table(task.item_count, dim, random, sparse=sparse)
-
-    def forward(self, users: Tensor | None, items: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The vectors of these users and items, then their embeddings."""
-        embeddings = self.users(users), self.items(items)
-        return *embeddings, *embeddings
+    return sums
 
 
 class Factors(Model):
@@ -60,90 +57,40 @@ class Factors(Model):
 
     config: FactorsConfig
 
-    def __init__(self, config: FactorsConfig, tensors: dict[str, Tensor], epochs: int) -> None:
-        self.config, self._tensors, self._epochs = config, tensors, epochs
-        self.item_count = len(tensors["items"])
+    def __init__(self, config: FactorsConfig, arrays: Mapping[str, Floats], epochs: int) -> None:
+        self.config, self.arrays, self.epochs, self.item_count = config, arrays, epochs, len(arrays["items"])
 
-    @classmethod
-    @abstractmethod
-    def _tables(cls, task: Task, config: Any, run: Run) -> Tables: ...
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        items = np.pad(self.arrays["items"], ((0, data.item_count - self.item_count), (0, 0)))
+        return type(self)(self.config, {**self.arrays, "items": items}, self.epochs)
 
-    @classmethod
-    def _trained(cls, task: Task, config: FactorsConfig, run: Run, epochs: int, start: Self | None) -> Self:
-        size = table_bytes(len(task.histories) + task.item_count, config.dim, config, sparse=False)
-        require_memory({"dim": size}, run.device)
-        tables = cls._tables(task, config, run).to(run.device)
-        if start is not None:
-            for name, weight in tables.state_dict().items():
-                rows = min(len(weight), len(start._tensors[name]))
-                weight[:rows] = start._tensors[name][:rows]
-        histories = task.histories
-        active = np.flatnonzero(histories.lengths)
-
-        def loss(rows: Ints, random: np.random.Generator) -> tuple[Tensor, float]:
-            users = np.sort(active[rows])
-            batch = histories.take(users)
-            negatives = outside(batch, batch.owners, task.item_count, random)
-            items, places = np.unique(np.stack([batch.items, negatives]), return_inverse=True)
-            owners, (liked, other) = on(run.device, batch.owners), on(run.device, places)
-            user_vectors, item_vectors, *embeddings = tables(on(run.device, users), on(run.device, items))
-            apart = item_vectors.index_select(0, other) - item_vectors.index_select(0, liked)
-            errors = functional.softplus((user_vectors.index_select(0, owners) * apart).sum(1))
-            user_norms, item_norms = (embedding.square().sum(1) for embedding in embeddings)
-            penalty = user_norms.index_select(0, owners).sum()
-            penalty = penalty + item_norms.index_select(0, torch.cat([liked, other])).sum()
-            return errors.sum() + config.l2 / 2 * penalty, len(negatives)
-
-        def current(epochs: int = 0) -> Any:
-            return cls(config, {**_folded(tables, histories), **tables.state_dict()}, epochs)
-
-        cases = stopping_cases(task, config, run)
-        stage = Stage(
-            cls.__name__,
-            tables,
-            lambda _: Pass(histories.lengths[active], loss),
-            (histories, config.model_dump()),
-            Validation(cases, task.repeats, current) if cases else None,
-        )
-        outcome = train(stage, config.lasting(epochs), run)
-        model: Self = current(outcome.epochs if start is None else start._epochs)
-        model.record = outcome.record
-        return model
-
-    @classmethod
-    def fit(cls, task: Task, config: FactorsConfig, run: Run) -> Self:
-        return cls._trained(task, config, run, config.epochs, None)
-
-    def refit(self, task: Task, run: Run) -> Self:
-        return self._trained(task, self.config, run, self._epochs, None)
-
-    def update(self, task: Task, run: Run) -> Self:
-        return self._trained(task, self.config, run, update_epochs(self._epochs), self)
-
-    def score(self, query: Query) -> Tensor:
-        items, residuals = self._tensors["items"], self._tensors["residuals"]
+    def predict(self, query: Query) -> Prediction:
+        items, residuals = self.arrays["items"], self.arrays["residuals"]
         known = (query.users >= 0) & (query.users < len(residuals))
-        own = residuals[on(items.device, np.where(known, query.users, 0))] * on(items.device, known)[:, None]
-        return (summed(items, query.histories) @ self._tensors["fold"] + own) @ items.T
+        users = (
+            summed(items, query.histories) @ self.arrays["fold"]
+            + residuals[query.users * known] * known[:, None]
+        )
+        return Prediction.of(len(query), self.item_count, network=DotProducts(users, items))
 
-    def item_vectors(self) -> Tensor:
-        return self._tensors["items"]
+    def item_vectors(self) -> Floats:
+        return self.arrays["items"]
 
     def state(self) -> State:
-        return State(self._tensors, {"epochs": self._epochs})
+        return State(self.arrays, {"epochs": self.epochs})
 
     @classmethod
-    def restore(cls, state: State, config: FactorsConfig, device: torch.device) -> Self:
-        return cls(config, {name: t.to(device) for name, t in state.tensors.items()}, state.choices["epochs"])
+    def restore(cls, state: State, config: FactorsConfig, data: Dataset) -> Self:
+        return cls(config, state.arrays, state.choices["epochs"])
 
 
-@torch.no_grad()
-def _folded(tables: Tables, histories: Histories) -> dict[str, Tensor]:
-    """The least-squares map from a history's items to its user's vector, and what it leaves over."""
-    users, items, *_ = tables(None, None)
-    sums = summed(items, histories)
-    gram = sums.T @ sums
-    ridge = 1e-3 * gram.diagonal().mean() * torch.eye(len(gram), device=gram.device)
-    fold = torch.linalg.solve(gram + ridge, sums.T @ users).contiguous()
-    trained = on(users.device, histories.lengths > 0)[:, None]
-    return {"items": items.detach().clone(), "fold": fold, "residuals": (users - sums @ fold) * trained}
+class BPR(Factors):
+    """BPR-MF (Rendle et al., 2009): matrix factorisation with a pairwise loss."""
+
+    config_type = BPRConfig
+
+
+class LightGCN(Factors):
+    """LightGCN (He et al., 2020): embeddings averaged over the graph of users and items."""
+
+    config_type = LightGCNConfig

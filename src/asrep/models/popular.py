@@ -1,40 +1,40 @@
-"""The most frequent items, for everyone."""
+"""`popular`: the items that most people had, for everyone."""
 
+import math
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools, Floats
 from asrep.models.base import Model, State
-from asrep.runtime.run import Run
+from asrep.models.settings import Config
+from asrep.models.signals.counts import FadedCounts
+from asrep.scoring.prediction import ItemFeatures, Prediction
 from asrep.scoring.query import Query
 from asrep.scoring.ties import untied
-from asrep.training.settings import Config
-from asrep.training.task import Task
 
 
 class Popular(Model):
-    def __init__(self, counts: Tensor) -> None:
-        self.config = Config()
-        self.item_count = len(counts)
-        self._counts = counts
-        self._scores = untied(counts.float().log1p()[None])
+    """Scores each item by the logarithm of its count."""
+
+    def __init__(self, counts: Floats) -> None:
+        self.config, self.item_count, self._counts = Config(), len(counts), counts
+        self.scores = untied(np.log1p(counts.astype(np.float32))[None])
 
     @classmethod
-    def fit(cls, task: Task, config: Config, run: Run) -> Self:
-        counts = np.bincount(task.histories.items, minlength=task.item_count)
-        return cls(torch.as_tensor(counts, device=run.device))
+    def of(cls, data: Dataset) -> Self:
+        return cls(FadedCounts(data.targets, data.item_count, [math.inf]).latest[0])
 
-    def refreshed(self, task: Task, run: Run) -> Self:
-        return self.refit(task, run)
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return self.of(data)
 
-    def score(self, query: Query) -> Tensor:
-        return self._scores.repeat(len(query), 1)
+    def predict(self, query: Query) -> Prediction:
+        return Prediction.of(len(query), self.item_count, trend=ItemFeatures(self.scores[None]))
 
     def state(self) -> State:
         return State({"counts": self._counts})
 
     @classmethod
-    def restore(cls, state: State, config: Config, device: torch.device) -> Self:
-        return cls(state.tensors["counts"].to(device))
+    def restore(cls, state: State, config: Config, data: Dataset) -> Self:
+        return cls(state.arrays["counts"])

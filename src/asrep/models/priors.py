@@ -1,27 +1,20 @@
 """Pseudo-prior items: who gets how many, and the reverse network that generates them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from asrep.data.histories import Histories, Ints
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools, Floats, Histories, Ints
+from asrep.kernels.dense import add_dots
 from asrep.models.base import State
 from asrep.models.sasrec import SASRec
-from asrep.nn import ops
-from asrep.nn.network import Network
-from asrep.nn.packing import on
-from asrep.nn.predictor import Predictor
-from asrep.runtime.run import Run
+from asrep.models.settings import NetworkConfig
+from asrep.scoring.encoder import Encoder
 from asrep.scoring.query import Query
 from asrep.scoring.ranking import best, chunks
-from asrep.training.networks import backward_cases
-from asrep.training.settings import NetworkConfig
-from asrep.training.task import Task
 
 SHORTLIST = 1 << 14
 
@@ -50,20 +43,19 @@ def oldest_first(found: Ints) -> Histories:
 class Shortlist:
     """A reverse network that proposes only `items`, which ascend, so that its cost ignores the catalogue."""
 
-    def __init__(self, predictor: Predictor, items: Ints) -> None:
-        self._predictor, self.items, self.item_count = predictor, items, len(items)
-        columns = predictor.columns
-        self._columns = (
-            columns if len(items) == predictor.item_count else columns[:, on(columns.device, items)]
-        )
+    def __init__(self, encoder: Encoder, items: Ints) -> None:
+        self._encoder, self.items, self.item_count = encoder, items, len(items)
+        every = encoder.item_embeddings
+        self._embeddings = every if len(items) == len(every) else every[items]
 
-    def eligible(self, context: Histories, *, repeats: bool) -> Tensor:
+    def eligible(self, context: Histories, *, repeats: bool) -> Floats:
         """[histories, shortlist] scores; without `repeats`, -inf for the items of the context."""
-        scores = ops.product(self._predictor.states(context), self._columns)
+        scores = np.zeros((len(context), self.item_count), np.float32)
+        add_dots(scores, self._encoder.encode(context), self._embeddings)
         if not repeats:
             places = np.minimum(np.searchsorted(self.items, context.items), len(self.items) - 1)
             listed = self.items[places] == context.items
-            scores[context.owners[listed], places[listed]] = -torch.inf
+            scores[context.owners[listed], places[listed]] = -np.inf
         return scores
 
 
@@ -97,33 +89,25 @@ def generate(
     return oldest_first(found)
 
 
-def backward(task: Task) -> Task:
-    validation = backward_cases(task.validation, task.item_count)
-    return replace(task, histories=task.histories.reversed(), validation=validation)
-
-
 class Reverse(SASRec):
     """SASRec on reversed histories, which predicts the item before (section 3.1)."""
 
-    stage = "reverse pre-training"
     shortlist: Shortlist
 
-    @classmethod
-    def _trained(
-        cls, task: Task, config: NetworkConfig, run: Run, epochs: int, start: Network | None
-    ) -> Self:
-        model = super()._trained(backward(task), config, run, epochs, start)
-        model.shortlist = Shortlist(model._predictor, commonest(task.histories, task.item_count))
-        return model
+    def proposing(self, items: Ints) -> Self:
+        """This model, once it has been told which items can be priors."""
+        self.shortlist = Shortlist(self.encoder, items)
+        return self
+
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return super().refreshed(data, fresh).proposing(self.shortlist.items)
 
     def state(self) -> State:
         state = super().state()
-        return replace(state, tensors={**state.tensors, "shortlist": torch.from_numpy(self.shortlist.items)})
+        return State({**state.arrays, "shortlist": self.shortlist.items}, state.choices)
 
     @classmethod
-    def restore(cls, state: State, config: NetworkConfig, device: torch.device) -> Self:
-        tensors = dict(state.tensors)
-        items = tensors.pop("shortlist").numpy()
-        model = super().restore(replace(state, tensors=tensors), config, device)
-        model.shortlist = Shortlist(model._predictor, items)
-        return model
+    def restore(cls, state: State, config: NetworkConfig, data: Dataset) -> Self:
+        arrays = dict(state.arrays)
+        items = arrays.pop("shortlist")
+        return super().restore(State(arrays, state.choices), config, data).proposing(items)

@@ -1,69 +1,68 @@
-"""SASRec (Kang and McAuley, 2018): a causal transformer that predicts the next item."""
+"""`sasrec` and `bert4rec`: a transformer over the history, whose output is compared with item embeddings."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-import torch
-from torch import Tensor
+import numpy as np
+from pydantic import Field
 
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools, Floats
 from asrep.models.base import Model, State
-from asrep.nn.network import Network
-from asrep.nn.predictor import Predictor
-from asrep.runtime.run import Run
+from asrep.models.settings import Config, NetworkConfig, default
+from asrep.scoring.encoder import Architecture, Encoder
+from asrep.scoring.prediction import Prediction
 from asrep.scoring.query import Query
-from asrep.training.memory import network_needs, require_memory
-from asrep.training.networks import new_network, restored_network, shape_of, stopping_cases, teach
-from asrep.training.objectives import Lesson
-from asrep.training.settings import Config, NetworkConfig, update_epochs
-from asrep.training.task import Task
+
+
+def architecture_of(config: NetworkConfig, **options: Any) -> Architecture:
+    """The sizes that the settings give, with the other fields of `Architecture` from `options`."""
+    sizes = config.model_dump(include={"dim", "layers", "heads", "max_length", "paper_layers"})
+    return Architecture(**(sizes | options))
 
 
 class SASRec(Model):
+    """SASRec (Kang and McAuley, 2018): a causal transformer that predicts the next item."""
+
     config_type: ClassVar[type[Config]] = NetworkConfig
     config: NetworkConfig
     bidirectional: ClassVar[bool] = False
-    stage: ClassVar[str] = "training"
 
-    def __init__(self, config: NetworkConfig, network: Network, epochs: int) -> None:
-        self.config, self.network, self._epochs = config, network, epochs
-        self._predictor = Predictor(network)
-        self.item_count = self._predictor.item_count
+    def __init__(self, config: NetworkConfig, encoder: Encoder, epochs: int) -> None:
+        self.config, self.encoder, self.epochs, self.item_count = config, encoder, epochs, encoder.item_count
 
-    @classmethod
-    def _trained(
-        cls, task: Task, config: NetworkConfig, run: Run, epochs: int, start: Network | None
-    ) -> Self:
-        require_memory(network_needs(task.histories, task.item_count, config), run.device)
-        shape = shape_of(config, bidirectional=cls.bidirectional)
-        network = new_network(shape, task.item_count, config, run, start=start)
-        lesson = Lesson(task.histories, getattr(config, "mask_rate", 0.0) if cls.bidirectional else 0.0)
-        cases = stopping_cases(task, config, run)
-        outcome = teach(cls.stage, network, lesson, cases, task.repeats, config.lasting(epochs), run)
-        model = cls(config, network, outcome.epochs)
-        model.record = outcome.record
-        return model
+    def _grown(self, item_count: int) -> Encoder:
+        """A new item takes the mean embedding, until an update trains its own."""
+        mean = self.encoder.item_embeddings.mean(0)
+        return self.encoder.extended(np.tile(mean, (item_count - self.item_count, 1)))
 
-    @classmethod
-    def fit(cls, task: Task, config: NetworkConfig, run: Run, start: Network | None = None) -> Self:
-        return cls._trained(task, config, run, config.epochs, start)
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return type(self)(self.config, self._grown(data.item_count), self.epochs)
 
-    def refit(self, task: Task, run: Run, start: Network | None = None) -> Self:
-        return self._trained(task, self.config, run, self._epochs, start)
+    def predict(self, query: Query) -> Prediction:
+        return self.encoder.predict(query)
 
-    def update(self, task: Task, run: Run) -> Self:
-        model = self._trained(task, self.config, run, update_epochs(self._epochs), self.network)
-        model._epochs = self._epochs
-        return model
-
-    def score(self, query: Query) -> Tensor:
-        return self._predictor.score(query)
-
-    def item_vectors(self) -> Tensor:
-        return self._predictor.vectors
+    def item_vectors(self) -> Floats:
+        return self.encoder.item_embeddings
 
     def state(self) -> State:
-        return State(self.network.state_dict(), {"epochs": self._epochs})
+        return State(self.encoder.weights, {"epochs": self.epochs})
 
     @classmethod
-    def restore(cls, state: State, config: NetworkConfig, device: torch.device) -> Self:
-        network = restored_network(shape_of(config, bidirectional=cls.bidirectional), state.tensors, device)
-        return cls(config, network, state.choices["epochs"])
+    def restore(cls, state: State, config: NetworkConfig, data: Dataset) -> Self:
+        encoder = Encoder(architecture_of(config, bidirectional=cls.bidirectional), state.arrays)
+        return cls(config, encoder, state.choices["epochs"])
+
+
+class BERT4RecConfig(NetworkConfig):
+    mask_rate: float = Field(0.5, gt=0, lt=1, description="Share of the baskets hidden in training.")
+    dropout: float = default(NetworkConfig, "dropout", 0.2)
+    # An epoch predicts only the hidden share, so it takes more of them.
+    epochs: int = default(NetworkConfig, "epochs", 150)
+    patience: int = default(NetworkConfig, "patience", 8)
+
+
+class BERT4Rec(SASRec):
+    """BERT4Rec (Sun et al., 2019): the same encoder, reading both ways and filling in masked items."""
+
+    config_type = BERT4RecConfig
+    bidirectional = True

@@ -1,17 +1,14 @@
-"""The models by name."""
+"""The models by name. `asrep.fitting.table` has what fits each."""
 
-from asrep.models.asrep import ASReP
-from asrep.models.auto.model import Auto
+from asrep.models.asrep import ASReP, Retrain
+from asrep.models.auto import Auto
 from asrep.models.base import Model
-from asrep.models.bert4rec import BERT4Rec
-from asrep.models.bpr import BPR
-from asrep.models.buy_again import BuyAgain
+from asrep.models.baselines import BuyAgain, NextItemBaseline, Recent
+from asrep.models.factors import BPR, LightGCN
 from asrep.models.itemcor import ItemCor
-from asrep.models.lightgcn import LightGCN
 from asrep.models.linear import Linear
 from asrep.models.popular import Popular
-from asrep.models.retrain import Retrain
-from asrep.models.sasrec import SASRec
+from asrep.models.sasrec import BERT4Rec, SASRec
 from asrep.models.trending import Trending
 
 MODELS: dict[str, type[Model]] = {
@@ -27,5 +24,7 @@ MODELS: dict[str, type[Model]] = {
     "popular": Popular,
     "trending": Trending,
     "buy-again": BuyAgain,
+    "recent": Recent,
+    "next-item": NextItemBaseline,
 }
 DEFAULT_MODEL = "auto"

@@ -1,91 +1,84 @@
-"""Popularity in which an event's weight halves every so many days. It is also every model's fallback."""
+"""`trending`: popularity in which an event's weight halves every so many days. Every model's fallback."""
 
 import math
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from asrep.data.histories import NO_TIME, Ints
+from asrep.data.dataset import Dataset
+from asrep.data.histories import DAY, NO_TIME, Bools, Floats
 from asrep.models.base import Model, State
-from asrep.models.trend import Trend
-from asrep.nn.packing import on
-from asrep.runtime.run import Run
+from asrep.models.settings import Config
+from asrep.models.signals.counts import FadedCounts
+from asrep.scoring.prediction import ItemFeatures, Prediction
 from asrep.scoring.query import Query
 from asrep.scoring.ties import untied
-from asrep.training.loop import Validation
-from asrep.training.settings import Config
-from asrep.training.task import Task
 
-_CASES = 2048  # enough to choose one number on
+FRESH = 2 * DAY  # a request at most this long after the newest event is one for fresh counts
 
 
 class TrendingConfig(Config):
     half_life_days: float = Field(0.0, ge=0, description="How fast events fade; 0 chooses it on validation.")
 
 
-def half_life_ladder(span_days: float) -> list[float]:
-    """Powers of two, in days, from about the length of the log to a thousandth of it."""
-    top = round(math.log2(max(span_days, 1e-3)))
-    return [2.0**power for power in range(top, top - 11, -1)]
-
-
 class Trending(Model):
+    """Scores each item by the logarithm of its faded count.
+
+    It has two half-lives, since what sells tomorrow and what sells over the next weeks are different
+    questions. The second is for a request that has a time, while the counts are fresh.
+    """
+
     config_type = TrendingConfig
     config: TrendingConfig
 
-    def __init__(self, config: TrendingConfig, trend: Trend, half_life: float, device: torch.device) -> None:
-        self.config, self.half_life, self._device = config, half_life, device
-        self.trend = trend.with_half_lives([half_life, math.inf])
-        self.item_count = trend.item_count
-        self._untie = True
+    def __init__(self, config: TrendingConfig, counts: FadedCounts) -> None:
+        self.config, self.counts, self.item_count = config, counts, counts.item_count
 
     @classmethod
-    def fit(cls, task: Task, config: TrendingConfig, run: Run) -> Self:
-        trend = Trend.of(task.histories, task.item_count, [])
-        ladder = half_life_ladder(trend.span_days)
-        if config.half_life_days or task.validation is None or not trend.span_days:
-            return cls(config, trend, config.half_life_days or ladder[4], run.device)
-        cases = task.validation.sample(_CASES, run.random("trending"))
+    def of(cls, data: Dataset, config: TrendingConfig, half_lives: tuple[float, float]) -> Self:
+        return cls(config, FadedCounts(data.targets, data.item_count, [*half_lives, math.inf]))
 
-        def quality(half_life: float) -> float:
-            trial = cls(config, trend, half_life, run.device)
-            trial._untie = False  # it costs a sort for each distinct time, and cannot sway this choice
-            return Validation(cases, task.repeats, lambda: trial).measure()
+    @property
+    def half_lives(self) -> tuple[float, float]:
+        return self.counts.half_lives[0], self.counts.half_lives[1]
 
-        model = cls(config, trend, max(ladder, key=quality), run.device)
-        model.notes = (f"Trending items: a half-life of {model.half_life:.3g} days, chosen on validation.",)
-        return model
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return self.of(data, self.config, self.half_lives)
 
-    def refit(self, task: Task, run: Run) -> Self:
-        trend = Trend.of(task.histories, task.item_count, [])
-        return type(self)(self.config, trend, self.half_life, run.device)
-
-    def refreshed(self, task: Task, run: Run) -> Self:
-        return self.refit(task, run)
-
-    def _scores_at(self, at: Ints) -> Tensor:
-        counts, rows = self.trend.counts(at)
+    @staticmethod
+    def _scores(faded: Floats, plain: Floats) -> Floats:
         # Among items whose events have all faded, the plain count decides.
-        scores = torch.from_numpy(1e9 * counts[:, 0] + 1e3 * counts[:, 1]).log1p_()
-        return (untied(scores) if self._untie else scores).to(self._device)[on(self._device, rows)]
+        return untied(np.log1p(1e9 * faded + 1e3 * plain))[:, None]
 
     @cached_property
-    def _latest(self) -> Tensor:
-        return self._scores_at(np.array([NO_TIME]))
+    def _latest(self) -> Floats:
+        return self._scores(self.counts.latest[:2], self.counts.latest[2])
 
-    def score(self, query: Query) -> Tensor:
-        if self.trend.is_latest(query.at):
-            return self._latest.repeat(len(query), 1)
-        return self._scores_at(query.at)
+    def trend(self, query: Query) -> ItemFeatures:
+        """The scores, as a term that other baselines build on."""
+        if not self.counts.is_latest(query.at):
+            counts, moments = self.counts.before(query.at)
+            if self.half_lives[0] == self.half_lives[1]:
+                return ItemFeatures(self._scores(counts[:, 0], counts[:, 2]), moments)
+            tables = self._scores(counts[:, :2].reshape(-1, self.item_count), counts[:, 2].repeat(2, 0))
+            return ItemFeatures(tables, 2 * moments + self._live(query))
+        live = self._live(query)
+        if live.all() or not live.any():
+            return ItemFeatures(self._latest[int(live.any()), None])
+        return ItemFeatures(self._latest, live.astype(np.int64))
+
+    def _live(self, query: Query) -> Bools:
+        live: Bools = (query.at != NO_TIME) & (query.at <= self.counts.end + FRESH)
+        return live
+
+    def predict(self, query: Query) -> Prediction:
+        return Prediction.of(len(query), self.item_count, trend=self.trend(query))
 
     def state(self) -> State:
-        return State(self.trend.tensors(), {"half_life_days": self.half_life, "items": self.item_count})
+        return self.counts.state()
 
     @classmethod
-    def restore(cls, state: State, config: TrendingConfig, device: torch.device) -> Self:
-        trend = Trend.restored(dict(state.tensors), state.choices["items"], [])
-        return cls(config, trend, state.choices["half_life_days"], device)
+    def restore(cls, state: State, config: TrendingConfig, data: Dataset) -> Self:
+        return cls(config, FadedCounts.restore(state, data.targets, data.item_count))

@@ -2,62 +2,35 @@
 
 import ctypes
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from asrep.nn.packing import Packed
+from asrep.data.histories import Floats, Ints
+from asrep.kernels import library
+from asrep.scoring.packing import Packed
 
 _ROWS = 64  # ROWS in kernels.h
-_SPARE = 16  # LANES in kernels.c
 # Each piece of a layer's batch keeps gradients of its own, so the pieces are few and the layer is narrow.
 _LEAST_PIECE = 192  # tokens
 _MOST_PIECES = 32
 _WIDEST_LAYER = 256
-_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
-_SIGNATURES = {
-    "dropout": "ppppidii",
-    "norm": "pppppiidi",
-    "norm_backward": "ppppppiii",
-    "softmax": "pppppiii",
-    "attention": "ppppppppiiiidii",
-    "product": "piipiipipiiii",
-    "layer": "ppppppppppppipiiiiddi",
-    "adamw": "pppppiidddddi",
-    "adamw_rows": "pppppiiiddddi",
-}
-
-
-def _load() -> ctypes.CDLL | None:
-    built = find_spec("asrep.nn._kernels")
-    if built is None:
-        return None
-    library = ctypes.CDLL(built.origin)
-    for name, signature in _SIGNATURES.items():
-        getattr(library, name).argtypes = [_TYPES[letter] for letter in signature]
-        getattr(library, name).restype = None
-    return library
-
-
-LIBRARY = _load()
-_HAS_PRODUCT = LIBRARY is not None and ctypes.c_int.in_dll(LIBRARY, "product_lanes").value > 0
 
 
 def handles(x: Tensor) -> bool:
-    return LIBRARY is not None and x.is_cpu and x.dtype == torch.float32
+    return library.built() and x.is_cpu and x.dtype == torch.float32
 
 
 def multiplies(a: Tensor, b: Tensor) -> bool:
     """Whether `product` suits these. With few rows, laying `b` out would cost more than it saves."""
     enough = a.shape[0] >= (2 if b.stride(1) == 1 else 16)
-    return enough and _HAS_PRODUCT and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
+    return enough and library.has_product() and handles(a) and b.shape[0] > 0 and b.stride(1) < 1 << 24
 
 
 def runs_layer(x: Tensor) -> bool:
-    return _HAS_PRODUCT and handles(x) and x.shape[1] <= _WIDEST_LAYER
+    return library.has_product() and handles(x) and x.shape[1] <= _WIDEST_LAYER
 
 
 def integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -68,10 +41,10 @@ def pointers(tensors: Sequence[Tensor]) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(tensors))(*[tensor.data_ptr() for tensor in tensors])
 
 
-def call(name: str, *arguments: Tensor | ctypes.Array[Any] | float | None) -> None:
-    """Run a kernel. Every tensor must be contiguous, unless its strides follow it."""
-    values = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
-    getattr(LIBRARY, name)(*values, torch.get_num_threads())
+def call(name: str, *arguments: Any) -> None:
+    """`library.call` for tensors, on as many threads as PyTorch uses."""
+    values = (each.data_ptr() if isinstance(each, Tensor) else each for each in arguments)
+    library.call(name, *values, threads=torch.get_num_threads())
 
 
 def product(a: Tensor, b: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
@@ -97,20 +70,20 @@ class Affine(Function):
         return grad.sum(0) if ctx.shared else grad, to_x, product(x.T, grad)
 
 
-class Dropout(Function):
+class Drop(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, residual: Tensor | None, relu: bool, rate: float, seed: int) -> Tensor:
         out = torch.empty_like(x)
         call("dropout", x, x if relu else None, residual, out, x.numel(), rate, seed)
         ctx.save_for_backward(x if relu else None)
-        ctx.noise = rate, seed
+        ctx.drawn = rate, seed
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad = grad.contiguous()
         out = torch.empty_like(grad)
-        call("dropout", grad, *ctx.saved_tensors, None, out, grad.numel(), *ctx.noise)
+        call("dropout", grad, *ctx.saved_tensors, None, out, grad.numel(), *ctx.drawn)
         return out, grad if ctx.needs_input_grad[1] else None, None, None, None
 
 
@@ -131,26 +104,51 @@ class Norm(Function):
         return out, *sums.sum(0), None
 
 
-def _scratch(packed: Packed, width: int) -> tuple[Tensor, int]:
-    """For each thread, the room that attention needs for the longest history."""
-    longest = int(packed.histories.lengths.max(initial=0)) + _SPARE
-    room = longest * (2 * longest + width)
-    return torch.zeros(torch.get_num_threads(), room, dtype=torch.float32, device="cpu"), room
+class PairDots(Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, vectors: Tensor, rows: Ints, items: Ints) -> Tensor:
+        out = states.new_empty(len(rows))
+        call("pair_dots", states, vectors, rows, items, out, len(rows), states.shape[1])
+        ctx.save_for_backward(states, vectors)
+        ctx.pairs = rows, items
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        states, vectors = ctx.saved_tensors
+        outs = torch.zeros_like(states), torch.zeros_like(vectors)
+        call(
+            "pair_dots_backward",
+            states,
+            vectors,
+            *ctx.pairs,
+            grad.contiguous(),
+            *outs,
+            len(grad),
+            states.shape[1],
+        )
+        return *outs, None, None
+
+
+def _scratch(packed: Packed, width: int) -> tuple[Floats, int]:
+    return library.attention_scratch(
+        int(packed.histories.lengths.max(initial=0)), width, torch.get_num_threads()
+    )
 
 
 def _new_shares(x: Tensor, packed: Packed, heads: int) -> Tensor:
-    shares = x.new_empty(int(packed.ranges[2][-1]) * heads + _SPARE)
-    shares[-_SPARE:] = 0
+    shares = x.new_empty(int(packed.ranges[2][-1]) * heads + library.LANES)
+    shares[-library.LANES :] = 0
     return shares
 
 
-def attend(
+def _attend(
     qkv: Tensor,
     packed: Packed,
     heads: int,
     rate: float,
     seed: int,
-    shares: Tensor | None = None,
+    shares: Tensor,
     grad: Tensor | None = None,
 ) -> Tensor:
     """The attention's output or, given the output's gradient, the gradient of `qkv`."""
@@ -167,13 +165,13 @@ class Attention(Function):
         shares = _new_shares(qkv, packed, heads)
         ctx.save_for_backward(qkv, shares)
         ctx.rest = packed, heads, rate, seed
-        return attend(qkv, packed, heads, rate, seed, shares)
+        return _attend(qkv, packed, heads, rate, seed, shares)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         qkv, shares = ctx.saved_tensors
         packed, heads, rate, seed = ctx.rest
-        return attend(qkv, packed, heads, rate, seed, shares, grad.contiguous()), None, None, None, None
+        return _attend(qkv, packed, heads, rate, seed, shares, grad.contiguous()), None, None, None, None
 
 
 class Layer(Function):

@@ -1,4 +1,4 @@
-"""Item vectors, shared by the network's input and output."""
+"""Item embeddings, shared by the network's input and output."""
 
 import numpy as np
 import torch
@@ -8,16 +8,18 @@ from torch.nn import functional
 from asrep.nn import ops
 
 
-def drawn(random: np.random.Generator, shape: tuple[int, ...], deviation: float = 0.02) -> nn.Parameter:
+def normal_parameter(
+    random: np.random.Generator, shape: tuple[int, ...], deviation: float = 0.02
+) -> nn.Parameter:
     return nn.Parameter(torch.from_numpy(random.standard_normal(shape, np.float32)).mul_(deviation))
 
 
-class Table(nn.Module):
+class EmbeddingTable(nn.Module):
     """An embedding table. With `sparse`, looking up rows gives a gradient for those rows alone."""
 
     def __init__(self, count: int, dim: int, random: np.random.Generator, *, sparse: bool) -> None:
         super().__init__()
-        self.weight = drawn(random, (count, dim))
+        self.weight = normal_parameter(random, (count, dim))
         self.sparse = sparse
 
     def forward(self, rows: Tensor | None = None) -> Tensor:
@@ -26,15 +28,15 @@ class Table(nn.Module):
 
 
 def sparse_tables(module: nn.Module) -> list[nn.Parameter]:
-    return [part.weight for part in module.modules() if isinstance(part, Table) and part.sparse]
+    return [part.weight for part in module.modules() if isinstance(part, EmbeddingTable) and part.sparse]
 
 
-class ItemVectors(nn.Module):
+class ItemEmbeddings(nn.Module):
     """An embedding of the item's id, plus a projection of its content where there is a catalogue."""
 
     features: Tensor | None
 
-    def __init__(self, ids: Table, features: Tensor | None = None) -> None:
+    def __init__(self, ids: EmbeddingTable, features: Tensor | None = None) -> None:
         super().__init__()
         self.ids = ids
         self.register_buffer("features", features)

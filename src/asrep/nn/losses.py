@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from asrep.data.histories import Floats, Ints
 from asrep.nn import ops
-from asrep.nn.packing import on
+from asrep.nn.tensors import to_tensor
 
 _LOGITS_PER_CHUNK = 1 << 18  # what a core's cache holds
 _LEAST_ROWS = 48  # a thread; fewer would slow the matrix products
@@ -27,27 +27,21 @@ class Targets:
     weights: Floats
 
 
-def _logits(states: Tensor, vectors: Tensor, rows: Ints, items: Ints) -> Tensor:
-    if len(rows) > len(states):
-        states = states.index_select(0, on(states.device, rows))
-    return (states * vectors.index_select(0, on(states.device, items))).sum(1)
-
-
 def binary(states: Tensor, vectors: Tensor, targets: Targets, negatives: Ints) -> Tensor:
     """The paper's loss: binary cross-entropy, with one negative for each target."""
-    positive = _logits(states, vectors, targets.rows, targets.items)
-    negative = _logits(states, vectors, targets.rows, negatives)
-    return (functional.softplus(-positive) + functional.softplus(negative)) @ on(
-        states.device, targets.weights
+    positive = ops.pair_dots(states, vectors, targets.rows, targets.items)
+    negative = ops.pair_dots(states, vectors, targets.rows, negatives)
+    return (functional.softplus(-positive) + functional.softplus(negative)) @ to_tensor(
+        targets.weights, states.device
     )
 
 
 def softmax(states: Tensor, vectors: Tensor, targets: Targets) -> Tensor:
     """Cross-entropy over all of `vectors`."""
-    positive = _logits(states, vectors, targets.rows, targets.items)
+    positive = ops.pair_dots(states, vectors, targets.rows, targets.items)
     own, nothing = states.new_full((len(states),), -torch.inf), np.empty(0, np.int64)
     partitions = _partitions(states, vectors, vectors.new_zeros(len(vectors)), own, targets, nothing, nothing)
-    return partitions - positive @ on(states.device, targets.weights)
+    return partitions - positive @ to_tensor(targets.weights, states.device)
 
 
 def sampled_softmax(states: Tensor, vectors: Tensor, targets: Targets, shared: Ints, bias: Floats) -> Tensor:
@@ -57,26 +51,26 @@ def sampled_softmax(states: Tensor, vectors: Tensor, targets: Targets, shared: I
     many items of the catalogue each stands for.
     """
     device = states.device
-    own = positive = _logits(states, vectors, targets.rows, targets.items)
+    own = positive = ops.pair_dots(states, vectors, targets.rows, targets.items)
     if len(targets.rows) > len(states):
-        rows = on(device, targets.rows)
+        rows = to_tensor(targets.rows, device)
         top = positive.new_empty(len(states)).scatter_reduce_(
             0, rows, own.detach(), "amax", include_self=False
         )
         own = top + torch.zeros_like(top).index_add(0, rows, (positive - top[rows]).exp()).log()
     columns = np.minimum(np.searchsorted(shared, targets.items), len(shared) - 1)
     hits = shared[columns] == targets.items  # a target drawn as a negative is already counted in `own`
-    negatives = vectors.index_select(0, on(device, shared))
+    negatives = vectors.index_select(0, to_tensor(shared, device))
     partitions = _partitions(
-        states, negatives, on(device, bias), own, targets, targets.rows[hits], columns[hits]
+        states, negatives, to_tensor(bias, device), own, targets, targets.rows[hits], columns[hits]
     )
-    return partitions - positive @ on(device, targets.weights)
+    return partitions - positive @ to_tensor(targets.weights, device)
 
 
 def _partitions(
     states: Tensor, vectors: Tensor, bias: Tensor, own: Tensor, targets: Targets, rows: Ints, columns: Ints
 ) -> Tensor:
-    weights = on(states.device, np.bincount(targets.rows, targets.weights).astype(np.float32))
+    weights = to_tensor(np.bincount(targets.rows, targets.weights).astype(np.float32), states.device)
     return cast(Tensor, _Partitions.apply(states, vectors, own, bias, weights, rows, columns))
 
 
@@ -111,7 +105,7 @@ class _Partitions(Function):
             logits = ops.product(chunk, columns_first, buffer[: len(chunk)])
             hits = slice(*np.searchsorted(rows, [start, start + size]))
             places = (rows[hits] - start) * len(vectors) + columns[hits]
-            logits.view(-1).index_fill_(0, on(states.device, places), -torch.inf)
+            logits.view(-1).index_fill_(0, to_tensor(places, states.device), -torch.inf)
             partitions[part] = ops.softmax_(logits, bias, own[part], weights[part])
             ops.product(logits, vectors, to_states[part])
             ops.product(logits.T, chunk, to_vectors, add=True)

@@ -1,26 +1,19 @@
 """The SASRec encoder (sections 2.2 and 2.3) over packed histories. Shapes are those of packing.py."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from asrep.nn import fused, ops
-from asrep.nn.items import ItemVectors, drawn
-from asrep.nn.ops import Noise
-from asrep.nn.packing import GAP_COUNT, MASK, Packed, on
+from asrep.nn.items import ItemEmbeddings, normal_parameter
+from asrep.nn.ops import Dropout
+from asrep.nn.tensors import to_tensor
+from asrep.scoring.encoder import Architecture, context_rows
+from asrep.scoring.packing import GAP_COUNT, MASK, Packed
 
-
-@dataclass(frozen=True, kw_only=True)
-class Shape:
-    dim: int
-    layers: int
-    heads: int
-    max_length: int
-    paper_layers: bool = False
-    bidirectional: bool = False
-    gaps: bool = False
+_UNKNOWN_WAITS = (
+    0.3  # the share of baskets in training, so that a request without a time is answered well too
+)
 
 
 class Norm(nn.Module):
@@ -36,7 +29,7 @@ class Norm(nn.Module):
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, random: np.random.Generator) -> None:
         super().__init__()
-        self.weight = drawn(random, (inputs, outputs), (3 * inputs) ** -0.5)
+        self.weight = normal_parameter(random, (inputs, outputs), (3 * inputs) ** -0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -46,38 +39,38 @@ class Linear(nn.Module):
 class Layer(nn.Module):
     """Attention, then a feed-forward network, each normalised before and dropped out after."""
 
-    def __init__(self, shape: Shape, random: np.random.Generator) -> None:
+    def __init__(self, architecture: Architecture, random: np.random.Generator) -> None:
         super().__init__()
-        dim, self.heads = shape.dim, shape.heads
+        dim, self.heads = architecture.dim, architecture.heads
         self.attention_norm, self.feed_norm = Norm(dim), Norm(dim)
         self.qkv, self.merge = Linear(dim, 3 * dim, random), Linear(dim, dim, random)
         self.feed_in, self.feed_out = Linear(dim, dim, random), Linear(dim, dim, random)
 
-    def attend(self, x: Tensor, packed: Packed, noise: Noise | None, tokens: Tensor | None) -> Tensor:
-        merged: Tensor = self.merge(_only(ops.attention(self.qkv(x), packed, self.heads, noise), tokens))
+    def attend(self, x: Tensor, packed: Packed, dropout: Dropout | None, tokens: Tensor | None) -> Tensor:
+        merged: Tensor = self.merge(_only(ops.attention(self.qkv(x), packed, self.heads, dropout), tokens))
         return merged
 
-    def forward(self, x: Tensor, packed: Packed, noise: Noise | None, tokens: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, packed: Packed, dropout: Dropout | None, tokens: Tensor | None) -> Tensor:
         if tokens is None and torch.is_grad_enabled() and fused.runs_layer(x):
             parts = self.attention_norm, self.qkv, self.merge, self.feed_norm, self.feed_in, self.feed_out
             weights: list[Tensor] = [each for part in parts for each in (part.weight, part.bias)]
-            return ops.whole_layer(x, packed, self.heads, noise, weights)
-        attended = self.attend(self.attention_norm(x), packed, noise, tokens)
-        x = ops.dropout(attended, noise, residual=_only(x, tokens))
-        hidden = ops.dropout(self.feed_in(self.feed_norm(x)), noise, relu=True)
-        return ops.dropout(self.feed_out(hidden), noise, residual=x)
+            return ops.whole_layer(x, packed, self.heads, dropout, weights)
+        attended = self.attend(self.attention_norm(x), packed, dropout, tokens)
+        x = ops.drop(attended, dropout, residual=_only(x, tokens))
+        hidden = ops.drop(self.feed_in(self.feed_norm(x)), dropout, relu=True)
+        return ops.drop(self.feed_out(hidden), dropout, residual=x)
 
 
 class PaperLayer(Layer):
     """As in the authors' code: normalised before and after each part, with dropout on attention alone."""
 
-    def __init__(self, shape: Shape, random: np.random.Generator) -> None:
-        super().__init__(shape, random)
-        self.after_attention, self.after_feed = Norm(shape.dim), Norm(shape.dim)
+    def __init__(self, architecture: Architecture, random: np.random.Generator) -> None:
+        super().__init__(architecture, random)
+        self.after_attention, self.after_feed = Norm(architecture.dim), Norm(architecture.dim)
 
-    def forward(self, x: Tensor, packed: Packed, noise: Noise | None, tokens: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, packed: Packed, dropout: Dropout | None, tokens: Tensor | None) -> Tensor:
         x = self.attention_norm(x)
-        x = self.feed_norm(self.after_attention(_only(x, tokens) + self.attend(x, packed, noise, tokens)))
+        x = self.feed_norm(self.after_attention(_only(x, tokens) + self.attend(x, packed, dropout, tokens)))
         states: Tensor = self.after_feed(x + self.feed_out(self.feed_in(x).relu()))
         return states
 
@@ -86,30 +79,50 @@ def _only(x: Tensor, tokens: Tensor | None) -> Tensor:
     return x if tokens is None else x.index_select(0, tokens)
 
 
-class Network(nn.Module):
-    def __init__(self, shape: Shape, items: ItemVectors, random: np.random.Generator) -> None:
-        super().__init__()
-        self.shape, self.items = shape, items
-        self.positions = drawn(random, (shape.max_length, shape.dim))
-        self.gaps = drawn(random, (GAP_COUNT, shape.dim)) if shape.gaps else None
-        self.mask = drawn(random, (shape.dim,)) if shape.bidirectional else None
-        layer = PaperLayer if shape.paper_layers else Layer
-        self.layers = nn.ModuleList(layer(shape, random) for _ in range(shape.layers))
-        self.norm = Norm(shape.dim)
+def _basket_means(states: Tensor, packed: Packed) -> Tensor:
+    """[wanted tokens, D] -> [R, D]."""
+    opens = packed.histories.opens[packed.wanted]
+    if opens.all():
+        return states
+    rows = np.cumsum(opens) - 1
+    sizes = to_tensor(np.bincount(rows), states.device)
+    sums = states.new_zeros(len(sizes), states.shape[1]).index_add(0, to_tensor(rows, states.device), states)
+    return sums / sizes[:, None]
 
-    def forward(self, vectors: Tensor, packed: Packed, noise: Noise | None = None) -> Tensor:
-        """[T, D] item vectors -> [R, D], one state for each wanted basket."""
-        histories, device = packed.histories, packed.device
+
+class Network(nn.Module):
+    """The transformer that is trained. `scoring.encoder.Encoder` answers with its weights."""
+
+    def __init__(
+        self, architecture: Architecture, items: ItemEmbeddings, random: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.architecture, self.items, dim = architecture, items, architecture.dim
+        self.positions = normal_parameter(random, (architecture.max_length, dim))
+        self.gaps = normal_parameter(random, (GAP_COUNT, dim)) if architecture.gaps else None
+        self.waits = normal_parameter(random, (GAP_COUNT, dim)) if architecture.waits else None
+        self.types = normal_parameter(random, (architecture.types + 1, dim)) if architecture.types else None
+        self.mask = normal_parameter(random, (dim,)) if architecture.bidirectional else None
+        layer = PaperLayer if architecture.paper_layers else Layer
+        self.layers = nn.ModuleList(layer(architecture, random) for _ in range(architecture.layers))
+        self.norm = Norm(dim)
+
+    def forward(self, vectors: Tensor, packed: Packed, dropout: Dropout | None = None) -> Tensor:
+        """[T, D] item embeddings -> [R, D], one state for each wanted basket."""
+        histories, device = packed.histories, vectors.device
         if self.mask is not None:
-            vectors = torch.where(on(device, histories.items == MASK)[:, None], self.mask, vectors)
+            vectors = torch.where(to_tensor(histories.items == MASK, device)[:, None], self.mask, vectors)
         # Equation 2. Positions count baskets from the newest, as in a sequence padded on the left.
-        x = self.positions.index_select(0, on(device, histories.ages)).add(vectors, alpha=self.shape.dim**0.5)
-        if self.gaps is not None:
-            x = x + self.gaps.index_select(0, on(device, packed.gaps()))
-        x = ops.dropout(x, noise)
+        x = self.positions.index_select(0, to_tensor(histories.ages, device))
+        x = x.add(vectors, alpha=self.architecture.dim**0.5)
+        for name, rows in context_rows(self.architecture, packed).items():
+            if name == "waits" and dropout:
+                rows = rows * (dropout.random.random(len(rows)) >= _UNKNOWN_WAITS)[histories.baskets]
+            x = x + self.get_parameter(name).index_select(0, to_tensor(rows, device))
+        x = ops.drop(x, dropout)
         # Past the last attention, only the wanted tokens matter.
-        wanted = None if packed.wanted.all() else on(device, np.flatnonzero(packed.wanted))
+        wanted = None if packed.wanted.all() else to_tensor(np.flatnonzero(packed.wanted), device)
         for depth, layer in enumerate(self.layers, 1):
-            x = layer(x, packed, noise, wanted if depth == self.shape.layers else None)
-        states: Tensor = self.norm(packed.pooled(x))
+            x = layer(x, packed, dropout, wanted if depth == self.architecture.layers else None)
+        states: Tensor = self.norm(_basket_means(x, packed))
         return states

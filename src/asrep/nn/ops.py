@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from asrep.data.histories import Ints
+from asrep.kernels.dense import NORM_EPSILON
 from asrep.nn import fused
-from asrep.nn.packing import Packed
-
-_EPSILON = 1e-6
+from asrep.nn.tensors import to_tensor
+from asrep.scoring.packing import Packed
 
 
 @dataclass(frozen=True)
-class Noise:
+class Dropout:
     """Dropout's rate and randomness, passed in so that a network has no training mode and no global seed."""
 
     rate: float
@@ -47,46 +48,65 @@ def affine(start: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     return torch.addmm(start, x, weight)
 
 
-def dropout(x: Tensor, noise: Noise | None, *, relu: bool = False, residual: Tensor | None = None) -> Tensor:
+def drop(x: Tensor, dropout: Dropout | None, *, relu: bool = False, residual: Tensor | None = None) -> Tensor:
     """`residual + dropout(relu(x))`, each part where asked for."""
-    if noise and fused.handles(x):
+    if dropout and fused.handles(x):
         residual = None if residual is None else residual.contiguous()
-        return cast(Tensor, fused.Dropout.apply(x.contiguous(), residual, relu, noise.rate, noise.seed()))
+        return cast(Tensor, fused.Drop.apply(x.contiguous(), residual, relu, dropout.rate, dropout.seed()))
     if relu:
         x = x.relu()
-    if noise:
-        generator = torch.Generator(x.device).manual_seed(noise.seed())
-        x = x * (torch.rand(x.shape, generator=generator, device=x.device) >= noise.rate) / (1 - noise.rate)
+    if dropout:
+        generator = torch.Generator(x.device).manual_seed(dropout.seed())
+        x = (
+            x
+            * (torch.rand(x.shape, generator=generator, device=x.device) >= dropout.rate)
+            / (1 - dropout.rate)
+        )
     return x if residual is None else residual + x
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if fused.handles(x) and torch.is_grad_enabled():
-        return cast(Tensor, fused.Norm.apply(x.contiguous(), weight, bias, _EPSILON))
-    return functional.layer_norm(x, weight.shape, weight, bias, _EPSILON)
+    if fused.handles(x):
+        return cast(Tensor, fused.Norm.apply(x.contiguous(), weight, bias, NORM_EPSILON))
+    return functional.layer_norm(x, weight.shape, weight, bias, NORM_EPSILON)
 
 
-def attention(qkv: Tensor, packed: Packed, heads: int, noise: Noise | None) -> Tensor:
+def attention(qkv: Tensor, packed: Packed, heads: int, dropout: Dropout | None) -> Tensor:
     """[T, 3D] -> [T, D]: scaled dot-product attention within each history (equation 4)."""
+    rate, seed = (dropout.rate, dropout.seed()) if dropout else (0.0, 0)
     if fused.handles(qkv):
-        rate, seed = (noise.rate, noise.seed()) if noise else (0.0, 0)
-        if qkv.requires_grad:
-            return cast(Tensor, fused.Attention.apply(qkv.contiguous(), packed, heads, rate, seed))
-        return fused.attend(qkv.contiguous(), packed, heads, rate, seed)
-    groups, places = packed.groups
+        return cast(Tensor, fused.Attention.apply(qkv.contiguous(), packed, heads, rate, seed))
+    (groups, places), device = packed.groups, qkv.device
     outputs = []
-    for tokens, mask in groups:
-        rows = qkv.index_select(0, tokens.flatten()).view(*tokens.shape, 3, heads, -1)
-        query, key, value = rows.permute(2, 0, 3, 1, 4)
-        logits = (query @ key.mT * query.shape[-1] ** -0.5).masked_fill(~mask, -torch.inf)
-        outputs.append((dropout(logits.softmax(-1), noise) @ value).transpose(1, 2).flatten(2).flatten(0, 1))
-    return torch.cat(outputs).index_select(0, places)
+    # Its dropout draws from the global generator, so that is seeded here and put back afterwards.
+    with torch.random.fork_rng([] if qkv.is_cpu else [device]):
+        generator = torch.default_generator if qkv.is_cpu else torch.cuda.default_generators[device.index]
+        generator.manual_seed(seed)
+        for tokens, mask in groups:
+            rows = qkv.index_select(0, to_tensor(tokens.ravel(), device)).view(*tokens.shape, 3, heads, -1)
+            query, key, value = rows.permute(2, 0, 3, 1, 4)
+            attended = functional.scaled_dot_product_attention(
+                query, key, value, to_tensor(mask, device), rate
+            )
+            outputs.append(attended.transpose(1, 2).flatten(2).flatten(0, 1))
+    return torch.cat(outputs).index_select(0, to_tensor(places, device))
 
 
-def whole_layer(x: Tensor, packed: Packed, heads: int, noise: Noise | None, weights: list[Tensor]) -> Tensor:
+def pair_dots(states: Tensor, vectors: Tensor, rows: Ints, items: Ints) -> Tensor:
+    """[pairs] the dot product of each `states[row]` with its `vectors[item]`."""
+    if fused.handles(states):
+        rows, items = np.ascontiguousarray(rows), np.ascontiguousarray(items)
+        return cast(Tensor, fused.PairDots.apply(states.contiguous(), vectors.contiguous(), rows, items))
+    chosen = vectors.index_select(0, to_tensor(items, states.device))
+    return (states.index_select(0, to_tensor(rows, states.device)) * chosen).sum(1)
+
+
+def whole_layer(
+    x: Tensor, packed: Packed, heads: int, dropout: Dropout | None, weights: list[Tensor]
+) -> Tensor:
     """What `network.Layer` does step by step, with the same dropout. Only where `fused.runs_layer`."""
-    rate, seeds = (noise.rate, [noise.seed() for _ in range(4)]) if noise else (0.0, [0] * 4)
-    return cast(Tensor, fused.Layer.apply(x.contiguous(), packed, heads, rate, seeds, _EPSILON, *weights))
+    rate, seeds = (dropout.rate, [dropout.seed() for _ in range(4)]) if dropout else (0.0, [0] * 4)
+    return cast(Tensor, fused.Layer.apply(x.contiguous(), packed, heads, rate, seeds, NORM_EPSILON, *weights))
 
 
 def softmax_(logits: Tensor, bias: Tensor, own: Tensor, weights: Tensor) -> Tensor:

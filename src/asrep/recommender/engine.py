@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import normalize
 
-from asrep.data.histories import Bools, Ints
+from asrep.data.histories import Bools, Floats, Ints
 from asrep.errors import InputError
+from asrep.kernels.dense import unit_rows
 from asrep.models.base import Model
 from asrep.recommender.answers import Prior, Priors, Recommendations, RecommendedItem
 from asrep.recommender.queries import query_of
 from asrep.recommender.requests import Request, request_of
-from asrep.scoring.query import Query
-from asrep.scoring.ranking import best, chunks, eligible_scores
+from asrep.scoring.prediction import DotProducts, Prediction, Retriever
+from asrep.scoring.query import Query, Scorer
+from asrep.scoring.ranking import best_of, chunks
 from asrep.store import files
 from asrep.store.snapshot import Snapshot
 
@@ -24,23 +23,31 @@ MODEL, FALLBACK = "model", "fallback"
 
 
 @dataclass(frozen=True, eq=False)
-class _Nearness:
+class _Cosines:
     """Scores each item by its cosine with the one item of a history."""
 
-    directions: Tensor  # [items, dim] of unit length
+    directions: Floats  # [items, dim] of unit length
 
     @property
     def item_count(self) -> int:
         return len(self.directions)
 
-    def score(self, query: Query) -> Tensor:
-        return self.directions[query.histories.items] @ self.directions.T
+    def predict(self, query: Query) -> Prediction:
+        cosines = DotProducts(self.directions[query.histories.items], self.directions)
+        return Prediction.of(len(query), self.item_count, similar=cosines)
 
 
 class Engine:
-    def __init__(self, snapshot: Snapshot, model_id: str | None = None) -> None:
+    """A snapshot that is ready to answer, on the device that `pick_device` gave."""
+
+    def __init__(self, snapshot: Snapshot, model_id: str | None = None, device: str = "cpu") -> None:
         self.snapshot = snapshot
         self._model_id = model_id
+        self.retriever: Retriever | None = None
+        if device != "cpu":
+            from asrep.scoring.gpu import GpuRetriever
+
+            self.retriever = GpuRetriever(device)
 
     @cached_property
     def model_id(self) -> str:
@@ -69,7 +76,6 @@ class Engine:
             if len(rows):
                 yield source, model, rows
 
-    @torch.inference_mode()
     def recommend(self, requests: Sequence[Request], allowed: Bools | None = None) -> list[Recommendations]:
         """The answer that each request would get alone. `allowed` binds them all."""
         query, unknown = query_of(self.snapshot, requests)
@@ -80,8 +86,9 @@ class Engine:
             for setting in set(repeats):
                 rows = members[np.array(repeats)[members] == setting]
                 for chunk, part in _chunks(query, rows, model.item_count):
-                    scores = eligible_scores(model, part, repeats=setting, allowed=allowed)
-                    found = self._lists(scores, [requests[row] for row in chunk], source)
+                    found = self._lists(
+                        model, part, [requests[row] for row in chunk], source, setting, allowed
+                    )
                     for row, items in zip(chunk, found, strict=True):
                         lists[row] = items
         return [Recommendations(*answer, self.model_id) for answer in zip(lists, unknown, strict=True)]
@@ -90,9 +97,10 @@ class Engine:
         """The items nearest to the one item of `request`, or else those recommended after it."""
         query, (unknown,) = query_of(self.snapshot, [request])
         ((source, model, _),) = self.sources(query)
-        scorer = self._nearness if self._nearness and source == MODEL else model
-        scores = eligible_scores(scorer, query, repeats=False, allowed=allowed)
-        return Recommendations(self._lists(scores, [request], source)[0], unknown, self.model_id)
+        scorer = self._cosines if self._cosines and source == MODEL else model
+        return Recommendations(
+            self._lists(scorer, query, [request], source, False, allowed)[0], unknown, self.model_id
+        )
 
     def priors(self, request: Request) -> Priors:
         query, (unknown,) = query_of(self.snapshot, [request])
@@ -112,17 +120,27 @@ class Engine:
         return self.snapshot.model.priors(query.histories) is not None
 
     @cached_property
-    def _nearness(self) -> _Nearness | None:
+    def _cosines(self) -> _Cosines | None:
         vectors = self.snapshot.model.item_vectors()
-        return None if vectors is None else _Nearness(normalize(vectors.detach().float(), dim=1))
+        return None if vectors is None else _Cosines(unit_rows(vectors))
 
     def _lists(
-        self, scores: Tensor, requests: list[Request], source: str
+        self,
+        scorer: Scorer,
+        query: Query,
+        requests: list[Request],
+        source: str,
+        repeats: bool,
+        allowed: Bools | None,
     ) -> list[tuple[RecommendedItem, ...]]:
-        for row, request in enumerate(requests):
-            if (mask := self.allowed(request.allow, request.deny)) is not None:
-                scores[row].masked_fill_(torch.as_tensor(~mask, device=scores.device), -torch.inf)
-        top = best(scores, max(request.k for request in requests))
+        masks = [self.allowed(request.allow, request.deny) for request in requests]
+        if any(mask is not None for mask in masks):
+            shared = np.ones(scorer.item_count, bool) if allowed is None else allowed
+            allowed = np.array([shared if mask is None else shared & mask for mask in masks])
+        k = max(request.k for request in requests)
+        top = best_of(
+            scorer.predict(query), query, k, repeats=repeats, allowed=allowed, retriever=self.retriever
+        )
         ids, titles = self.snapshot.items.ids, self.snapshot.titles
         return [
             tuple(

@@ -7,7 +7,7 @@ from pathlib import Path
 from asrep.recommender.answers import Priors, Recommendations
 from asrep.recommender.engine import Engine
 from asrep.recommender.requests import Entry, Id, Time, id_of, request_of
-from asrep.runtime.run import pick_device
+from asrep.runtime.devices import pick_device
 from asrep.store import folder
 
 
@@ -77,4 +77,4 @@ class Recommender:
 
 def load(path: str | PathLike[str], *, device: str = "auto") -> Recommender:
     """Open a model folder. `device` is auto, cpu, cuda or cuda:N, whichever the model was trained on."""
-    return Recommender(Engine(*folder.load(Path(path), pick_device(device))))
+    return Recommender(Engine(*folder.load(Path(path)), pick_device(device)))

@@ -18,7 +18,9 @@ _Columns = tuple[list[int], list[int], list[bool]]
 
 def stored_query(snapshot: Snapshot, users: Ints) -> Query:
     """These users' stored histories, at the end of the log."""
-    return Query(snapshot.histories.take(users), np.full(len(users), NO_TIME), _learned(snapshot, users))
+    return Query.after_returns(
+        snapshot.histories.take(users), np.full(len(users), NO_TIME), _learned(snapshot, users)
+    )
 
 
 def query_of(snapshot: Snapshot, requests: Sequence[Request]) -> tuple[Query, list[tuple[str, ...]]]:

@@ -96,7 +96,11 @@ def _examples(comparison: Comparison, best: str, generator: str | None) -> list[
     plan, attempt = comparison.plan, comparison.latest(best)
     fold = attempt.fold
     ids = fold.items.ids + fold.outside.ids
-    titles = dict(zip(plan.catalog.items.ids, plan.catalog.titles, strict=True)) if plan.catalog else {}
+    titles = (
+        dict(zip(plan.procedure.catalog.items.ids, plan.procedure.catalog.titles, strict=True))
+        if plan.procedure.catalog
+        else {}
+    )
 
     def named(items: Ints | list[int], hits: Sequence[int] = ()) -> list[_Item]:
         return [_Item(ids[item], titles.get(ids[item], ""), item in hits) for item in items if item >= 0]

@@ -1,15 +1,14 @@
 """Where and how a fit runs: everything that is not a setting of the model."""
 
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from asrep.errors import InputError
+from asrep.runtime.devices import pick_device
 
 
 @dataclass(frozen=True)
@@ -23,22 +22,12 @@ class Epoch:
     seconds: float
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    """`auto` is CUDA where there is one, or else the CPU. Under torchrun each worker has its own GPU."""
-    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if torch.cuda.is_available():
-        usable.append("cuda")
-    if name == "auto":
-        name = usable[-1]
-    if name not in usable:
-        raise InputError(f"The device {name!r} is not available. Choose from: auto, {', '.join(usable)}.")
-    return torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """The seed, the device, and where a fit keeps and reports its progress."""
+
     seed: int = 0
-    device: torch.device = field(default_factory=pick_device)
+    device: str = field(default_factory=pick_device)  # as `pick_device` gives it
     # Each stage saves itself here under a digest of all that it depends on, and continues from what it
     # finds. So one folder serves to resume a run, and to share stages between runs.
     checkpoints: Path | None = None

@@ -10,37 +10,42 @@ from contextlib import contextmanager
 from typing import TypeVar, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import distributed
 
 from asrep.runtime import progress
 
 Value = TypeVar("Value")
 
+_group = {"count": 1, "rank": 0}  # kept here, so that a single process never imports PyTorch to ask
+
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[None]:
+def joined(device: str) -> Iterator[None]:
     """Work together with torchrun's other processes, if there are any."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         yield
         return
-    if device.type == "cuda":
+    import torch
+    from torch import distributed
+
+    if device != "cpu":
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device != "cpu" else "gloo")
+    _group.update(count=distributed.get_world_size(), rank=distributed.get_rank())
     try:
         with progress.muted(not leads()):
             yield
     finally:
+        _group.update(count=1, rank=0)
         distributed.destroy_process_group()
 
 
 def count() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    return _group["count"]
 
 
 def rank() -> int:
-    return distributed.get_rank() if count() > 1 else 0
+    return _group["rank"]
 
 
 def leads() -> bool:
@@ -51,6 +56,8 @@ def gathered(value: Value) -> list[Value]:
     """Every worker's value, in the order of their ranks."""
     values = [value] * count()
     if len(values) > 1:
+        from torch import distributed
+
         distributed.all_gather_object(values, value)
     return values
 

@@ -1,34 +1,76 @@
-"""What a model is asked, and what it answers."""
+"""What a model is asked."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
-from torch import Tensor
 
-from asrep.data.histories import Histories, Ints
+from asrep.data.histories import NEVER, Histories, Ints
+from asrep.scoring.packing import newest
+from asrep.scoring.prediction import Prediction
+
+RECENT_EVENTS = 50  # of a history, for the models that read only its end
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
     """A batch of requests."""
 
-    histories: Histories  # only items of the model's catalogue
-    at: Ints  # [requests] the time of each; NO_TIME stands for the end of the training log
+    histories: Histories  # only items of the model's catalogue, and no purchase that was returned
+    # [requests] the time of each. NO_TIME asks about some time after the end of the log, as an export does.
+    at: Ints
     users: Ints  # [requests] the row of the training histories that each continues, or -1
     priors: Histories | None = None  # generated items that a network reads ahead of each history
+    excluded: Histories | None = None  # items that may not be listed, such as those that the user returned
 
     @classmethod
     def of(cls, histories: Histories) -> Self:
         """Unknown users, each asking at the time of their newest event."""
         return cls(histories, histories.last_times, np.full(len(histories), -1))
 
+    @classmethod
+    def after_returns(cls, histories: Histories, at: Ints, users: Ints, until: int | Ints = NEVER) -> Self:
+        """Without the purchases returned before `until`. Those are excluded, unless taken up again."""
+        kept, returned = histories.without_returns(until), histories.returns(until)
+        if returned is None or not len(returned.items):
+            return cls(kept, at, users)
+        width = int(histories.items.max()) + 1
+        keys, places = np.unique(histories.owners * width + histories.items, return_inverse=True)
+        newest = np.full(len(keys), np.iinfo(np.int64).min)
+        np.maximum.at(newest, places, histories.times)
+        last_seen = newest[np.searchsorted(keys, returned.owners * width + returned.items)]
+        return cls(kept, at, users, excluded=returned.keep(last_seen <= returned.optional["returned"]))
+
     def __len__(self) -> int:
         return len(self.histories)
 
+    @cached_property
+    def recent(self) -> Histories:
+        """The newest whole baskets of each history, up to RECENT_EVENTS events."""
+        return newest(self.histories, RECENT_EVENTS)
+
     def take(self, rows: Ints) -> Self:
-        priors = None if self.priors is None else self.priors.take(rows)
-        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], priors)
+        priors, excluded = (
+            None if each is None else each.take(rows) for each in (self.priors, self.excluded)
+        )
+        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], priors, excluded)
+
+    def stacked(self, more: "Query") -> Self:
+        """These requests, then those of `more`. Neither has priors."""
+        both = [each.excluded or each.histories.keep(each.histories.items < 0) for each in (self, more)]
+        at, users = np.append(self.at, more.at), np.append(self.users, more.users)
+        return type(self)(
+            self.histories.stacked(more.histories), at, users, excluded=both[0].stacked(both[1])
+        )
+
+    def within(self, item_count: int) -> Self:
+        """Without the items that a model of this catalogue does not know. A history may become empty."""
+        histories, excluded = self.histories, self.excluded
+        excluded = None if excluded is None else excluded.keep(excluded.items < item_count)
+        return type(self)(
+            histories.keep(histories.items < item_count), self.at, self.users, self.priors, excluded
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +87,29 @@ class Cases:
     def take(self, rows: Ints) -> Self:
         return type(self)(self.query.take(rows), self.targets.take(rows))
 
+    def stacked(self, more: "Cases") -> Self:
+        """These cases, then those of `more`."""
+        return type(self)(self.query.stacked(more.query), self.targets.stacked(more.targets))
+
+    def answerable(self, item_count: int) -> tuple[Self, Ints]:
+        """Without the items past this catalogue, and then the cases that have a history, with their rows."""
+        query = self.query.within(item_count)
+        rows = np.flatnonzero(query.histories.lengths)
+        return type(self)(query, self.targets).take(rows), rows
+
     def sample(self, count: int, random: np.random.Generator) -> Self:
         """At most `count` of the cases."""
         return self.take(np.sort(random.permutation(len(self))[:count]))
 
 
 class Scorer(Protocol):
+    """Anything that scores items: a fitted model, or a network while it is trained."""
+
     @property
     def item_count(self) -> int: ...
 
-    def score(self, query: Query) -> Tensor:
-        """[requests, items] float32, higher is better. The caller owns the result and may write to it.
+    def predict(self, query: Query) -> Prediction:
+        """Scores, of which higher is better. Each depends on nothing but its own request and item.
 
-        A score depends on nothing but its own request and item. Only `popular` and `trending` are asked
-        about empty histories.
+        Only `popular` and `trending` are asked about empty histories.
         """

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from asrep.data.histories import Bools, Floats, Ints, ranges
+from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
+from asrep.kernels.dense import largest
+from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Cases, Query, Scorer
 
 _SCORES_PER_CHUNK = 1 << 22
-_BLOCK = 64
-_FLOAT = torch.finfo(torch.float32)
+_SORTED_FROM = 32  # targets of a request, from which sorting its scores is faster than counting for each
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,80 +32,116 @@ def chunks(query: Query, item_count: int) -> Iterator[Ints]:
         yield order[start : start + size]
 
 
-@torch.no_grad()
-def eligible_scores(scorer: Scorer, query: Query, *, repeats: bool, allowed: Bools | None = None) -> Tensor:
-    """[requests, items] scores: -inf for an item that may not be listed, and finite for all others.
+def _barred(query: Query, *, repeats: bool) -> list[Histories]:
+    """The items that each request may not be given."""
+    return [each for each in (None if repeats else query.histories, query.excluded) if each is not None]
 
-    `repeats` lets the items of a history return; `allowed` is a mask over the catalogue. NaN ranks last.
+
+def eligible_scores(
+    prediction: Prediction,
+    query: Query,
+    *,
+    repeats: bool,
+    allowed: Bools | None = None,
+    candidates: Ints | None = None,
+) -> Floats:
+    """[requests, items or candidates] scores: -inf for an item that may not be listed, and finite for others.
+
+    `repeats` lets the items of a history return. `allowed` is a mask over the catalogue, or one for each
+    request. A candidate of -1 is never listed, and NaN ranks last.
     """
-    scores = scorer.score(query)
-    if not math.isfinite(scores.sum()):
-        scores.nan_to_num_(nan=_FLOAT.min)
+    scores, rows = prediction.scores(candidates), np.arange(len(query))[:, None]
+    if not (math.isfinite(scores.min(initial=0)) and math.isfinite(scores.max(initial=0))):
+        np.nan_to_num(scores, copy=False, nan=_LOWEST)
+    if candidates is None:
+        if allowed is not None:
+            # Arithmetic, since a masked write branches on every item.
+            scores += np.array([-np.inf, 0], np.float32).take(allowed)
+        for barred in _barred(query, repeats=repeats):
+            scores[barred.owners, barred.items] = -np.inf
+        return scores
+    refused = candidates < 0
     if allowed is not None:
-        scores.masked_fill_(torch.as_tensor(~allowed, device=scores.device), -torch.inf)
-    if not repeats:
-        seen = torch.from_numpy(query.histories.owners * scores.shape[1] + query.histories.items)
-        scores.view(-1).index_fill_(0, seen.to(scores.device), -torch.inf)
+        refused |= ~(allowed[candidates] if allowed.ndim == 1 else allowed[rows, candidates])
+    for barred in _barred(query, repeats=repeats):
+        width = prediction.item_count
+        refused |= np.isin(rows * width + candidates, barred.owners * width + barred.items, kind="sort")
+    scores[refused] = -np.inf
     return scores
 
 
-def _order_keys(scores: Tensor, indices: Tensor) -> Tensor:
-    """Integers that sort as the scores do, with the lower index ahead among equal scores."""
-    bits = (scores + 0.0).view(torch.int32)  # adding zero turns -0.0 into 0.0
-    return ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).long() << 32) - indices
+def best(scores: Floats, k: int, candidates: Ints | None = None) -> Lists:
+    """The top `k` of each row of `eligible_scores`. Equal scores come in the order of their columns."""
+    (count, width), rows = scores.shape, np.arange(len(scores))[:, None]
+    places = largest(scores.ravel(), np.arange(count + 1) * width, min(k, width))
+    items = places if candidates is None else np.where(places < 0, -1, candidates[rows, places])
+    return Lists(items, np.where(places < 0, np.float32(-np.inf), scores[rows, places]))
 
 
-def best(scores: Tensor, k: int) -> Lists:
-    """The top `k` of each row of `eligible_scores`. Equal scores come in catalogue order."""
-    rows, count = scores.shape
-    if rows == 1 and scores.is_cpu and k < count:  # a request alone, where each PyTorch call shows
-        row = scores.numpy()[0]
-        found = np.flatnonzero(row >= max(np.partition(row, -k)[-k], _FLOAT.min))
-        if len(found) >= k:
-            found = found[np.argsort(-row[found], kind="stable")[None, :k]]
-            return Lists(found, row[found])
-    blocks = count // _BLOCK
-    columns = torch.arange(count, device=scores.device).expand(rows, count)
-    if blocks > 4 * k:
-        # The k best items lie in the k blocks with the best maxima, or in the remainder past the last
-        # block. Taking maxima is several times faster than a top-k over the whole row.
-        maxima = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
-        chosen = _order_keys(maxima, columns[:, :blocks]).topk(k, sorted=False).indices
-        inside = (chosen[:, :, None] * _BLOCK + columns[:, None, :_BLOCK]).flatten(1)
-        columns = torch.cat([inside, columns[:, blocks * _BLOCK :]], 1)
-        scores = scores.gather(1, columns)
-    places = _order_keys(scores, columns).topk(min(k, count)).indices
-    top = scores.gather(1, places).cpu().numpy()
-    return Lists(np.where(top > -np.inf, columns.gather(1, places).cpu().numpy(), -1), top)
+def best_of(
+    prediction: Prediction,
+    query: Query,
+    k: int,
+    *,
+    repeats: bool,
+    allowed: Bools | None = None,
+    retriever: Retriever | None = None,
+) -> Lists:
+    """The top `k` for one chunk of requests: retrieve candidates, then rank them exactly.
+
+    Without a retriever, or where its candidates cannot fill every list, the whole catalogue is ranked.
+    """
+    k = min(k, prediction.item_count)
+    if retriever is not None:
+        spare = sum(int(barred.lengths.max()) for barred in _barred(query, repeats=repeats))
+        candidates = prediction.propose(k + spare, retriever, allowed)
+        scores = eligible_scores(prediction, query, repeats=repeats, allowed=allowed, candidates=candidates)
+        lists = best(scores, k, candidates)
+        if lists.items.shape[1] == k and (lists.items >= 0).all():
+            return lists
+    return best(eligible_scores(prediction, query, repeats=repeats, allowed=allowed), k)
 
 
-def top_k(scorer: Scorer, query: Query, k: int, *, repeats: bool, allowed: Bools | None = None) -> Lists:
+def top_k(
+    scorer: Scorer,
+    query: Query,
+    k: int,
+    *,
+    repeats: bool,
+    allowed: Bools | None = None,
+    retriever: Retriever | None = None,
+) -> Lists:
+    """`best_of` for any number of requests, a chunk at a time."""
+    if len(query) == 1:  # spares a single request a copy of itself
+        return best_of(scorer.predict(query), query, k, repeats=repeats, allowed=allowed, retriever=retriever)
     shape = len(query), min(k, scorer.item_count)
     lists = Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
     for rows in chunks(query, scorer.item_count):
-        found = best(eligible_scores(scorer, query.take(rows), repeats=repeats, allowed=allowed), k)
+        part, mask = query.take(rows), allowed if allowed is None or allowed.ndim == 1 else allowed[rows]
+        found = best_of(scorer.predict(part), part, k, repeats=repeats, allowed=mask, retriever=retriever)
         lists.items[rows], lists.scores[rows] = found.items, found.scores
     return lists
 
 
-def ranks_of(scores: Tensor, rows: Ints, columns: Ints) -> Floats:
-    """The rank, from 1, of each `scores[row, column]` in its row. `rows` ascends.
+def ranks_of(table: Floats, rows: Ints, columns: Ints) -> Floats:
+    """The rank, from 1, of each `table[row, column]` in its row. `rows` ascends.
 
     A target ranks behind all that tie with it. One that is not eligible, is past the last column, or had
     no valid score has rank infinity.
     """
-    table = scores.cpu().numpy()
     inside = columns < table.shape[1]
     own = table[rows, np.where(inside, columns, 0)]
     ranks = np.empty(len(rows), np.float32)
     if np.array_equal(rows, np.arange(len(table))):
         ranks[:] = _count_at_least(table, own)
     else:
-        step = max(_SCORES_PER_CHUNK // table.shape[1], 1)
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            ranks[part] = _count_at_least(table[rows[part]], own[part])
-    ranks[~inside | (own <= _FLOAT.min)] = np.inf
+        starts = np.searchsorted(rows, np.arange(len(table) + 1))
+        for row, part in enumerate(map(slice, starts[:-1], starts[1:])):
+            if part.stop - part.start < _SORTED_FROM:
+                ranks[part] = _count_at_least(table[row], own[part])
+            else:
+                ranks[part] = table.shape[1] - np.searchsorted(np.sort(table[row]), own[part])
+    ranks[~inside | (own <= _LOWEST)] = np.inf
     return ranks
 
 
@@ -120,7 +156,7 @@ def target_ranks(scorer: Scorer, cases: Cases, *, repeats: bool) -> Floats:
     ranks = np.empty(len(cases.targets.items), np.float32)
     for rows in chunks(cases.query, scorer.item_count):
         chunk = cases.take(rows)
-        scores = eligible_scores(scorer, chunk.query, repeats=repeats)
+        scores = eligible_scores(scorer.predict(chunk.query), chunk.query, repeats=repeats)
         places = ranges(cases.targets.offsets[rows], chunk.targets.lengths)
         ranks[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
     return ranks

@@ -1,10 +1,8 @@
 """An order among equal things that owes nothing to ids, rows or targets."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from asrep.data.histories import Ints
+from asrep.data.histories import Floats, Ints
 
 
 def scrambled(indices: Ints, salt: int = 0) -> Ints:
@@ -15,7 +13,7 @@ def scrambled(indices: Ints, salt: int = 0) -> Ints:
     return numbers
 
 
-def untied(scores: Tensor) -> Tensor:
+def untied(scores: Floats) -> Floats:
     """[rows, items] scores, none below 0, as float32 with the ties of each row broken in scrambled order.
 
     Counts tie all the time. A list has to put tied items in some order, while evaluation puts a target
@@ -23,7 +21,7 @@ def untied(scores: Tensor) -> Tensor:
     """
     places = np.arange(scores.shape[1])
     shuffle = np.argsort(scrambled(places))
-    values = scores.cpu().numpy()[:, shuffle]
+    values = scores[:, shuffle]
     order = np.argsort(values, axis=1, kind="stable")
     # Positive floats sort as their bits do, so the next integer is the next float. One is added to stay
     # clear of subnormal numbers.
@@ -31,4 +29,4 @@ def untied(scores: Tensor) -> Tensor:
     rising = (np.maximum.accumulate(bits - places, axis=1) + places).astype(np.int32)
     result = np.empty(values.shape, np.float32)
     np.put_along_axis(result, shuffle[order], rising.view(np.float32), 1)
-    return torch.as_tensor(result, device=scores.device)
+    return result

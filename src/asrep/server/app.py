@@ -7,15 +7,13 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import torch
 from fastapi import APIRouter, FastAPI, Response, Security
 from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.routing import Route
 
-from asrep.data.histories import NO_TIME, Bools
-from asrep.evaluation.cutoffs import written
+from asrep.data.histories import NO_TIME, Bools, iso_time
 from asrep.lifecycle.export import exported_users
 from asrep.recommender.answers import Priors, Recommendations
 from asrep.recommender.engine import Engine
@@ -36,7 +34,7 @@ _MATCHES = 10
 class Service:
     """The state of one server."""
 
-    def __init__(self, model: Path, deny: Path | None, device: torch.device) -> None:
+    def __init__(self, model: Path, deny: Path | None, device: str) -> None:
         self.metrics = Metrics()
         self.live = LiveModel(model, device, self.metrics)
         self._deny = DenyFile(deny, self.metrics) if deny else None
@@ -70,7 +68,7 @@ class Service:
         task.cancel()
 
 
-def make_app(model: Path, *, deny: Path | None, key: str | None, device: torch.device) -> FastAPI:
+def make_app(model: Path, *, deny: Path | None, key: str | None, device: str) -> FastAPI:
     service = Service(model, deny, device)
     app = FastAPI(
         title="asrep",
@@ -171,7 +169,7 @@ def _details(engine: Engine) -> schemas.Details:
         model_id=engine.model_id,
         model=snapshot.name,
         trained=snapshot.training.finished,
-        last_event=None if snapshot.end == NO_TIME else written(snapshot.end),
+        last_event=None if snapshot.end == NO_TIME else iso_time(snapshot.end),
         users=len(exported_users(engine)),
         items=len(snapshot.items),
         events=len(snapshot.events.histories.items),

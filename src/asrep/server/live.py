@@ -4,8 +4,6 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-import torch
-
 from asrep.data.histories import NO_TIME, SECOND, Bools
 from asrep.data.id_lists import read_ids
 from asrep.errors import AsrepError
@@ -32,7 +30,7 @@ def _stamp(path: Path) -> _Stamp:
 class LiveModel:
     """`engine` is swapped whole, so a request that has taken it is not affected by a reload."""
 
-    def __init__(self, path: Path, device: torch.device, metrics: Metrics) -> None:
+    def __init__(self, path: Path, device: str, metrics: Metrics) -> None:
         self._path, self._device, self._metrics = path, device, metrics
         self._stamps = self._current_stamps()
         self._open()
@@ -55,7 +53,7 @@ class LiveModel:
         return [_stamp(path) for path in paths]
 
     def _open(self) -> None:
-        engine = Engine(*folder.load(self._path, self._device))
+        engine = Engine(*folder.load(self._path), self._device)
         snapshot = engine.snapshot
         # A trial builds the tables of ids ahead of the first real request, and shows that the model works.
         engine.recommend([request_of(snapshot.items.ids[:1]), request_of()])

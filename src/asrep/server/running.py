@@ -5,7 +5,6 @@ import logging
 import signal
 from pathlib import Path
 
-import torch
 import uvicorn
 from fastapi import FastAPI
 
@@ -35,9 +34,7 @@ def server_for(app: FastAPI) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def run_server(
-    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: torch.device
-) -> None:
+def run_server(model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: str) -> None:
     """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     server = server_for(make_app(model, deny=deny, key=key, device=device))

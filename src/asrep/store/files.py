@@ -4,19 +4,23 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import safetensors.torch
-import torch
+from numpy.typing import NDArray
 
+from asrep.data.attributes import Attribute, NumberAttribute, TextAttribute
 from asrep.data.events import Events
-from asrep.data.histories import Histories
+from asrep.data.histories import OPTIONAL_COLUMNS, Histories
+from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.models.base import Model, State
 from asrep.models.table import MODELS
 from asrep.runtime.run import Epoch
-from asrep.store.snapshot import Snapshot, Training
+from asrep.store import format1
+from asrep.store.head import FORMAT
+from asrep.store.snapshot import Snapshot, Training, dataset_of
 
 MODEL = "model.json"
 IDS = "ids.json"
@@ -42,23 +46,53 @@ def _json(value: object, indent: int | None = 2) -> bytes:
     return json.dumps(value, indent=indent, sort_keys=True).encode() + b"\n"
 
 
+def _safetensors(arrays: Mapping[str, NDArray[Any] | None]) -> bytes:
+    return safetensors.numpy.save(
+        {key: np.ascontiguousarray(a) for key, a in arrays.items() if a is not None}
+    )
+
+
+def _history_arrays(histories: Histories | None, prefix: str = "") -> dict[str, NDArray[Any]]:
+    if histories is None:
+        return {}
+    columns = {**{name: getattr(histories, name) for name in _HISTORY_ARRAYS}, **histories.optional}
+    return {prefix + name: values for name, values in columns.items()}
+
+
+def _histories(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Histories:
+    items, times, opens, offsets = (arrays[prefix + name] for name in _HISTORY_ARRAYS)
+    optional = {name: arrays[prefix + name] for name in OPTIONAL_COLUMNS if prefix + name in arrays}
+    return Histories(items, times, opens, offsets, optional)
+
+
 def encode(snapshot: Snapshot) -> dict[str, bytes]:
-    events = snapshot.events
-    state = State.of_parts(model=snapshot.model.state(), fallback=snapshot.fallback.state())
-    # Copies, because safetensors refuses tensors that share memory.
-    weights = {
-        key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.tensors.items()
+    """The content of each file."""
+    events, table = snapshot.events, snapshot.item_table
+    parts = State.of_parts(**snapshot.parts)
+    state = State.of_parts(model=snapshot.model.state(), fallback=snapshot.fallback.state(), parts=parts)
+    arrays = {
+        **_history_arrays(events.histories),
+        **_history_arrays(events.returns, "returns."),
+        "content": table.content,
+        "catalogued": table.catalogued,
     }
-    arrays = {name: getattr(events.histories, name) for name in _HISTORY_ARRAYS}
-    if snapshot.content is not None:
-        arrays["content"] = snapshot.content
+    labels = []
+    for number, each in enumerate(table.attributes.values()):
+        arrays[f"attribute.{number}"] = each.codes if isinstance(each, TextAttribute) else each.values
+        labels.append(each.labels if isinstance(each, TextAttribute) else None)
     description = {
+        "format": FORMAT,
         "name": snapshot.name,
         "settings": {
             "model": snapshot.model.config.model_dump(mode="json"),
             "fallback": snapshot.fallback.config.model_dump(mode="json"),
         },
         "choices": state.choices,
+        "item_count": snapshot.model.item_count,
+        "attributes": list(table.attributes),
+        "catalog_only": snapshot.catalog_only,
+        "types": events.types,
+        "target_types": events.target_types,
         "repeats": snapshot.repeats,
         "reading": dict(events.reading),
         "benchmark": events.benchmark,
@@ -70,49 +104,68 @@ def encode(snapshot: Snapshot) -> dict[str, bytes]:
     ids = {
         "users": events.users.ids,
         "items": events.items.ids,
-        "titles": snapshot.titles,
+        "titles": table.titles,
+        "labels": labels,
         "forgotten": sorted(snapshot.forgotten),
     }
     return {
         MODEL: _json(description),
         IDS: _json(ids, indent=None),
-        WEIGHTS: safetensors.torch.save(weights),
-        DATA: safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}),
+        WEIGHTS: _safetensors(state.arrays),
+        DATA: _safetensors(arrays),
         TRAINING: _json(asdict(snapshot.training)),
     }
 
 
 def forgotten_in(files: Mapping[str, bytes]) -> frozenset[str]:
+    """The digests of the users removed from a version."""
     return frozenset(json.loads(files[IDS])["forgotten"])
 
 
-def decode(files: Mapping[str, bytes], device: torch.device) -> Snapshot:
+def decode(files: Mapping[str, bytes]) -> Snapshot:
+    """The inverse of `encode`, for files of any format."""
     description, ids, training = (json.loads(files[name]) for name in (MODEL, IDS, TRAINING))
-    state = State(safetensors.torch.load(files[WEIGHTS]), description["choices"])
+    state = State(safetensors.numpy.load(files[WEIGHTS]), description["choices"])
     arrays = safetensors.numpy.load(files[DATA])
+    if "format" not in description:
+        description, state = format1.migrated(description, state)
+    events = Events(
+        _histories(arrays),
+        Vocabulary(tuple(ids["users"])),
+        Vocabulary(tuple(ids["items"])),
+        types=tuple(description["types"]),
+        target_types=tuple(description["target_types"]),
+        returns=_histories(arrays, "returns.") if "returns.items" in arrays else None,
+        benchmark=description["benchmark"],
+        reading=description["reading"],
+    )
+    attributes: dict[str, Attribute] = {}
+    for number, name in enumerate(description["attributes"]):
+        labels, values = ids["labels"][number], arrays[f"attribute.{number}"]
+        attributes[name] = NumberAttribute(values) if labels is None else TextAttribute(tuple(labels), values)
+    table = Items(
+        events.items, tuple(ids["titles"]), attributes, arrays.get("content"), arrays.get("catalogued")
+    )
+    data = dataset_of(events, table.first(description["item_count"]), repeats=description["repeats"])
 
     def restored(part: str, name: str) -> Model:
         kind = MODELS[name]
         config = kind.config_type.model_validate(description["settings"][part])
-        return kind.restore(state.part(part), config, device)
+        return kind.restore(state.part(part), config, data)
 
+    parts = state.part("parts")
     return Snapshot(
         name=description["name"],
         model=restored("model", description["name"]),
         fallback=restored("fallback", FALLBACK),
+        parts={name: parts.part(name) for name in parts.choices},
         repeats=description["repeats"],
-        events=Events(
-            Histories(*(arrays[name] for name in _HISTORY_ARRAYS)),
-            Vocabulary(tuple(ids["users"])),
-            Vocabulary(tuple(ids["items"])),
-            benchmark=description["benchmark"],
-            reading=description["reading"],
-        ),
+        events=events,
+        item_table=table,
+        catalog_only=description["catalog_only"],
         learned_users=description["learned_users"],
         learned_until=description["learned_until"],
         unlearned_events=description["unlearned_events"],
-        titles=tuple(ids["titles"]),
-        content=arrays.get("content"),
         text_model=description["text_model"],
         forgotten=frozenset(ids["forgotten"]),
         training=Training(

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
@@ -34,15 +33,14 @@ from asrep.store.head import (
 from asrep.store.snapshot import Snapshot, user_digest
 
 LOCK = ".asrep-lock"
-_CPU = torch.device("cpu")
 
 
-def load(folder: Path, device: torch.device) -> tuple[Snapshot, str]:
+def load(folder: Path) -> tuple[Snapshot, str]:
     """The current model and its id."""
     while True:
         head = read_head(folder)
         try:
-            return _load_version(folder, head.current, device), head.current.id
+            return _load_version(folder, head.current), head.current.id
         except DamagedError as error:
             if read_head(folder) != head:
                 continue  # a writer removed the version after we read its name
@@ -148,7 +146,7 @@ class Writer:
             raise InputError(f"{self.folder} has no previous model to go back to.")
         if head.previous not in _intact(self.folder):
             raise InputError(f"The previous model in {self.folder} is damaged, so the current one stays.")
-        write_head(self.folder, Head(current=head.previous, previous=head.current))
+        write_head(self.folder, Head(format=head.format, current=head.previous, previous=head.current))
         return head.previous.id
 
     def forget(self, users: Collection[str]) -> tuple[str, list[str]]:
@@ -157,7 +155,7 @@ class Writer:
         Returns the new id, and those of the users who had no history.
         """
         head, digests = read_head(self.folder), set(map(user_digest, users))
-        snapshot, _ = load(self.folder, _CPU)
+        snapshot, _ = load(self.folder)
         with self._tidying():
             current = self._add(snapshot.forgetting(digests))
             previous = head.previous if head.previous in _intact(self.folder) else None
@@ -167,7 +165,7 @@ class Writer:
     def _scrubbed(self, version: Version | None, digests: Collection[str]) -> Version | None:
         if version is None or _forgotten(self.folder, version).issuperset(digests):
             return version
-        return self._add(_load_version(self.folder, version, _CPU).forgetting(digests))
+        return self._add(_load_version(self.folder, version).forgetting(digests))
 
     def _add(self, snapshot: Snapshot) -> Version:
         contents = files.encode(snapshot)
@@ -235,10 +233,10 @@ def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mappi
     return contents
 
 
-def _load_version(folder: Path, version: Version, device: torch.device) -> Snapshot:
+def _load_version(folder: Path, version: Version) -> Snapshot:
     contents = _read_files(folder, version, files.NAMES)
     try:
-        return files.decode(contents, device)
+        return files.decode(contents)
     except (KeyError, ValidationError) as error:
         # The files are as they were written, so their writer knew a model or a setting that we do not.
         lacked = error.errors()[0]["loc"][-1:] if isinstance(error, ValidationError) else error.args

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from asrep.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 HEAD = "asrep-model.json"
 VERSIONS = "versions"
 VERSION_NAME = r"^[0-9a-f]{16}-[0-9a-f]{8}$"  # the model's id, then a random part
@@ -35,8 +35,13 @@ class Head(BaseModel):
 
 
 class DamagedError(InputError):
+    """A model folder whose files are not as they were written."""
+
     def __init__(self, folder: Path, fault: str) -> None:
-        super().__init__(f"The model folder {folder} is damaged: {fault}. Copy it again, or train again.")
+        super().__init__(folder, fault)  # unpickling passes these back
+
+    def __str__(self) -> str:
+        return "The model folder {} is damaged: {}. Copy it again, or train again.".format(*self.args)
 
 
 def read_head(folder: Path) -> Head:

@@ -1,22 +1,30 @@
 """A model with all that it needs to answer requests and to be updated."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
 
+from asrep.data.dataset import Dataset
 from asrep.data.events import Events
-from asrep.data.histories import NO_TIME, Floats, Histories, Ints
+from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, Ints
+from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-from asrep.models.base import Model
-from asrep.runtime.run import Epoch, Run
-from asrep.training.task import Task
+from asrep.models.base import Model, State
+from asrep.runtime.run import Epoch
+
+
+def dataset_of(events: Events, items: Items, *, repeats: bool) -> Dataset:
+    """The events as a model sees them: within `items`, which are the first of theirs, and none returned."""
+    histories = events.histories.without_returns()
+    if len(items) < len(events.items):
+        histories = histories.keep(histories.items < len(items))
+    return Dataset(histories=histories, items=items, repeats=repeats, target_types=events.target_types)
 
 
 def user_digest(user: str) -> str:
@@ -35,7 +43,8 @@ def without_users(events: Events, digests: Collection[str]) -> Events:
     for row in rows:
         ids[row] = f" {row}"  # real ids are trimmed, so none can equal this
     histories = events.histories.keep(~np.isin(events.histories.owners, rows))
-    return replace(events, histories=histories, users=Vocabulary(tuple(ids)))
+    returns = events.returns and events.returns.keep(~np.isin(events.returns.owners, rows))
+    return replace(events, histories=histories, returns=returns, users=Vocabulary(tuple(ids)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +63,14 @@ class Snapshot:
     name: str  # in the table of models
     model: Model
     fallback: Model
+    parts: Mapping[str, State] = field(default_factory=dict)  # whatever else answers, by name
     repeats: bool
-    # Every event so far. After a trend refresh it may have users and items past those that the model knows.
-    events: Events
+    events: Events  # every event so far; it may have users and items past those that the model knows
+    item_table: Items  # a row for each of `events.items`
+    catalog_only: bool = False  # whether only the items of the latest catalogue are listed
     learned_users: int  # the model knows this many of `events.users`
     learned_until: int  # the time of the newest event trained on; NO_TIME for a log without times
     unlearned_events: int = 0  # those that only a trend refresh has seen
-    titles: tuple[str, ...]  # for each of `events.items`; "" where there is none
-    content: Floats | None = None  # [events.items, features]
     text_model: str | None = None  # what embedded the content, and so must embed any more
     forgotten: frozenset[str] = frozenset()  # see `user_digest`
     training: Training = field(default_factory=Training)
@@ -72,14 +81,18 @@ class Snapshot:
         return Vocabulary(self.events.items.ids[: self.model.item_count])
 
     @property
+    def titles(self) -> tuple[str, ...]:
+        return self.item_table.titles
+
+    @property
     def users(self) -> Vocabulary:
         return self.events.users
 
     @cached_property
     def histories(self) -> Histories:
-        """The stored histories, with only the items that the model knows."""
-        known = self.events.histories.items < self.model.item_count
-        return self.events.histories if known.all() else self.events.histories.keep(known)
+        """The stored histories, with only the items that the model knows. Returned purchases are marked."""
+        stored, count = self.events.histories, self.model.item_count
+        return stored if count == len(self.events.items) else stored.keep(stored.items < count)
 
     @cached_property
     def item_events(self) -> Ints:
@@ -91,20 +104,16 @@ class Snapshot:
         """The time of the newest event; NO_TIME for a log without times."""
         return int(self.events.histories.times.max(initial=NO_TIME))
 
-    def task(self, histories: Histories, item_count: int) -> Task:
-        """These histories to learn from, as far as they stay within the first `item_count` items."""
-        return Task(
-            histories=histories.keep(histories.items < item_count),
-            item_count=item_count,
-            repeats=self.repeats,
-            content=None if self.content is None else self.content[:item_count],
-        )
+    def refreshed(self, fresh: Bools | None) -> Self:
+        """With counts and trend taken from `events`, every item listable, and nothing trained.
 
-    def refreshed(self, histories: Histories, run: Run) -> Self:
-        """With counts and trend taken from `histories`, and nothing trained."""
-        task = self.task(histories, self.model.item_count)
+        `fresh` marks the events that the model has not counted yet. None counts everything again.
+        """
+        data, stored = dataset_of(self.events, self.item_table, repeats=self.repeats), self.events.histories
+        if fresh is not None and "returned" in stored.optional:
+            fresh = fresh[stored.optional["returned"] == NEVER]
         return replace(
-            self, model=self.model.refreshed(task, run), fallback=self.fallback.refreshed(task, run)
+            self, model=self.model.refreshed(data, fresh), fallback=self.fallback.refreshed(data, fresh)
         )
 
     def forgetting(self, digests: Collection[str]) -> Self:
@@ -117,5 +126,4 @@ class Snapshot:
             raise InputError("Without the forgotten users the model has no events left. Delete its folder.")
         if len(rest.events.histories.items) == len(self.events.histories.items):
             return rest
-        # The trend keeps every event's item and time, which would give the removed histories away.
-        return rest.refreshed(rest.histories, Run(device=torch.device("cpu")))
+        return rest.refreshed(None)  # counts could give the removed histories away

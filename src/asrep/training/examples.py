@@ -1,12 +1,12 @@
 """Histories into what a network reads and what it should predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from asrep.data.histories import Bools, Histories, Ints, offsets_of, ranges
 from asrep.nn.losses import Targets
-from asrep.nn.packing import MASK, cut_baskets
+from asrep.scoring.packing import MASK, cut_baskets
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +14,7 @@ class Batch:
     inputs: Histories
     wanted: Bools  # [input events] those whose baskets predict
     targets: Targets  # with items of the catalogue
-    owners: Ints  # [targets] the row of `inputs` that predicts each
+    events: Ints  # [targets] the place of each in the windows
 
 
 def windows(histories: Histories, max_length: int, salt: int, *, every: bool) -> tuple[Histories, Ints]:
@@ -35,7 +35,7 @@ def windows(histories: Histories, max_length: int, salt: int, *, every: bool) ->
     last = np.append(first, len(inputs))[1:] - 1
     lengths = starts[inputs[last] + 2] - starts[inputs[first]]
     events = ranges(starts[inputs[first]], lengths)
-    return Histories(h.items[events], h.times[events], h.opens[events], offsets_of(lengths)), owners[first]
+    return h.select(events, offsets_of(lengths)), owners[first]
 
 
 def next_baskets(batch: Histories, horizon: int = 1, fade: float = 1.0) -> Batch:
@@ -51,7 +51,7 @@ def next_baskets(batch: Histories, horizon: int = 1, fade: float = 1.0) -> Batch
     events, rows = ranges(starts[baskets + 1], counts), np.repeat(np.arange(len(baskets)), counts)
     weights = (fade ** (batch.baskets[events] - baskets[rows] - 1)).astype(np.float32)
     targets = Targets(rows, batch.items[events], weights)
-    return Batch(inputs, np.ones(len(inputs.items), bool), targets, batch.owners[events])
+    return Batch(inputs, np.ones(len(inputs.items), bool), targets, events)
 
 
 def masked_baskets(batch: Histories, rate: float, random: np.random.Generator) -> Batch:
@@ -64,8 +64,8 @@ def masked_baskets(batch: Histories, rate: float, random: np.random.Generator) -
     untouched = np.bincount(batch.owners[starts], hidden, len(batch)) == 0
     hidden[batch.baskets[batch.offsets[1:][untouched] - 1]] = True
     events = hidden[batch.baskets]
-    masked = Histories(np.where(events, MASK, batch.items), batch.times, batch.opens, batch.offsets)
+    masked = replace(batch, items=np.where(events, MASK, batch.items))
     inputs = masked.keep(~events | batch.opens)
     rows = np.cumsum(batch.opens[events]) - 1
     targets = Targets(rows, batch.items[events], np.ones(len(rows), np.float32))
-    return Batch(inputs, inputs.items == MASK, targets, batch.owners[events])
+    return Batch(inputs, inputs.items == MASK, targets, np.flatnonzero(events))

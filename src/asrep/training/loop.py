@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 
 from asrep.data.histories import Ints
 from asrep.errors import AsrepError
-from asrep.evaluation.metrics import PerRequest, ndcg
+from asrep.evaluation.metrics import ndcg
+from asrep.models.settings import LoopConfig
 from asrep.runtime import workers
 from asrep.runtime.progress import bar, say
 from asrep.runtime.run import Epoch, Run
@@ -21,17 +23,19 @@ from asrep.scoring.ranking import target_ranks
 from asrep.training.checkpoints import Checkpoint
 from asrep.training.optimiser import Optimiser
 from asrep.training.parallel import Gradients
-from asrep.training.settings import LoopConfig
 
 _SNAPSHOTS = 8  # an epoch, for the moving average: a fixed number, as each touches every weight
 _OPENING_EPOCHS = 8  # until the average's window is fully open, so that the random start is soon forgotten
+# A stage has diverged once its loss is past both of these, or a weight is past the last.
+_DIVERGED_TIMES, _DIVERGED_LOSS = 3, 15.0  # times the first step's loss; and outright
+_DIVERGED_WEIGHT = 100.0  # sound weights stay near 1
 
 
 @dataclass(frozen=True)
-class Window:
-    """The time constant of the moving average."""
+class EmaSchedule:
+    """Decay schedule for the exponential moving average of the weights."""
 
-    epochs: float = 2.0
+    epochs: float = 2.0  # the time constant
     warm: bool = False  # the stage starts from weights that already do its task, and are worth keeping
 
     def after(self, epochs: float) -> float:
@@ -39,7 +43,7 @@ class Window:
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
+class EpochExamples:
     """One epoch's examples."""
 
     sizes: Ints  # [examples] events in each
@@ -48,39 +52,42 @@ class Pass:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
+    """The validation set of a stage, and what answers it."""
+
     cases: Cases
     repeats: bool
     scorer: Callable[[], Scorer]  # over the module's weights as they are now
 
     def measure(self) -> float:
         """NDCG without a cut-off, which is less noisy than at 10 since every case counts."""
-        return float(self.by_case().mean())
-
-    def by_case(self, cutoff: float = math.inf) -> PerRequest:
         scorer, cases = self.scorer(), self.cases
         ranks = workers.sharded(
             len(cases), lambda rows: target_ranks(scorer, cases.take(rows), repeats=self.repeats)
         )
-        return ndcg(np.concatenate(ranks), cases.targets, cutoff)
+        return float(ndcg(np.concatenate(ranks), cases.targets).mean())
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """One run of epochs over one module."""
+
     name: str
     module: nn.Module
-    objective: Callable[[np.random.Generator], Pass]
+    objective: Callable[[np.random.Generator], EpochExamples]
     depends_on: object  # the objective's data and settings, to name the checkpoint
     validation: Validation | None = None  # turns early stopping on
-    window: Window = field(default_factory=Window)
+    ema: EmaSchedule = field(default_factory=EmaSchedule)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
+    """The epochs of a stage."""
+
     record: tuple[Epoch, ...]
     epochs: int  # the epoch whose weights were kept
 
 
-def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
+def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
     """Train `stage.module` in place, continuing from its checkpoint if the run has one."""
     module, validation = stage.module, stage.validation
     weights = {name: parameter.data for name, parameter in module.named_parameters()}
@@ -105,13 +112,17 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
         if run.progress:
             say(f"{stage.name}: resumed after epoch {len(record)}")
 
+    limit = math.inf
     while not finished():
         started, number = time.perf_counter(), len(record) + 1
-        loss = _epoch(stage, number, gradients, optimiser, weights, average, config, run)
-        if not (math.isfinite(loss) and all(torch.isfinite(value.sum()) for value in weights.values())):
+        loss, opening = _epoch(stage, number, gradients, optimiser, weights, average, config, run)
+        limit = min(limit, max(_DIVERGED_TIMES * opening, _DIVERGED_LOSS))
+        if not (
+            loss < limit and all(vector_norm(each, math.inf) < _DIVERGED_WEIGHT for each in weights.values())
+        ):
             raise AsrepError(
-                f"Training diverged in epoch {number} of {stage.name}: the loss or the weights are no "
-                f"longer finite. Lower learning_rate (now {config.learning_rate:g})."
+                f"Training diverged in epoch {number} of {stage.name}: the loss or the weights have "
+                f"blown up. Lower learning_rate (now {config.learning_rate:g})."
             )
         score = None
         if validation:
@@ -132,7 +143,7 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> Outcome:
         if run.on_epoch:
             run.on_epoch(record[-1])
     _assign(weights, best)
-    return Outcome(tuple(record), _best_epoch(record))
+    return TrainingResult(tuple(record), _best_epoch(record))
 
 
 def _epoch(
@@ -144,7 +155,8 @@ def _epoch(
     average: dict[str, Tensor],
     config: LoopConfig,
     run: Run,
-) -> float:
+) -> tuple[float, float]:
+    """Train for one epoch. Returns its mean loss, and that of its first step."""
     random = run.random(stage.name, number)
     examples = stage.objective(random)
     order = random.permutation(len(examples.sizes))
@@ -157,13 +169,15 @@ def _epoch(
             for step in part:
                 rows = order[step * size : (step + 1) * size]
                 total += gradients.take(lambda own: examples.loss(own, random), rows, examples.sizes)
+                if not step:
+                    opening = float(total)
                 optimiser.step()
                 advance(1)
             if average is not weights:
-                window = stage.window.after(number - 1 + snapshot / snapshots)
+                window = stage.ema.after(number - 1 + snapshot / snapshots)
                 for name, value in average.items():
                     value.lerp_(weights[name], 1 - math.exp(-1 / (snapshots * window)))
-    return sum(workers.gathered(float(total))) / steps
+    return sum(workers.gathered(float(total))) / steps, sum(workers.gathered(opening))
 
 
 def _best_epoch(record: list[Epoch]) -> int:

@@ -1,27 +1,22 @@
 """Refuses a training that cannot fit, before anything is allocated."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
-import psutil
 import torch
 
 from asrep.data.histories import Histories
 from asrep.errors import InputError
-from asrep.training.settings import LoopConfig, NetworkConfig
+from asrep.models.settings import LoopConfig, NetworkConfig
+from asrep.runtime.memory import free_memory
 
 _FLOAT = 4
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):  # no container, or one without a limit
-        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
-    return free
+def free_bytes(device: str) -> int:
+    """What training can still take. On a GPU, that includes what PyTorch has set aside and does not use."""
+    if device == "cpu":
+        return free_memory()
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0]) + spare
 
 
 def table_bytes(rows: int, dim: int, config: LoopConfig, *, sparse: bool) -> int:
@@ -46,7 +41,7 @@ def network_needs(
     }
 
 
-def require_memory(needs: dict[str, int], device: torch.device) -> None:
+def require_memory(needs: dict[str, int], device: str) -> None:
     if (total := sum(needs.values())) > (free := free_bytes(device)):
         raise InputError(
             f"Training would need about {total / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free. "

@@ -1,67 +1,61 @@
-"""Making, training and restoring a network: the steps that the sequence models share."""
+"""Making and training a network, and turning it into an encoder: the steps that the sequence models share."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from asrep.data.histories import Histories
-from asrep.nn.items import ItemVectors, Table
-from asrep.nn.network import Network, Shape
-from asrep.nn.predictor import Predictor
+from asrep.data.histories import Floats
+from asrep.kernels import library
+from asrep.models.settings import LoopConfig, NetworkConfig
+from asrep.nn.items import EmbeddingTable, ItemEmbeddings
+from asrep.nn.network import Network
+from asrep.nn.tensors import to_tensor
+from asrep.runtime.progress import say
 from asrep.runtime.run import Run
-from asrep.scoring.query import Cases, Query
-from asrep.training.loop import Outcome, Stage, Validation, train
-from asrep.training.objectives import Lesson, SequenceObjective
-from asrep.training.settings import LoopConfig, NetworkConfig
+from asrep.scoring.encoder import ITEM_EMBEDDINGS, Architecture, Encoder
+from asrep.scoring.query import Cases
+from asrep.training.loop import Stage, TrainingResult, Validation, train
+from asrep.training.objectives import Objective, SequenceLoss
 from asrep.training.task import Task
 
 _STOPPING_CASES = 8192
 _STOPPING_SCORES = 1 << 27  # so that validating on a large catalogue costs less than the epoch
 
 
-def shape_of(config: NetworkConfig, *, bidirectional: bool = False, gaps: bool = False) -> Shape:
-    sizes = config.model_dump(include={"dim", "layers", "heads", "max_length", "paper_layers"})
-    return Shape(**sizes, bidirectional=bidirectional, gaps=gaps)
-
-
 def new_network(
-    shape: Shape,
+    architecture: Architecture,
     item_count: int,
     config: NetworkConfig,
     run: Run,
-    *,
-    start: Network | None = None,
-    features: Tensor | None = None,
+    features: Floats | None = None,
 ) -> Network:
-    """A network with random weights, or with those of `start` as far as they reach."""
+    """A network with random weights. `features` are the items' content."""
+    if run.progress and run.device == "cpu" and not library.built():
+        say(
+            "Warning: the C kernels were not built, so training is about 1.5 times slower. Install asrep "
+            "again on a machine with a C compiler that supports OpenMP."
+        )
     random = run.random("weights")
-    ids = Table(item_count, shape.dim, random, sparse=config.sparse)
-    network = Network(shape, ItemVectors(ids, features), random).to(run.device)
-    if start is not None:
-        inherit(network, start)
-    return network
+    ids = EmbeddingTable(item_count, architecture.dim, random, sparse=config.sparse)
+    items = ItemEmbeddings(ids, None if features is None else to_tensor(features, "cpu"))
+    return Network(architecture, items, random).to(run.device)
 
 
 @torch.no_grad()
-def inherit(module: torch.nn.Module, start: torch.nn.Module) -> None:
-    """Copy the weights that both have. A table that has grown keeps its own new rows."""
-    old = dict(start.named_parameters())
+def load_weights(module: torch.nn.Module, weights: Mapping[str, Floats]) -> None:
+    """Copy in the weights that both have. A table that has grown keeps its own new rows."""
     for name, parameter in module.named_parameters():
-        if name in old:
-            rows = min(len(parameter), len(old[name]))
-            parameter[:rows] = old[name][:rows]
+        if name in weights:
+            rows = min(len(parameter), len(weights[name]))
+            parameter[:rows] = to_tensor(weights[name][:rows], parameter.device)
 
 
-def restored_network(shape: Shape, tensors: Mapping[str, Tensor], device: torch.device) -> Network:
-    random = np.random.default_rng(0)
-    ids = Table(0, shape.dim, random, sparse=False)
-    ids.weight.data = torch.empty_like(tensors["items.ids.weight"])
-    network = Network(shape, ItemVectors(ids), random)
-    network.load_state_dict(tensors)
-    return network.to(device)
+@torch.no_grad()
+def encoder_of(network: Network) -> Encoder:
+    """The network as it is now, to answer with. On a CPU the two may share memory."""
+    weights = {name: each for name, each in network.state_dict().items() if not name.startswith("items.")}
+    weights[ITEM_EMBEDDINGS] = network.items()
+    return Encoder(network.architecture, {name: each.numpy(force=True) for name, each in weights.items()})
 
 
 def stopping_cases(task: Task, config: LoopConfig, run: Run) -> Cases | None:
@@ -72,32 +66,17 @@ def stopping_cases(task: Task, config: LoopConfig, run: Run) -> Cases | None:
     return task.validation.sample(count, run.random("stopping cases"))
 
 
-def backward_cases(cases: Cases | None, item_count: int) -> Cases | None:
-    """Cases for a reverse network: from the held-out basket, the last basket of the history before it.
-
-    That step is not in the training events in either direction, so no more events need be held out.
-    """
-    if cases is None:
-        return None
-    later: Histories = cases.targets.keep(cases.targets.items < item_count)
-    histories = cases.query.histories
-    backward = Cases(Query.of(later), histories.keep(histories.ages == 0).distinct())
-    rows = np.flatnonzero(later.lengths)
-    return backward.take(rows) if len(rows) else None
-
-
-def teach(
+def train_stage(
     name: str,
     network: Network,
-    lesson: Lesson,
+    objective: Objective,
     cases: Cases | None,
     repeats: bool,
     config: NetworkConfig,
     run: Run,
-) -> Outcome:
+) -> TrainingResult:
     """One stage of training, stopped early on `cases` if there are any."""
-    validation = cases and Validation(cases, repeats, lambda: Predictor(network))
-    settings = config.model_dump(include=set(NetworkConfig.model_fields))
-    depends_on = settings, network.shape, replace(lesson, augment=None)
-    objective = SequenceObjective(network, lesson, config)
-    return train(Stage(name, network, objective, depends_on, validation or None, lesson.window), config, run)
+    validation = Validation(cases, repeats, lambda: encoder_of(network)) if cases else None
+    depends_on = config.model_dump(include=set(NetworkConfig.model_fields)), network.architecture, objective
+    loss = SequenceLoss(network, objective, config)
+    return train(Stage(name, network, loss, depends_on, validation, objective.ema), config, run)

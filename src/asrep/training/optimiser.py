@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from asrep.models.settings import LoopConfig
 from asrep.nn import fused
 from asrep.nn.items import sparse_tables
-from asrep.training.settings import LoopConfig
 
 _BETA1 = 0.9
 _EPSILON = 1e-8

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 
 from asrep.data.events import Events
+from asrep.data.items import Items
+from asrep.evaluation.case_results import CaseResults, score_cases
 from asrep.evaluation.folds import Fold, last_folds
 from asrep.evaluation.metrics import PerRequest
-from asrep.evaluation.outcomes import Outcomes, score_cases
 from asrep.experiments.paper.published import METRICS
+from asrep.fitting.table import FITTERS
 from asrep.models.base import Model
 from asrep.models.choice import Choice
 from asrep.runtime.progress import say
@@ -29,7 +31,7 @@ class Result:
     facts: Mapping[str, Any]  # JSON values
 
     @classmethod
-    def of(cls, outcomes: Outcomes, model: Model, **facts: object) -> "Result":
+    def of(cls, outcomes: CaseResults, model: Model, **facts: object) -> "Result":
         epochs = {epoch.stage: epoch.epoch for epoch in model.record}
         users = {**{name: outcomes.sampled[name] for name in METRICS}, FULL: outcomes.full["ndcg@10"]}
         return cls(users, {"epochs": epochs, **facts})
@@ -46,10 +48,11 @@ class Bench:
     @cached_property
     def task(self) -> Task:
         fold = self.validation
-        return Task(histories=fold.histories, item_count=len(fold.items), validation=fold.cases)
+        return Task(histories=fold.histories, items=Items.of(fold.items), validation=fold.cases)
 
     def fitted(self, choice: Choice) -> Model:
-        return choice.kind.fit(self.task, choice.config, self.run)
+        model: Model = FITTERS[choice.name].fit(self.task, choice.config, self.run)
+        return model
 
     def kept(self, name: str, depends_on: object, compute: Callable[[], Result]) -> Result:
         """The stored result of this name, if it was made from the same things."""

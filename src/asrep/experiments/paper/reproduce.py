@@ -8,7 +8,8 @@ from asrep.errors import InputError
 from asrep.experiments.paper.bench import Bench
 from asrep.experiments.paper.published import TABLE
 from asrep.experiments.paper.studies import Json, Schedule, Study
-from asrep.runtime.run import Run, pick_device
+from asrep.runtime.devices import pick_device
+from asrep.runtime.run import Run
 
 RESULTS = "results.json"
 

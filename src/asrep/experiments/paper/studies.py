@@ -12,7 +12,8 @@ from asrep.evaluation.metrics import PerRequest
 from asrep.evaluation.statistics import estimate, holm, paired_test
 from asrep.experiments.paper.bench import FULL, Bench, Result
 from asrep.experiments.paper.published import METRICS, TABLE
-from asrep.models.asrep import ASReP, Forward
+from asrep.fitting.sequence import SequenceFitter
+from asrep.models.asrep import ASReP
 from asrep.models.choice import Choice, choose
 
 Json = dict[str, Any]
@@ -157,7 +158,7 @@ class Study:
         assert isinstance(model, ASReP)
         priors, generating = _timed(lambda: model.priors(task.histories))
         longer = replace(task, histories=priors.followed_by(task.histories), validation=None)
-        _, epoch = _timed(lambda: Forward.fit(longer, model.config.lasting(1), self.bench.unsaved))
+        _, epoch = _timed(lambda: SequenceFitter().fit(longer, model.config.lasting(1), self.bench.unsaved))
         facts = {"priors": len(priors.items), "generation_seconds": generating, "epoch_seconds": epoch}
         return Result({"priors": priors.lengths.astype(np.float64)}, facts)
 

@@ -1,0 +1,79 @@
+"""The table of items."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from asrep.data.attributes import Attribute
+from asrep.data.histories import Bools, Floats, Ints
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+
+if TYPE_CHECKING:
+    from asrep.data.catalog import Catalog
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """All that is known of the items apart from their events. Every column has a row for each of `ids`."""
+
+    ids: Vocabulary
+    titles: tuple[str, ...]  # "" where there is none
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the catalogue's other columns
+    content: Floats | None = None  # [items, features] text embeddings or ready-made vectors; zeros for none
+    catalogued: Bools | None = None  # whether the latest catalogue has the item; None without a catalogue
+
+    @classmethod
+    def of(cls, ids: Vocabulary, titles: tuple[str, ...] = ()) -> Self:
+        """Items of which nothing is known but, perhaps, their titles."""
+        return cls(ids, titles or ("",) * len(ids))
+
+    def described(self, catalog: "Catalog | None", *, content: bool = False) -> Self:
+        """With what `catalog` says in place of what was known. Only with `content` is its text embedded.
+
+        An item that the catalogue lacks keeps its title and content, and a column that it lacks stays too.
+        """
+        if catalog is None:
+            return self
+        listed = np.ones(len(catalog.items), bool)
+        new = type(self)(catalog.items, catalog.titles, catalog.attributes, None, listed).aligned(self.ids)
+        titles = tuple(title or old for title, old in zip(new.titles, self.titles, strict=True))
+        vectors = catalog.vectors_for(self.ids, force_text=self.content is not None) if content else None
+        return type(self)(
+            self.ids, titles, {**self.attributes, **new.attributes}, self._content(vectors), new.catalogued
+        )
+
+    def _content(self, given: Floats | None) -> Floats | None:
+        """The vectors, replaced where `given` has others."""
+        if given is None or self.content is None:
+            return self.content if given is None else given
+        if given.shape != self.content.shape:
+            raise InputError(
+                f"The catalogue gives {given.shape[1]} numbers an item, but the model was trained with "
+                f"{self.content.shape[1]}. Use a catalogue with the same columns, or train afresh."
+            )
+        # Text embedded in other batches differs in its last bits, which is no reason to train.
+        changed = given.any(1) & ~np.isclose(given, self.content, atol=1e-4).all(1)
+        return np.where(np.expand_dims(changed, 1), given, self.content)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def aligned(self, ids: Vocabulary) -> Self:
+        """The rows of these ids. One that is not here gets an empty row."""
+        return self if ids == self.ids else self._rows(ids, self.ids.find(ids.ids))
+
+    def first(self, count: int) -> Self:
+        """The first `count` rows."""
+        return self if count == len(self) else self._rows(Vocabulary(self.ids.ids[:count]), np.arange(count))
+
+    def _rows(self, ids: Vocabulary, rows: Ints) -> Self:
+        return type(self)(
+            ids,
+            tuple(map((*self.titles, "").__getitem__, rows.tolist())),
+            {name: attribute.take(rows) for name, attribute in self.attributes.items()},
+            None if self.content is None else self.content[rows] * (rows >= 0)[:, None],
+            None if self.catalogued is None else self.catalogued[rows] & (rows >= 0),
+        )

@@ -1,0 +1,126 @@
+"""Replay: a model fitted at a cut-off is asked again before every later basket, as on a live site."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from asrep.data.dataset import Dataset, are_targets
+from asrep.data.events import Events
+from asrep.data.histories import DAY, Bools, Histories, Ints, offsets_of, ranges
+from asrep.data.vocabulary import Vocabulary
+from asrep.scoring.packing import VISIT
+from asrep.scoring.query import Cases, Query
+
+CASES_A_USER = 10
+
+
+class Refreshable(Protocol):
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self: ...
+
+
+Refreshed = TypeVar("Refreshed", bound=Refreshable)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replay:
+    """The events on both sides of a cut-off, and the baskets after it that are predicted."""
+
+    histories: Histories  # with the purchases that were returned
+    # The fitted model's items, then the new ones by first event: those known at any time are a prefix.
+    items: Vocabulary
+    known: int  # how many of `items` the fitted model has
+    cutoff: int
+    target_types: tuple[int, ...]
+    baskets: Ints  # [cases] the basket of `histories` that each predicts
+
+    @classmethod
+    def of(cls, events: Events, items: Vocabulary, cutoff: int) -> Self:
+        """Each user's earliest baskets from `cutoff` on that have a target and an event before them."""
+        h, target_types = events.histories, events.target_types
+        unknown = np.flatnonzero(items.find(events.items.ids)[h.items] < 0)
+        by_time = h.items[unknown[np.argsort(h.times[unknown], kind="stable")]]
+        every = items.extended(events.items.take(by_time[np.sort(np.unique_all(by_time).indices)]).ids)
+        h = replace(h, items=every.find(events.items.ids)[h.items])
+        wanted = (h.times >= cutoff) & are_targets(h, target_types) & (h.owners < len(events.users))
+        baskets = np.unique(h.baskets[wanted])
+        starts = h.basket_offsets[baskets]
+        later = starts > h.offsets[h.owners[starts]]
+        baskets, users = baskets[later], h.owners[starts[later]]
+        early = np.arange(len(users)) - np.searchsorted(users, users) < CASES_A_USER
+        return cls(
+            histories=h,
+            items=every,
+            known=len(items),
+            cutoff=cutoff,
+            target_types=target_types,
+            baskets=baskets[early],
+        )
+
+    def __len__(self) -> int:
+        return len(self.baskets)
+
+    def take(self, rows: Ints) -> Self:
+        """With only these cases."""
+        return replace(self, baskets=self.baskets[rows])
+
+    def sample(self, count: int, random: np.random.Generator) -> Self:
+        """With at most `count` of the cases."""
+        return self.take(np.sort(random.permutation(len(self))[:count]))
+
+    @property
+    def users(self) -> Ints:
+        """[cases] the row of each in `histories`."""
+        return self.histories.owners[self.histories.basket_offsets[self.baskets]]
+
+    @property
+    def at(self) -> Ints:
+        """[cases] the time of each request: that of its basket, or within a visit that of the event before.
+
+        So the seconds to the next click are not given away.
+        """
+        starts = self.histories.basket_offsets[self.baskets]
+        last, own = self.histories.times[starts - 1], self.histories.times[starts]
+        return np.where(own - VISIT <= last, last, own)
+
+    def cases(self) -> Cases:
+        """The requests and their targets. Use `Query.within` to leave out the items that a model lacks."""
+        h, users, at = self.histories, self.users, self.at
+        firsts, starts, stops = h.offsets[users], *h.basket_offsets[[self.baskets, self.baskets + 1]]
+        before = h.select(ranges(firsts, starts - firsts), offsets_of(starts - firsts))
+        targets = h.select(ranges(starts, stops - starts), offsets_of(stops - starts))
+        learned = np.where(h.times[firsts] < self.cutoff, users, -1)
+        return Cases(
+            Query.after_returns(before, at, learned, until=at),
+            targets.keep(are_targets(targets, self.target_types)).distinct(),
+        )
+
+    def refresh_times(self, days: float | None) -> Ints:
+        """[cases] the last refresh before each request, one every `days` from the cut-off; None for never."""
+        if not days:
+            return np.full(len(self), self.cutoff)
+        period = max(round(days * DAY), 1)
+        times: Ints = self.cutoff + np.maximum(self.at - self.cutoff, 0) // period * period
+        return times
+
+    def rounds(
+        self, fitted_on: Dataset, models: Sequence[Refreshed], refreshed_at: Ints
+    ) -> Iterator[tuple[Sequence[Refreshed], Ints]]:
+        """For each time in `refreshed_at`: the models refreshed with the events before it, and its rows."""
+        h, items, previous = self.histories, fitted_on.items.aligned(self.items), self.cutoff
+        for time in np.unique(refreshed_at).tolist():
+            if time > self.cutoff:
+                seen = h.keep(h.times < time)
+                count = max(self.known, int(seen.items.max()) + 1)
+                data = Dataset(
+                    histories=seen.without_returns(time),
+                    items=items.first(count),
+                    repeats=fitted_on.repeats,
+                    target_types=fitted_on.target_types,
+                )
+                models, previous = (
+                    [each.refreshed(data, data.histories.times >= previous) for each in models],
+                    time,
+                )
+            yield models, np.flatnonzero(refreshed_at == time)

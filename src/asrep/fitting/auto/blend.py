@@ -1,0 +1,173 @@
+"""Fitting the blend: its weights by context, and the correction for a user's own items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asrep.data.histories import Bools, Floats, Ints
+from asrep.kernels.sparse import Pairs
+from asrep.models.auto import Auto
+from asrep.models.blend import CONTEXTS, Blend, RepeatCorrection, contexts_of
+from asrep.models.signals.recency import Recency
+from asrep.scoring.query import Cases
+from asrep.scoring.ranking import best, chunks, eligible_scores
+
+_TARGETS = 6  # the most that a case gives
+_LEADERS, _DRAWS = 40, 50  # the rivals of a case
+_FLATTENING = 0.5  # of the scores, so that the draws also cover what other weights would rank high
+_SHARPNESS = 2.0
+_LIKELIHOOD = 0.05  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
+_PULL, _CONTEXT_PULL = 0.3, 1.0  # towards the default weights, against the sum of the gain over the cases
+_STEPS, _BATCH, _RATE = 300, 256, 0.05
+_HIDDEN, _CORRECTED_FROM = 16, 2000  # own items among the targets, for a correction to be fitted
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Validation cases, reduced to what an estimate of their targets' ranks under any weights needs."""
+
+    features: Floats  # [cases, targets + rivals, features], laid out as `Blend.matrix`
+    contexts: Floats  # [cases, CONTEXTS]
+    gains: (
+        Floats  # [cases, targets] the weight of each target in its case's NDCG; 0 for none or a certain miss
+    )
+    counts: Floats  # [cases, rivals] how many items of the catalogue each rival stands for
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+
+def _rivals(scores: Floats, random: np.random.Generator) -> tuple[Ints, Floats]:
+    """The leaders, and a draw from the rest at even steps through their flattened probabilities."""
+    leaders = best(scores, _LEADERS).items
+    leaders = np.pad(leaders, ((0, 0), (0, _LEADERS - leaders.shape[1])), constant_values=-1)
+    rest = torch.from_numpy(scores).scatter_(1, torch.from_numpy(leaders.clip(0)), -torch.inf)
+    chances = rest.mul_(_FLATTENING).softmax(1).nan_to_num_()
+    totals = chances.cumsum(1)
+    steps = torch.from_numpy((np.arange(_DRAWS) + random.random((len(scores), 1))) / _DRAWS).float()
+    drawn = torch.searchsorted(totals, steps * totals[:, -1:]).clamp_(max=scores.shape[1] - 1)
+    counts = (_DRAWS * chances.gather(1, drawn)).reciprocal().nan_to_num_(posinf=0)
+    return np.hstack([leaders.clip(0), drawn.numpy()]), np.hstack([leaders >= 0, counts.numpy()])
+
+
+def sample(
+    model: Auto, blend: Blend, cases: Cases, random: np.random.Generator, *, repeats: bool
+) -> list[Sample]:
+    """The features of each case's targets, and of rivals drawn under `blend`. The cases come in any order."""
+    parts = []
+    for rows in chunks(cases.query, model.item_count):
+        chunk, places = cases.take(rows), np.arange(len(rows))[:, None]
+        terms, contexts, held = model.terms(chunk.query), contexts_of(chunk.query, model.end), chunk.targets
+        scores = eligible_scores(
+            blend.predict(terms, contexts, model.item_count), chunk.query, repeats=repeats
+        )
+        # Even steps through a large basket take each of its items about equally often.
+        sizes, slots = held.lengths[:, None], np.arange(_TARGETS)
+        steps = (slots + random.random((len(rows), 1))) * np.maximum(sizes / _TARGETS, 1)
+        targets = held.items.take(held.offsets[:-1, None] + steps.astype(np.int64), mode="clip")
+        usable = (slots < sizes) & (targets < model.item_count)
+        targets = targets * usable
+        gains = (usable & np.isfinite(scores[places, targets])) / np.minimum(sizes, _TARGETS)
+        known = held.items < model.item_count
+        scores[held.owners[known], held.items[known]] = -np.inf
+        rivals, counts = _rivals(scores, random)
+        pairs = Pairs.of_table(np.hstack([targets, rivals]))
+        features = np.hstack([terms[name].features(pairs) for name in blend.weights])
+        parts.append(
+            Sample(
+                features.reshape(len(rows), -1, features.shape[1]), contexts, gains.astype(np.float32), counts
+            )
+        )
+    return parts
+
+
+def _whitening(values: Floats, floor: float) -> Tensor:
+    """[columns, columns] a map to unit spread and no correlation, so that Adam takes even steps."""
+    spreads, directions = np.linalg.eigh(values.T.astype(np.float64) @ values / len(values))
+    return torch.from_numpy((directions / np.sqrt(spreads.clip(0) + floor)) @ directions.T).float()
+
+
+class _Correction(torch.nn.Module):
+    """A `RepeatCorrection` while it is trained, on standardised inputs."""
+
+    def __init__(self, inputs: Floats, random: np.random.Generator) -> None:
+        super().__init__()
+        self._bounds = np.stack([inputs.min(0), inputs.max(0)])
+        self._mean, self._spread = torch.from_numpy(inputs.mean(0)), torch.from_numpy(inputs.std(0) + 0.05)
+        start = random.standard_normal((inputs.shape[1], _HIDDEN), np.float32) / inputs.shape[1] ** 0.5
+        self.hidden = torch.nn.Parameter(torch.from_numpy(start))
+        self.bias, self.output = (torch.nn.Parameter(torch.zeros(_HIDDEN)) for _ in range(2))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.bias, (inputs - self._mean) / self._spread, self.hidden).relu() @ self.output
+
+    @torch.no_grad()
+    def fitted(self) -> RepeatCorrection:
+        weights = self.hidden / self._spread[:, None]
+        return RepeatCorrection(
+            self._bounds,
+            weights.numpy(),
+            (self.bias - self._mean @ weights).numpy(),
+            self.output.numpy(force=True),
+        )
+
+
+def _own_inputs(features: Floats, contexts: Floats, own: Bools) -> Floats:
+    return np.hstack([features[own], contexts[own.nonzero()[0]]])
+
+
+def _gain(scores: Tensor, gains: Tensor, counts: Tensor) -> Tensor:
+    """Smoothed NDCG, in which a rival counts towards a rank by a sigmoid of its lead; and log-likelihood."""
+    targets, rivals = scores.split([_TARGETS, scores.shape[1] - _TARGETS], 1)
+    ranks = (
+        1 + ((_SHARPNESS * (rivals[:, None] - targets[:, :, None])).sigmoid() @ counts[:, :, None])[:, :, 0]
+    )
+    others = (rivals + counts.clamp(min=1e-20).log()).logsumexp(1, keepdim=True)
+    total: Tensor = (
+        gains * (1 / (1 + ranks).log2() - _LIKELIHOOD * torch.nn.functional.softplus(others - targets))
+    ).sum()
+    return total
+
+
+def fitted(default: Blend, sample: Sample, random: np.random.Generator) -> Blend:
+    """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few."""
+    features, contexts, origin = sample.features, sample.contexts, torch.from_numpy(default.matrix)
+    leaders = features[:: len(features) // 512 + 1, : _TARGETS + _LEADERS]
+    by_feature = _whitening((leaders - leaders.mean(1, keepdims=True)).reshape(-1, features.shape[2]), 0.02)
+    by_context = _whitening(contexts, 0.1)
+    pulls = torch.tensor([_PULL, *[_CONTEXT_PULL] * (len(CONTEXTS) - 1)])[:, None]
+    steps = torch.zeros_like(origin, requires_grad=True)
+    groups, correction, own = [{"params": [steps]}], None, np.zeros(features.shape[:2], bool)
+    if Recency.name in default.weights:
+        own = features[:, :, default.columns[Recency.name].start] > 0
+    if (own[:, :_TARGETS] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
+        correction = _Correction(_own_inputs(features, contexts, own), random)
+        groups.append({"params": list(correction.parameters()), "lr": _RATE / 4, "weight_decay": 0.1})  # type: ignore[dict-item]
+    optimiser = torch.optim.AdamW(groups, _RATE, weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
+    for _ in range(_STEPS):
+        rows = random.permutation(len(features))[:_BATCH]
+        moved, batch = by_context @ steps @ by_feature, features[rows]
+        weights = torch.from_numpy(contexts[rows]) @ (origin + moved)
+        scores = (weights[:, None] @ torch.from_numpy(batch).mT)[:, 0]
+        if correction:
+            corrections = correction(torch.from_numpy(_own_inputs(batch, contexts[rows], own[rows])))
+            scores = scores + torch.zeros_like(scores).masked_scatter(
+                torch.from_numpy(own[rows]), corrections
+            )
+        gain = _gain(scores, torch.from_numpy(sample.gains[rows]), torch.from_numpy(sample.counts[rows]))
+        optimiser.zero_grad()
+        torch.autograd.backward((pulls * moved.square()).sum() / 2 / len(features) - gain / len(rows))
+        optimiser.step()
+        schedule.step()
+    matrix = (origin + by_context @ steps @ by_feature).numpy(force=True)
+    weights_by_name = {name: np.ascontiguousarray(each) for name, each in default.split(matrix).items()}
+    return Blend(
+        weights_by_name,
+        np.stack([contexts.min(0), contexts.max(0)]),
+        correction.fitted() if correction else None,
+    )

@@ -1,0 +1,118 @@
+"""Fitting `auto`: the networks, then the other signals, then their blend."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from asrep.fitting.auto.network import NetworkTrainer, Recipe
+from asrep.fitting.auto.validation import ValidationSet
+from asrep.fitting.auto.verdict import chosen_blend
+from asrep.fitting.base import Fitter
+from asrep.models.auto import Auto, AutoConfig, with_features
+from asrep.models.blend import Blend
+from asrep.models.content import ContentEncoder
+from asrep.models.settings import update_epochs
+from asrep.models.signals.base import Signal
+from asrep.models.signals.network import Networks
+from asrep.models.signals.table import SIGNALS
+from asrep.runtime.run import Run
+from asrep.training.memory import network_needs, require_memory
+from asrep.training.objectives import has_sequences
+from asrep.training.task import Task
+
+_SCORES = 1 << 28  # over the validation cases and the catalogue, so that a large catalogue gets fewer cases
+_LEAST_CASES = 1024
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What one value of the setting `effort` spends."""
+
+    networks: int
+    cases: int  # of the validation set's main kind
+    stopping_cases: int = 4096
+    without: Collection[str] = ()  # signals
+    recipe: Recipe = field(default_factory=Recipe)
+
+
+EFFORTS = {
+    "low": Effort(0, 2500, without=("follows", "goes_with")),
+    "default": Effort(1, 8000),
+    "high": Effort(3, 16000, 8192),
+}
+
+
+def refit_epochs(epochs: int) -> int:
+    """How long to continue, with the validation period added, from weights that took `epochs` to learn."""
+    return min(max(epochs // 4, 2), epochs)
+
+
+@dataclass(frozen=True)
+class AutoFitter(Fitter[Auto]):
+    efforts: Mapping[str, Effort] = field(default_factory=lambda: EFFORTS)
+
+    def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
+        effort, content = self.efforts[config.effort], ContentEncoder.fit(task.items)
+        featured, most = with_features(task, content), max(_SCORES // task.item_count, _LEAST_CASES)
+        validation = None
+        if config.early_stopping:
+            validation = ValidationSet.of(task, min(effort.cases, most), run.random("validation"))
+        signals: dict[str, Signal] = {}
+        trainer, notes = NetworkTrainer(featured, config, effort.recipe, run), []
+        if effort.networks and has_sequences(task.histories):
+            require_memory(
+                network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device
+            )
+            cases = (
+                validation.choosing(min(effort.stopping_cases, most), run.random("stopping cases"))
+                if validation
+                else None
+            )
+            members = [trainer.trained(number, cases) for number in range(effort.networks)]
+            signals[Networks.name] = Networks(members)
+            epochs = ", ".join(str(member.epochs) for member in members)
+            notes.append(f"Epochs{' that validation kept' * bool(cases)}: {epochs}.")
+        elif effort.networks:
+            notes.append(
+                "No history has two baskets, so there is no order for a network to learn, and auto uses none."
+            )
+        for name, kind in SIGNALS.items():
+            if name not in effort.without and kind.suits(featured):
+                signals[name] = kind.fit(featured)
+        model = Auto(config, signals, Blend.default(signals), content, task)
+        if validation:
+            blend, verdict = chosen_blend(model, validation, run)
+            model, notes = model.blended(blend), [*notes, *verdict]
+        model.record, model.notes = tuple(trainer.record), tuple(notes)
+        return model
+
+    def refit(self, model: Auto, task: Task, run: Run) -> Auto:
+        return self._continued(model, task, run, refit_epochs)
+
+    def update(self, model: Auto, task: Task, run: Run) -> Auto:
+        return self._continued(model, task, run, update_epochs)
+
+    def _continued(self, model: Auto, task: Task, run: Run, epochs: Callable[[int], int]) -> Auto:
+        """The networks trained further and the other signals fitted again, under the same blend."""
+        config, effort = model.config, self.efforts[model.config.effort]
+        if effort.networks and not model.networks and has_sequences(task.histories):
+            return self.fit(replace(task, validation=None, replay=None), config, run)
+        featured = with_features(task, model.content)
+        trainer, rows = (
+            NetworkTrainer(featured, config, effort.recipe, run),
+            model.ids.find(task.items.ids.ids),
+        )
+        signals: dict[str, Signal] = {}
+        for name, signal in model.signals.items():
+            if isinstance(signal, Networks):
+                members = signal.members
+                require_memory(
+                    network_needs(task.histories, task.item_count, config, networks=len(members)), run.device
+                )
+                signals[name] = Networks(
+                    [trainer.continued(n, old, rows, epochs(old.epochs)) for n, old in enumerate(members)]
+                )
+            else:
+                signals[name] = signal.refit(featured)
+        continued = Auto(config, signals, model.blend, model.content, task)
+        continued.record = tuple(trainer.record)
+        return continued

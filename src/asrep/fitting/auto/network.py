@@ -1,0 +1,107 @@
+"""Training one network of `auto`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asrep.data.histories import NO_TIME, Ints
+from asrep.models.sasrec import architecture_of
+from asrep.models.settings import NetworkConfig
+from asrep.models.signals.network import EnsembleMember
+from asrep.nn.network import Network
+from asrep.runtime.run import Epoch, Run
+from asrep.scoring.encoder import ITEM_EMBEDDINGS
+from asrep.scoring.query import Cases
+from asrep.training.loop import EmaSchedule
+from asrep.training.networks import encoder_of, load_weights, new_network, train_stage
+from asrep.training.objectives import Objective
+from asrep.training.task import Task
+
+# The share of further training that is averaged. More would keep the old weights, and new items' start.
+_CONTINUED_AVERAGED = 0.4
+_MOST_TYPES = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a network is trained. The ablation in benchmarks/ turns these parts off one at a time."""
+
+    horizon: int = 4  # baskets ahead that each position predicts
+    fade: float = 0.6
+    gaps: bool = True
+    averaged_epochs: float = 4.0  # a long average gives part of what an ensemble does
+
+
+class NetworkTrainer:
+    """Trains networks on one task, whose items' content is their features, and keeps the record of it."""
+
+    def __init__(self, task: Task, config: NetworkConfig, recipe: Recipe, run: Run) -> None:
+        self._task, self._config, self._recipe, self._run = task, config, recipe, run
+        self.record: list[Epoch] = []
+
+    def trained(self, number: int, cases: Cases | None) -> EnsembleMember:
+        """From random weights. With `cases`, it keeps its best epoch."""
+        task, gaps = self._task, self._recipe.gaps and self._task.end != NO_TIME
+        types = task.histories.optional.get("types")
+        architecture = architecture_of(
+            self._config,
+            gaps=gaps,
+            waits=gaps and task.replay is not None,  # elsewhere no validation case would say when it asks
+            types=0 if types is None else min(int(types.max()), _MOST_TYPES),
+        )
+        network = new_network(
+            architecture, task.item_count, self._config, self._own_run(number), task.items.content
+        )
+        ema = EmaSchedule(self._recipe.averaged_epochs)
+        return self._member(
+            network, self._train(network, number, "training", self._config.epochs, ema, cases)
+        )
+
+    def continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
+        """From the weights of `old`, in which the task's items have the `rows`; -1 for a new one."""
+        task, weights = self._task, dict(old.encoder.weights)
+        table = old.encoder.item_embeddings[rows]
+        table[rows < 0] = replace(old, encoder=old.encoder.with_items(table)).cold_embeddings(task, rows < 0)
+        features = None if old.projection is None else task.items.content
+        if features is not None and old.projection is not None:
+            weights["items.projection"] = old.projection
+            table -= features @ old.projection
+        network = new_network(
+            old.encoder.architecture, task.item_count, self._config, self._own_run(number), features
+        )
+        load_weights(network, {**weights, ITEM_EMBEDDINGS: table})
+        self._train(
+            network, number, "continuing", epochs, EmaSchedule(_CONTINUED_AVERAGED * epochs, warm=True)
+        )
+        return self._member(network, old.epochs)
+
+    def _own_run(self, number: int) -> Run:
+        return replace(self._run, seed=int(self._run.random("network", number).integers(2**62)))
+
+    def _train(
+        self,
+        network: Network,
+        number: int,
+        stage: str,
+        epochs: int,
+        ema: EmaSchedule,
+        cases: Cases | None = None,
+    ) -> int:
+        """Returns the epoch that was kept."""
+        task, recipe, name = self._task, self._recipe, f"network {number + 1}, " * bool(number) + stage
+        objective = Objective(
+            task.bounded, horizon=recipe.horizon, fade=recipe.fade, target_types=task.target_types, ema=ema
+        )
+        result = train_stage(
+            name, network, objective, cases, task.repeats, self._config.lasting(epochs), self._own_run(number)
+        )
+        self.record += result.record
+        return result.epochs
+
+    def _member(self, network: Network, epochs: int) -> EnsembleMember:
+        projection = None if network.items.features is None else network.items.projection.numpy(force=True)
+        member = EnsembleMember(encoder_of(network), projection, epochs)
+        # An item without events has only ever been a negative, which says nothing of it.
+        cold = np.bincount(self._task.bounded.items, minlength=self._task.item_count) == 0
+        member.encoder.item_embeddings[cold] = member.cold_embeddings(self._task, cold)
+        return member

@@ -1,0 +1,99 @@
+"""The validation set of `auto`: the requests that a deployed model gets, with the counts it would have."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asrep.data.histories import DAY, NO_TIME, Bools, Histories, Ints
+from asrep.evaluation.replay import Refreshed
+from asrep.scoring.query import Cases, Query
+from asrep.scoring.ties import scrambled
+from asrep.training.task import Task
+
+_MOST_REFRESHES = 24  # a longer period is refreshed on this many nights, and asked on the days after
+_LEAST_REPLAYED = 100  # cases, for the verdict to rest on replay
+_VERDICT_SHARE = 0.4
+# As shares of the nightly cases: requests to a model that is never refreshed, requests at the cut-off, and
+# for every kind, copies without times.
+_STALE, _AT_CUTOFF, _UNTIMED = 0.25, 0.4, 0.12
+
+
+@dataclass(frozen=True, eq=False)
+class ValidationSet:
+    """Cases by time of refresh. Those of the verdict come last, and nothing is chosen on them."""
+
+    task: Task
+    cases: Cases
+    refreshed_at: Ints  # [cases] the time of the last refresh before each
+    users: Ints  # [cases] the cluster of each
+    judged: Bools  # [cases] whether it is one of the verdict's
+    replayed: bool  # whether the verdict's cases are
+
+    @classmethod
+    def of(cls, task: Task, size: int, random: np.random.Generator) -> "ValidationSet | None":
+        """About `size` cases of the task's main kind, and the others in proportion."""
+        if task.replay is not None and (len(task.replay) >= _LEAST_REPLAYED or not task.validation):
+            return cls._of_replay(task, size, random)
+        if task.validation is None:
+            return None
+        cases = task.validation.take(random.permutation(len(task.validation))[:size])
+        rows = np.arange(len(cases))
+        judged = rows >= round((1 - _VERDICT_SHARE) * len(cases))
+        return cls(task, cases, np.full(len(cases), NO_TIME), rows, judged, replayed=False)
+
+    @classmethod
+    def _of_replay(cls, task: Task, size: int, random: np.random.Generator) -> "ValidationSet":
+        assert task.replay is not None
+        replay, times = task.replay, task.replay.refresh_times(1)
+        nights = random.permutation(np.unique(times))[:_MOST_REFRESHES]
+        nightly = replay.take(np.flatnonzero(np.isin(times, nights))).sample(size, random)
+        nightly = nightly.take(np.lexsort((scrambled(nightly.users), nightly.refresh_times(1))))
+        count, times = len(nightly), nightly.refresh_times(1)
+        first_judged = round((1 - _VERDICT_SHARE) * count)
+        # The other kinds are drawn from the baskets before the verdict's.
+        earlier = (replay.at < nightly.at[first_judged:].min(initial=replay.at.max())) | np.isin(
+            replay.baskets, nightly.baskets[:first_judged]
+        )
+        stale = replay.take(np.flatnonzero(earlier & (replay.at >= replay.cutoff + DAY))).sample(
+            int(_STALE * count), random
+        )
+        cases = stale.cases()
+        if task.validation:
+            apart = ~np.isin(task.validation.query.users, nightly.users[first_judged:])
+            cases = cases.stacked(
+                task.validation.take(np.flatnonzero(apart)).sample(int(_AT_CUTOFF * count), random)
+            )
+        times = np.append(np.full(len(cases), replay.cutoff), times)
+        cases = cases.stacked(nightly.cases())
+        choosing = len(cases) - count + first_judged
+        copied = np.flatnonzero(random.random(choosing) < _UNTIMED)
+        cases, times = _untimed(cases.take(copied)).stacked(cases), np.append(times[copied], times)
+        rows = np.arange(len(cases))
+        users = np.append(np.full(len(cases) - count, -1), nightly.users)
+        judged = rows >= len(copied) + choosing
+        order = np.lexsort((times, judged))
+        return cls(task, cases.take(order), times[order], users[order], judged[order], replayed=True)
+
+    def choosing(self, count: int, random: np.random.Generator) -> Cases | None:
+        """At most `count` cases that are not the verdict's, for a model that is not refreshed."""
+        cases = self.cases.take(np.flatnonzero(~self.judged)).answerable(self.task.item_count)[0]
+        return cases.sample(count, random) or None
+
+    def rounds(self, models: Sequence[Refreshed]) -> Iterator[tuple[Sequence[Refreshed], Ints]]:
+        """The models as each refresh leaves them, with their rows: all of the verdict's, or none."""
+        if self.task.replay is not None and self.replayed:
+            rounds = self.task.replay.rounds(self.task, models, self.refreshed_at)
+        else:
+            rounds = iter([(models, np.arange(len(self.cases)))])
+        for current, rows in rounds:
+            for side in rows[~self.judged[rows]], rows[self.judged[rows]]:
+                if len(side):
+                    yield current, side
+
+
+def _untimed(cases: Cases) -> Cases:
+    """As a caller who sends ids alone would ask."""
+    query = cases.query
+    histories = Histories.of_items(query.histories.items, query.histories.lengths)
+    return replace(cases, query=replace(Query.of(histories), excluded=query.excluded))

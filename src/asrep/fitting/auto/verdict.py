@@ -1,0 +1,109 @@
+"""Fits the blend on the validation set, and tells what it gained over the best simple baseline."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from asrep.data.dataset import Dataset
+from asrep.data.histories import NO_TIME
+from asrep.evaluation.metrics import PerRequest, ndcg
+from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
+from asrep.fitting.auto.blend import Sample, fitted, sample
+from asrep.fitting.auto.validation import ValidationSet
+from asrep.fitting.counting import TrendingFitter
+from asrep.models.auto import Auto
+from asrep.models.base import Model
+from asrep.models.baselines import SignalBaseline
+from asrep.models.blend import Blend
+from asrep.models.popular import Popular
+from asrep.models.signals.trend import Trend
+from asrep.models.table import MODELS
+from asrep.models.trending import Trending, TrendingConfig
+from asrep.runtime import workers
+from asrep.runtime.run import Run
+from asrep.scoring.query import Cases
+from asrep.scoring.ranking import target_ranks
+
+_SIGNAL_BASELINES = {name: kind for name, kind in MODELS.items() if issubclass(kind, SignalBaseline)}
+
+
+def _baselines(model: Auto, trending: Trending, data: Dataset) -> dict[str, Model]:
+    """The simple baselines, made of the signals that `model` has already fitted or refreshed."""
+    baselines: dict[str, Model] = {"popular": Popular(trending.counts.latest[-1])}
+    if data.end != NO_TIME:
+        baselines["trending"] = trending
+    for name, kind in _SIGNAL_BASELINES.items():
+        if signal := model.signals.get(kind.signal_type.name):
+            baselines[name] = kind(trending, signal)
+    return baselines
+
+
+def _imitation(model: Auto, baseline: str, half_life: float) -> Blend:
+    """The weights that rank as a baseline does, up to its ties and its half-life."""
+    weights = {name: dict.fromkeys(signal.features, 0.0) for name, signal in model.signals.items()}
+    trend = [signal for signal in model.signals.values() if isinstance(signal, Trend)][-1]
+    lives = np.array(trend.counts.half_lives)
+    nearest = -1 if baseline == "popular" else int(np.abs(np.log(lives / half_life)).argmin())
+    weights[trend.name]["unfaded"] = 1e-4  # orders the items whose events have all faded
+    weights[trend.name][list(trend.features)[nearest]] = 1
+    if kind := _SIGNAL_BASELINES.get(baseline):
+        own = weights[kind.signal_type.name]
+        own.update({kind.feature: 1e3, **({"had": 1e4} if "had" in own else {})})
+    return Blend.constant({name: list(own.values()) for name, own in weights.items()})
+
+
+def _ndcg(model: Model, cases: Cases, *, repeats: bool) -> PerRequest:
+    ranks = workers.sharded(len(cases), lambda rows: target_ranks(model, cases.take(rows), repeats=repeats))
+    return ndcg(np.concatenate(ranks), cases.targets, 10)
+
+
+def _worded(
+    results: Mapping[str, PerRequest], users: np.ndarray, *, replayed: bool
+) -> tuple[str, str | None]:
+    """The verdict, and the baseline that was significantly better, if one was."""
+    name = max(list(results)[1:], key=lambda name: results[name].mean())
+    own, rival = results["auto"], f"{name}, the best simple baseline"
+    gain = paired_test(own, results[name], users)
+    cases = "later baskets, replayed with nightly counts" if replayed else "held-out baskets"
+    figures = (
+        f"NDCG@10 {own.mean():.4f} against {results[name].mean():.4f}, on {len(own):,} {cases}; "
+        f"95% interval of the difference {gain.low:+.4f} to {gain.high:+.4f}"
+    )
+    if gain.p_value >= SIGNIFICANCE:
+        return f"auto gained nothing {'measurable ' * (gain.mean > 0)}over {rival} ({figures}).", None
+    if gain.mean > 0:
+        return f"auto beats {rival} ({figures}).", None
+    return f"auto gained nothing: its blend lost to {rival} ({figures}). So it ranks as {name} does.", name
+
+
+def chosen_blend(model: Auto, validation: ValidationSet, run: Run) -> tuple[Blend, tuple[str, ...]]:
+    """The verdict is on a blend fitted before its cases. The blend returned is fitted on those too."""
+    task, random, default = validation.task, run.random("blend"), model.blend
+    trending = TrendingFitter().fit(task, TrendingConfig(), run)
+    samples: list[Sample] = []
+    results: dict[str, list[PerRequest]] = {}
+    users, blend = [], default
+
+    def fit() -> Blend:
+        return workers.of_leader(lambda: fitted(default, Sample.joined(samples), run.random("blend steps")))
+
+    models: list[Model] = [model, trending]
+    for (current, fresh_trending), rows in validation.rounds(models):
+        assert isinstance(current, Auto) and isinstance(fresh_trending, Trending)
+        cases, kept = validation.cases.take(rows).answerable(current.item_count)
+        if not len(cases):
+            continue
+        if validation.judged[rows[0]]:
+            blend = fit() if samples and not results else blend
+            scorers = {"auto": current.blended(blend), **_baselines(current, fresh_trending, task)}
+            for name, scorer in scorers.items():
+                results.setdefault(name, []).append(_ndcg(scorer, cases, repeats=task.repeats))
+            users.append(validation.users[rows[kept]])
+        samples += sample(current, blend, cases, random, repeats=task.repeats)
+    if not results:
+        return default, (
+            "There are too few held-out baskets to weigh the signals on, so they keep their default weights.",
+        )
+    joined = {name: np.concatenate(parts) for name, parts in results.items()}
+    verdict, better = _worded(joined, np.concatenate(users), replayed=validation.replayed)
+    return _imitation(model, better, trending.half_lives[1]) if better else fit(), (verdict,)

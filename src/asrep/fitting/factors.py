@@ -1,0 +1,111 @@
+"""Fitting `bpr`, and what `lightgcn` shares with it: the pairwise loss, and folding users in."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asrep.data.histories import Floats, Histories, Ints
+from asrep.fitting.base import Fitter
+from asrep.models.factors import BPR, Factors, FactorsConfig, summed
+from asrep.models.settings import update_epochs
+from asrep.nn.items import EmbeddingTable
+from asrep.nn.tensors import to_tensor
+from asrep.runtime.run import Run
+from asrep.training.loop import EpochExamples, Stage, Validation, train
+from asrep.training.memory import require_memory, table_bytes
+from asrep.training.negatives import outside
+from asrep.training.networks import load_weights, stopping_cases
+from asrep.training.task import Task
+
+
+class Tables(nn.Module):
+    """The trained embeddings. They are the vectors themselves, unless a subclass refines them."""
+
+    def __init__(self, task: Task, dim: int, run: Run, *, sparse: bool) -> None:
+        super().__init__()
+        random = run.random("weights")
+        self.users = EmbeddingTable(len(task.histories), dim, random, sparse=sparse)
+        self.items = EmbeddingTable(task.item_count, dim, random, sparse=sparse)
+
+    def forward(self, users: Tensor | None, items: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The vectors of these users and items, then their embeddings."""
+        embeddings = self.users(users), self.items(items)
+        return *embeddings, *embeddings
+
+
+class FactorsFitter(Fitter[Factors]):
+    kind: ClassVar[type[Factors]] = BPR
+
+    def _tables(self, task: Task, config: Any, run: Run) -> Tables:
+        return Tables(task, config.dim, run, sparse=config.sparse_updates)
+
+    def _trained(
+        self, task: Task, config: FactorsConfig, run: Run, epochs: int, start: Factors | None
+    ) -> Factors:
+        size = table_bytes(len(task.histories) + task.item_count, config.dim, config, sparse=False)
+        require_memory({"dim": size}, run.device)
+        tables = self._tables(task, config, run).to(run.device)
+        if start is not None:
+            load_weights(tables, start.arrays)
+        histories = task.histories
+        active = np.flatnonzero(histories.lengths)
+
+        def loss(rows: Ints, random: np.random.Generator) -> tuple[Tensor, float]:
+            users = np.sort(active[rows])
+            batch = histories.take(users)
+            negatives = outside(batch, batch.owners, task.item_count, random)
+            items, places = np.unique(np.stack([batch.items, negatives]), return_inverse=True)
+            owners, (liked, other) = to_tensor(batch.owners, run.device), to_tensor(places, run.device)
+            user_vectors, item_vectors, *embeddings = tables(
+                to_tensor(users, run.device), to_tensor(items, run.device)
+            )
+            apart = item_vectors.index_select(0, other) - item_vectors.index_select(0, liked)
+            errors = functional.softplus((user_vectors.index_select(0, owners) * apart).sum(1))
+            user_norms, item_norms = (embedding.square().sum(1) for embedding in embeddings)
+            penalty = user_norms.index_select(0, owners).sum()
+            penalty = penalty + item_norms.index_select(0, torch.cat([liked, other])).sum()
+            return errors.sum() + config.l2 / 2 * penalty, len(negatives)
+
+        def current(epochs: int = 0) -> Factors:
+            trained = {name: each.numpy(force=True) for name, each in tables.state_dict().items()}
+            return self.kind(config, {**_folded(tables, histories), **trained}, epochs)
+
+        cases = stopping_cases(task, config, run)
+        stage = Stage(
+            self.kind.__name__,
+            tables,
+            lambda _: EpochExamples(histories.lengths[active], loss),
+            (histories, config.model_dump()),
+            Validation(cases, task.repeats, current) if cases else None,
+        )
+        result = train(stage, config.lasting(epochs), run)
+        model = current(result.epochs if start is None else start.epochs)
+        model.record = result.record
+        return model
+
+    def fit(self, task: Task, config: FactorsConfig, run: Run) -> Factors:
+        return self._trained(task, config, run, config.epochs, None)
+
+    def refit(self, model: Factors, task: Task, run: Run) -> Factors:
+        return self._trained(task, model.config, run, model.epochs, None)
+
+    def update(self, model: Factors, task: Task, run: Run) -> Factors:
+        return self._trained(task, model.config, run, update_epochs(model.epochs), model)
+
+
+@torch.no_grad()
+def _folded(tables: Tables, histories: Histories) -> dict[str, Floats]:
+    """The least-squares map from a history's items to its user's vector, and what it leaves over."""
+    users, items = (each.numpy(force=True) for each in tables(None, None)[:2])
+    sums = summed(items, histories)
+    gram = sums.T @ sums
+    ridge = 1e-3 * gram.diagonal().mean() * np.eye(len(gram), dtype=np.float32)
+    fold = np.ascontiguousarray(np.linalg.solve(gram + ridge, sums.T @ users))
+    return {
+        "items": items.copy(),
+        "fold": fold,
+        "residuals": (users - sums @ fold) * (histories.lengths > 0)[:, None],
+    }

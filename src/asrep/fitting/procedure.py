@@ -1,0 +1,92 @@
+"""Choose on a validation set, then refit. `train`, `evaluate` and `tune` all fit through here."""
+
+from dataclasses import dataclass, field
+
+from asrep.data.catalog import Catalog
+from asrep.data.events import Events
+from asrep.data.histories import Histories
+from asrep.data.items import Items
+from asrep.data.vocabulary import Vocabulary
+from asrep.evaluation.folds import Fold
+from asrep.fitting.table import FITTERS
+from asrep.models.base import Model
+from asrep.models.choice import Choice
+from asrep.runtime.progress import say
+from asrep.runtime.run import Run
+from asrep.training.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """Events to learn from, in the indices of their own catalogue. A `Fold` has the same two fields."""
+
+    items: Vocabulary
+    histories: Histories
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Procedure:
+    """What every fit on one log shares, however the log is split."""
+
+    items: Items  # what is known of them without the catalogue
+    catalog: Catalog | None = None
+    repeats: bool
+    target_types: tuple[int, ...] = ()
+    _tasks: dict[tuple[Fold | TrainingSet, bool, bool], Task] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    @classmethod
+    def of(cls, events: Events, catalog: Catalog | None, *, repeats: bool) -> "Procedure":
+        items = Items.of(events.items, events.titles)
+        return cls(items=items, catalog=catalog, repeats=repeats, target_types=events.target_types)
+
+    def task(self, choice: Choice, source: Fold | TrainingSet, *, validated: bool = False) -> Task:
+        """What a model may see of `source`: only with `validated`, what a fold holds out."""
+        content = choice.kind.uses_content and self.catalog is not None
+        if (key := (source, validated, content)) not in self._tasks:
+            fold = source if validated and isinstance(source, Fold) else None
+            self._tasks[key] = Task(
+                histories=source.histories,
+                items=self.items.aligned(source.items).described(self.catalog, content=content),
+                repeats=self.repeats,
+                target_types=self.target_types,
+                validation=(fold.cases or None) if fold else None,
+                replay=fold.replay if fold else None,
+            )
+        return self._tasks[key]
+
+    def choose(self, choice: Choice, validation: Fold, run: Run) -> Model:
+        """Fitted on a validation fold, whose cases it may choose on."""
+        task = self.task(choice, validation, validated=validates(choice))
+        model: Model = FITTERS[choice.name].fit(task, choice.config, run)
+        return model
+
+    def choose_then_refit(
+        self,
+        choice: Choice,
+        validation: Fold | None,
+        final: Fold | TrainingSet,
+        run: Run,
+        *,
+        refit: bool = True,
+    ) -> tuple[Model, Model]:
+        """The model that validation chose, and that model refitted on `final`.
+
+        With nothing to choose on, both are fitted on `final`. Without `refit`, both are the chosen one.
+        """
+        fitter, task = FITTERS[choice.name], self.task(choice, final)
+        if validation is None or not validates(choice):
+            model = fitter.fit(task, choice.config, run)
+            return model, model
+        chosen = self.choose(choice, validation, run)
+        if not refit:
+            return chosen, chosen
+        if run.progress and chosen.record:
+            say(f"Refitting on all {len(task.histories.items):,} events.")
+        return chosen, fitter.refit(chosen, task, run)
+
+
+def validates(choice: Choice) -> bool:
+    """Whether the model's settings let it choose anything on a validation set."""
+    return getattr(choice.config, "early_stopping", True)

@@ -1,0 +1,1 @@
+"""The C kernels, and NumPy versions of those that answering uses. Internal."""

@@ -1,0 +1,87 @@
+"""Dense operations on float32 arrays: a kernel where one is built, and NumPy elsewhere."""
+
+import numpy as np
+
+from asrep.data.histories import Floats, Ints
+from asrep.kernels import library
+
+NORM_EPSILON = 1e-6
+_TILED_ROWS = 12  # with fewer, transposing the item matrix tile by tile costs more than it saves
+
+
+def _product(a: Floats, b: Floats, start: Floats | None, out: Floats) -> Floats:
+    """`out = start + a @ b`, where `start` is None, one row, or `out` itself."""
+    if not (library.has_product() and len(b)):
+        np.add(a @ b, 0 if start is None else start, out=out)
+        return out
+    strides = [stride // 4 for stride in (*a.strides, *b.strides)]
+    step = b.shape[1] if start is out else 0
+    library.call("product", a, *strides[:2], b, *strides[2:], start, step, out, *a.shape, b.shape[1])
+    return out
+
+
+def product(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
+    """`bias + a @ b`."""
+    return _product(a, b, bias, np.empty((len(a), b.shape[1]), np.float32))
+
+
+def add_product(out: Floats, a: Floats, b: Floats) -> None:
+    """`out += a @ b`."""
+    _product(a, b, out, out)
+
+
+def add_dots(out: Floats, vectors: Floats, matrix: Floats) -> None:
+    """`out += vectors @ matrix.T`."""
+    if library.built() and len(vectors) < _TILED_ROWS:
+        library.call("add_dots", np.ascontiguousarray(vectors), matrix, out, len(vectors), *matrix.shape)
+    else:
+        add_product(out, vectors, matrix.T)
+
+
+def pair_dots(vectors: Floats, matrix: Floats, rows: Ints, items: Ints) -> Floats:
+    """[pairs] the dot product of each `vectors[row]` with its `matrix[item]`."""
+    out = np.empty(len(items), np.float32)
+    if library.built():
+        library.call(
+            "pair_dots", np.ascontiguousarray(vectors), matrix, rows, items, out, len(out), matrix.shape[1]
+        )
+        return out
+    for start in range(0, len(out), 1 << 14):
+        part = slice(start, start + (1 << 14))
+        out[part] = np.vecdot(vectors[rows[part]], matrix[items[part]])
+    return out
+
+
+def layer_norm(x: Floats, weight: Floats, bias: Floats) -> Floats:
+    """Layer normalisation of each row."""
+    if library.built():
+        out, moments = np.empty_like(x), np.empty((len(x), 2), np.float32)
+        library.call("norm", x, weight, bias, out, moments, *x.shape, NORM_EPSILON)
+        return out
+    centred = x - x.mean(1, keepdims=True)
+    normal: Floats = centred / np.sqrt(np.square(centred).mean(1, keepdims=True) + NORM_EPSILON)
+    return normal * weight + bias
+
+
+def unit_rows(x: Floats) -> Floats:
+    """Each row scaled to length one. A row of zeros stays so."""
+    rows: Floats = x / np.maximum(np.sqrt(np.vecdot(x, x)), 1e-12)[:, None]
+    return rows
+
+
+def largest(values: Floats, offsets: Ints, k: int) -> Ints:
+    """[rows, k] the places within each row of its largest values, best first and the earlier of equals.
+
+    Row `r` is `values[offsets[r]:offsets[r + 1]]`. A row with too few values above -inf ends in -1.
+    """
+    places = np.full((len(offsets) - 1, k), -1)
+    if library.built() and k:
+        library.call("largest", values, offsets, places, *places.shape)
+        return places
+    for row, start, end in zip(places, offsets[:-1], offsets[1:], strict=True):
+        own = values[start:end]
+        bar = np.partition(own, -k)[-k] if k < len(own) else -np.inf
+        found = np.flatnonzero((own >= bar) & (own > -np.inf))
+        found = found[np.argsort(-own[found], kind="stable")[:k]]
+        row[: len(found)] = found
+    return places

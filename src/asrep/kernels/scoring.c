@@ -1,0 +1,150 @@
+/* The inner loops of answering: dot products, top-k, and sums of sparse rows. */
+#include "kernels.h"
+
+#define WORK (1 << 21) /* multiplications below which waking other threads costs more than it saves */
+#define BLOCK 64
+
+INLINE float dot(const float *a, const float *b, Int dim) {
+    float sum = 0;
+    for (Int i = 0; i < dim; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+INLINE void dots_of(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int from, Int to,
+                    Int dim) {
+    for (Int item = from; item < to; item++)
+        for (Int r = 0; r < rows; r++) out[r * count + item] += dot(vectors + r * dim, matrix + item * dim, dim);
+}
+
+static CLONED void dots_piece(const float *vectors, const float *matrix, float *out, Int rows, Int count,
+                              Int from, Int to, Int dim) {
+    /* A width known at compile time unrolls. */
+    if (dim == 128) dots_of(vectors, matrix, out, rows, count, from, to, 128);
+    else if (dim == 64) dots_of(vectors, matrix, out, rows, count, from, to, 64);
+    else dots_of(vectors, matrix, out, rows, count, from, to, dim);
+}
+
+/* out[rows, count] += vectors . matrix^T, for too few rows to repay the tiling of `product`. */
+void add_dots(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int dim, Int threads) {
+    Int pieces = rows * count * dim > WORK / 2 ? threads : 1;
+    PARALLEL for (Int p = 0; p < pieces; p++)
+        dots_piece(vectors, matrix, out, rows, count, count * p / pieces, count * (p + 1) / pieces, dim);
+}
+
+static CLONED void pairs_piece(const float *vectors, const float *matrix, const Int *rows, const Int *items,
+                               float *out, Int from, Int to, Int dim) {
+    for (Int n = from; n < to; n++) out[n] = dot(vectors + rows[n] * dim, matrix + items[n] * dim, dim);
+}
+
+/* out[n] = vectors[rows[n]] . matrix[items[n]] */
+void pair_dots(const float *vectors, const float *matrix, const Int *rows, const Int *items, float *out,
+               Int count, Int dim, Int threads) {
+    Int pieces = count * dim > WORK / 8 ? threads : 1;
+    PARALLEL for (Int p = 0; p < pieces; p++)
+        pairs_piece(vectors, matrix, rows, items, out, count * p / pieces, count * (p + 1) / pieces, dim);
+}
+
+/* out[to[n]] += grad[n] * source[from[n]] */
+static CLONED void scatter(const float *source, const Int *from, const Int *to, const float *grad,
+                           float *restrict out, Int count, Int dim) {
+    for (Int n = 0; n < count; n++) {
+        SIMD for (Int i = 0; i < dim; i++) out[to[n] * dim + i] += grad[n] * source[from[n] * dim + i];
+    }
+}
+
+/* Adds the gradients of `pair_dots` to `to_vectors` and `to_matrix`. */
+void pair_dots_backward(const float *vectors, const float *matrix, const Int *rows, const Int *items,
+                        const float *grad, float *to_vectors, float *to_matrix, Int count, Int dim, Int threads) {
+    Int pieces = 2;
+    PARALLEL for (Int p = 0; p < pieces; p++) {
+        if (p) scatter(matrix, items, rows, grad, to_vectors, count, dim);
+        else scatter(vectors, rows, items, grad, to_matrix, count, dim);
+    }
+}
+
+/* ---- Top-k. `heap` holds places in `values`, the worst at its root. Of equal values the later is worse. ---- */
+
+INLINE int worse(const float *values, Int a, Int b) {
+    return values[a] < values[b] || (values[a] == values[b] && a > b);
+}
+
+INLINE void sink(const float *values, Int *heap, Int size, Int place) {
+    Int at = 0;
+    for (Int child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && worse(values, heap[child + 1], heap[child]);
+        if (!worse(values, heap[child], place)) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = place;
+}
+
+static CLONED void largest_of_row(const float *values, Int count, Int *heap, Int k) {
+    Int size = 0;
+    float bar = -INFINITY;
+    for (Int start = 0; start < count; start += BLOCK) {
+        Int end = least(start + BLOCK, count);
+        int above = 0;
+        if (end - start == BLOCK) {
+            for (int i = 0; i < BLOCK; i++) above |= values[start + i] > bar;
+            if (!above) continue;
+        }
+        for (Int place = start; place < end; place++) {
+            if (!(values[place] > bar)) continue;
+            if (size == k) sink(values, heap, size, place);
+            else {
+                Int at = size++;
+                for (; at && worse(values, place, heap[(at - 1) / 2]); at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+                heap[at] = place;
+            }
+            if (size == k) bar = values[heap[0]];
+        }
+    }
+    for (Int at = size; at < k; at++) heap[at] = -1;
+    while (size > 1) {
+        Int worst = heap[0];
+        size--;
+        sink(values, heap, size, heap[size]);
+        heap[size] = worst;
+    }
+}
+
+/* places[rows, k]: where in its row each of the k largest values lies, best first; -1 for want of finite ones. */
+void largest(const float *values, const Int *offsets, Int *places, Int rows, Int k, Int threads) {
+    Int pieces = offsets[rows] > WORK / 16 ? rows : 1;
+    PARALLEL for (Int r = 0; r < rows; r++)
+        largest_of_row(values + offsets[r], offsets[r + 1] - offsets[r], places + r * k, k);
+}
+
+/* ---- Sparse rows. `slots` has a place for each item and may hold anything: a slot counts only if the entry
+ * that it points to is its item's (Briggs and Torczon, 1993). So no step costs what the catalogue does. ---- */
+
+/* Row r of the result is the sum of weights[n] * matrix[sources[n]] for n from offsets[r] to offsets[r + 1]. */
+void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
+              const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
+              Int *out_items, float *out_values, Int rows, Int threads) {
+    out_offsets[0] = 0;
+    for (Int r = 0; r < rows; r++) {
+        Int *items = out_items + out_offsets[r], size = 0;
+        float *values = out_values + out_offsets[r];
+        for (Int n = offsets[r]; n < offsets[r + 1]; n++)
+            for (Int e = matrix_offsets[sources[n]]; e < matrix_offsets[sources[n] + 1]; e++) {
+                Int item = matrix_items[e], slot = slots[item];
+                float value = weights[n] * matrix_values[e];
+                if (slot < size && items[slot] == item) values[slot] += value;
+                else slots[item] = size, items[size] = item, values[size++] = value;
+            }
+        out_offsets[r + 1] = out_offsets[r] + size;
+    }
+}
+
+/* places[n]: the entry of the same row that has the item wanted[n], or -1. */
+void find_pairs(const Int *offsets, const Int *items, const Int *wanted_offsets, const Int *wanted,
+                uint32_t *slots, Int *places, Int rows, Int threads) {
+    for (Int r = 0; r < rows; r++) {
+        for (Int e = offsets[r]; e < offsets[r + 1]; e++) slots[items[e]] = e - offsets[r];
+        for (Int n = wanted_offsets[r]; n < wanted_offsets[r + 1]; n++) {
+            Int e = offsets[r] + slots[wanted[n]];
+            places[n] = e < offsets[r + 1] && items[e] == wanted[n] ? e : -1;
+        }
+    }
+}

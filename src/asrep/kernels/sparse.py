@@ -1,0 +1,126 @@
+"""Sparse rows over the catalogue. SciPy's matrices take longer to set up than a request takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrep.data.histories import Floats, Ints, offsets_of, ranges
+from asrep.kernels import library
+from asrep.kernels.dense import largest
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Some items for each request. Request `r` has `items[offsets[r]:offsets[r + 1]]`."""
+
+    offsets: Ints
+    items: Ints
+
+    @classmethod
+    def of_table(cls, items: Ints) -> Self:
+        """From [requests, count] items."""
+        return cls(np.arange(len(items) + 1) * items.shape[1], np.ascontiguousarray(items, np.int64).ravel())
+
+    @classmethod
+    def of_keys(cls, keys: Ints, requests: int, item_count: int) -> Self:
+        """From ascending values of `request * item_count + item`."""
+        return cls(np.searchsorted(keys, np.arange(requests + 1) * item_count), keys % item_count)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def rows(self) -> Ints:
+        """[pairs] the request of each."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    def table(self) -> Ints:
+        """[requests, most items], padded with -1."""
+        table = np.full((len(self), self.lengths.max(initial=0)), -1)
+        table[self.rows, np.arange(len(self.items)) - self.offsets[self.rows]] = self.items
+        return table
+
+    def find(self, wanted: "Pairs", item_count: int) -> Ints:
+        """[wanted pairs] where each is among these, which are distinct; -1 where it is not."""
+        if library.built():
+            places, slots = np.empty(len(wanted.items), np.int64), np.empty(item_count, np.uint32)
+            library.call(
+                "find_pairs", self.offsets, self.items, wanted.offsets, wanted.items, slots, places, len(self)
+            )
+            return places
+        own, keys = self.rows * item_count + self.items, wanted.rows * item_count + wanted.items
+        order = np.argsort(own)
+        places = np.append(order, -1)[np.searchsorted(own[order], keys)]
+        return np.where(np.append(own, -1)[places] == keys, places, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class ItemMatrix:
+    """A square matrix from items to items, in compressed sparse rows."""
+
+    offsets: Ints  # [items + 1]
+    items: NDArray[np.int32]
+    values: Floats
+
+    @classmethod
+    def of(cls, matrix: "csr_array") -> Self:
+        return cls.restore({"offsets": matrix.indptr, "items": matrix.indices, "values": matrix.data})
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """The inverse of `vars`."""
+        return cls(
+            arrays["offsets"].astype(np.int64, copy=False),
+            arrays["items"].astype(np.int32, copy=False),
+            arrays["values"].astype(np.float32, copy=False),
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def grown(self, item_count: int) -> Self:
+        """With empty rows for new items."""
+        return type(self)(np.pad(self.offsets, (0, item_count - len(self)), "edge"), self.items, self.values)
+
+    def sum_rows(self, sources: Pairs, weights: Floats) -> tuple[Pairs, Floats]:
+        """For each request, the weighted sum of its items' rows, as distinct items and their values."""
+        starts = self.offsets[sources.items]
+        sizes = self.offsets[sources.items + 1] - starts
+        if not library.built():
+            entries = ranges(starts, sizes)
+            keys = (sources.rows * len(self)).repeat(sizes) + self.items[entries]
+            keys, places = np.unique(keys, return_inverse=True)
+            sums = np.bincount(places, self.values[entries] * weights.repeat(sizes)).astype(np.float32)
+            return Pairs.of_keys(keys, len(sources), len(self)), sums
+        most, slots = min(int(sizes.sum()), len(sources) * len(self)), np.empty(len(self), np.uint32)
+        offsets, items, values = (
+            np.empty_like(sources.offsets),
+            np.empty(most, np.int64),
+            np.empty(most, np.float32),
+        )
+        inputs = sources.offsets, sources.items, weights, self.offsets, self.items, self.values
+        library.call("sum_rows", *inputs, slots, offsets, items, values, len(sources))
+        return Pairs(offsets, items[: offsets[-1]]), values[: offsets[-1]]
+
+
+def strongest(matrix: "csr_array", count: int) -> "csr_array":
+    """A float32 SciPy matrix with only the `count` largest entries of each row."""
+    offsets = matrix.indptr.astype(np.int64)
+    lengths = np.diff(offsets)
+    long = np.flatnonzero(lengths > count)
+    kept = (lengths <= count).repeat(lengths)
+    places = largest(matrix.data[~kept], offsets_of(lengths[long]), count)
+    kept[(offsets[long, None] + places).ravel()] = True
+    parts = matrix.data[kept], matrix.indices[kept], offsets_of(np.minimum(lengths, count))
+    return type(matrix)(parts, matrix.shape)

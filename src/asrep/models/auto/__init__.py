@@ -1,1 +1,0 @@
-"""The default model, and the parts that only it uses. Internal."""

@@ -1,0 +1,79 @@
+"""`buy-again`, `recent` and `next-item`: one signal each, with `trending` for ties and to fill the list."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools
+from asrep.models.base import Model, State
+from asrep.models.signals.base import Signal
+from asrep.models.signals.next_item import NextItem
+from asrep.models.signals.recency import Recency
+from asrep.models.signals.repurchase import Repurchase
+from asrep.models.trending import Trending, TrendingConfig
+from asrep.scoring.prediction import Prediction, SparseFeatures
+from asrep.scoring.query import Query
+
+_ABOVE_TRENDING = 100.0  # a trending score is a logarithm, and far below this
+
+
+class SignalBaseline(Model):
+    """Lists the items that a sparse signal names, by one of its features, and then the trending ones."""
+
+    config_type = TrendingConfig
+    signal_type: ClassVar[type[Signal]]
+    feature: ClassVar[str]
+
+    def __init__(self, trending: Trending, signal: Signal) -> None:
+        self.config, self.item_count = trending.config, trending.item_count
+        self.trending, self._signal = trending, signal
+
+    @classmethod
+    def of(cls, data: Dataset, trending: Trending) -> Self:
+        return cls(trending, cls.signal_type.fit(data))
+
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return type(self)(self.trending.refreshed(data, fresh), self._signal.refreshed(data, fresh))
+
+    def _named(self, query: Query) -> SparseFeatures:
+        term = self._signal.term(query)
+        assert isinstance(term, SparseFeatures)
+        return term
+
+    def predict(self, query: Query) -> Prediction:
+        trend, term = self.trending.trend(query), self._named(query)
+        pairs, ties = term.pairs, trend.features(term.pairs)[:, 0]
+        order = np.lexsort(
+            (ties, term.values[:, list(self._signal.features).index(self.feature)], pairs.rows)
+        )
+        standing = np.empty(len(order), np.float32)
+        standing[order] = np.arange(len(order)) - pairs.offsets[pairs.rows]
+        lift = SparseFeatures(pairs, (_ABOVE_TRENDING + standing - ties)[:, None], self.item_count)
+        return Prediction.of(len(query), self.item_count, trend=trend, **{self._signal.name: lift})
+
+    def state(self) -> State:
+        return State.of_parts(trending=self.trending.state(), signal=self._signal.state())
+
+    @classmethod
+    def restore(cls, state: State, config: TrendingConfig, data: Dataset) -> Self:
+        trending = Trending.restore(state.part("trending"), config, data)
+        return cls(trending, cls.signal_type.restore(state.part("signal"), data))
+
+
+class BuyAgain(SignalBaseline):
+    """The user's own items, those bought most often first."""
+
+    signal_type, feature = Repurchase, "often"
+
+
+class Recent(SignalBaseline):
+    """The user's own items, newest first."""
+
+    signal_type, feature = Recency, "newest"
+
+
+class NextItemBaseline(SignalBaseline):
+    """What most often followed the user's last item, or last basket."""
+
+    signal_type, feature = NextItem, "share"

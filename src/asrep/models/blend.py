@@ -1,0 +1,136 @@
+"""How `auto` combines its signals: a weighted sum, with weights that depend on the request's context."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from asrep.data.histories import DAY, NO_TIME, Floats
+from asrep.kernels import dense
+from asrep.models.base import State
+from asrep.models.signals.base import Signal
+from asrep.models.signals.recency import Recency
+from asrep.scoring.packing import VISIT
+from asrep.scoring.prediction import Prediction, SparseFeatures, Term
+from asrep.scoring.query import Query
+
+CONTEXTS = (
+    "always",
+    "short history",  # 1 for one event, and towards 0 for very many
+    "same visit",
+    "days away",  # since the newest event of the history, on a logarithmic scale
+    "no times",  # the history's newest event has none
+    "later",  # the request has no time, and so asks about some time after the log, as an export does
+    "age of counts",  # from the log's newest event to the request, on a logarithmic scale
+)
+REPEAT_CORRECTION = "repeat_correction"  # its name among the terms of a prediction
+
+
+def contexts_of(query: Query, end: int) -> Floats:
+    """[requests, CONTEXTS] for a log that ends at `end`."""
+    last, at = query.histories.last_times, query.at
+    timed, now = last != NO_TIME, np.where(at == NO_TIME, end, at)
+    away = np.where(timed, np.maximum(now - last, 0), 0)
+    columns = [
+        np.ones(len(at)),
+        query.histories.lengths**-0.5,
+        timed & (at != NO_TIME) & (away <= VISIT),
+        np.log1p(away / DAY) / 4,
+        ~timed,
+        timed & (at == NO_TIME),
+        np.log1p(np.maximum(now // 2 - end // 2, 0) / (DAY / 2)) / 2,
+    ]
+    return np.array(columns, np.float32).T
+
+
+@dataclass(frozen=True, eq=False)
+class RepeatCorrection:
+    """A small network that adjusts the scores of a user's own items, from all their features and the context.
+
+    A habit and a trend are two separate reasons to buy, which a weighted sum of logarithms cannot express.
+    """
+
+    bounds: Floats  # [2, inputs] the least and the greatest value in the validation set
+    hidden_weights: Floats  # [inputs, hidden]
+    hidden_bias: Floats
+    output_weights: Floats  # [hidden]
+
+    def __call__(self, inputs: Floats) -> Floats:
+        hidden = dense.product(inputs.clip(*self.bounds), self.hidden_weights, self.hidden_bias)
+        corrections: Floats = np.einsum("nh,h->n", np.maximum(hidden, 0), self.output_weights)
+        return corrections
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """The weights of the signals. A request's weights are its context times these."""
+
+    weights: Mapping[str, Floats]  # by the signal's name: [CONTEXTS, its features]
+    # [2, CONTEXTS] the least and greatest value that the weights were fitted on. Requests are held to it.
+    bounds: Floats
+    correction: RepeatCorrection | None = None
+
+    @classmethod
+    def constant(cls, weights: Mapping[str, list[float]]) -> Self:
+        """The same weights in every context."""
+        always = np.eye(len(CONTEXTS), dtype=np.float32)[0]
+        return cls(
+            {name: np.outer(always, np.array(row, np.float32)) for name, row in weights.items()},
+            np.stack([always] * 2),
+        )
+
+    @classmethod
+    def default(cls, signals: Mapping[str, Signal]) -> Self:
+        """Each signal's default weights."""
+        return cls.constant({name: list(signal.features.values()) for name, signal in signals.items()})
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """[CONTEXTS, features] all the weights side by side."""
+        return np.hstack(list(self.weights.values()))
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        """Where each signal is in `matrix`."""
+        ends = np.cumsum([own.shape[1] for own in self.weights.values()]).tolist()
+        return dict(zip(self.weights, map(slice, [0, *ends], ends), strict=False))
+
+    def split(self, matrix: Floats) -> dict[str, Floats]:
+        """The columns of each signal, in anything laid out as `matrix` is."""
+        return {name: matrix[:, columns] for name, columns in self.columns.items()}
+
+    def predict(self, terms: Mapping[str, Term], contexts: Floats, item_count: int) -> Prediction:
+        contexts = contexts.clip(*self.bounds)
+        weights = self.split(dense.product(contexts, self.matrix))
+        weighted = {name: (terms[name], own) for name, own in weights.items()}
+        if self.correction is not None:
+            recency = terms[Recency.name]
+            assert isinstance(recency, SparseFeatures)
+            own = recency.pairs
+            features = (
+                recency.values if name == Recency.name else terms[name].features(own) for name in weights
+            )
+            corrections = self.correction(np.hstack([*features, contexts[own.rows]]))
+            weighted[REPEAT_CORRECTION] = (
+                SparseFeatures(own, corrections[:, None], item_count),
+                contexts[:, :1],
+            )
+        return Prediction(weighted, item_count)
+
+    def state(self) -> State:
+        parts = State.of_parts(
+            weights=State(self.weights, {"signals": list(self.weights)}),
+            correction=State(vars(self.correction) if self.correction else {}),
+        )
+        return State({**parts.arrays, "bounds": self.bounds}, parts.choices)
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        weights, correction = state.part("weights"), state.part("correction").arrays
+        return cls(
+            {name: weights.arrays[name] for name in weights.choices["signals"]},
+            state.arrays["bounds"],
+            RepeatCorrection(**correction) if correction else None,
+        )

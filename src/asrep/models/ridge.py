@@ -1,0 +1,123 @@
+"""The ridge regression behind `linear`: from a faded history to the next basket, solved in closed form."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg, sparse
+
+from asrep.data.histories import Bools, Histories, Ints, offsets_of, ranges
+from asrep.kernels import dense
+from asrep.kernels.sparse import ItemMatrix, strongest
+from asrep.models.linear import RECENT_BASKETS, LinearConfig
+from asrep.scoring.packing import cut_baskets
+from asrep.scoring.query import RECENT_EVENTS
+from asrep.scoring.ranking import best
+
+Matrix: TypeAlias = sparse.csr_array
+
+_ENTRIES = 1 << 23  # computed at a time
+# Overlap between inputs is solved for among the commonest items. For a rare item the ridge dwarfs it, and
+# the diagonal alone is as accurate. The solved rows predict only among the _HEAD_TARGETS commonest.
+HEAD, _HEAD_EVENTS, _HEAD_TARGETS = 2048, 50, 16384
+
+
+def faded_baskets(h: Histories, ends: Ints, fades: list[float], item_count: int) -> Matrix:
+    """[ends, items]: the recent events up to and with each of the baskets `ends`.
+
+    The basket `n` places before the end weighs `fades[n]`, over the root of its size.
+    """
+    starts = h.basket_offsets
+    stops = starts[ends + 1]
+    oldest = np.maximum(h.offsets[h.owners[stops - 1]], starts[np.maximum(ends - len(fades) + 1, 0)])
+    firsts = np.maximum(oldest, starts[np.searchsorted(starts, stops - RECENT_EVENTS)])
+    events = ranges(firsts, stops - firsts)
+    weights = np.array(fades)[ends.repeat(stops - firsts) - h.baskets[events]] / np.sqrt(
+        h.basket_sizes[events]
+    )
+    parts = weights.astype(np.float32), h.items[events].astype(np.int32), offsets_of(stops - firsts)
+    return Matrix(parts, (len(ends), item_count))
+
+
+def transitions(
+    histories: Histories, later: Bools, fades: list[float], item_count: int, neighbours: int
+) -> Matrix:
+    """[items, items] how much each item came before the events `later`: its `neighbours` largest counts."""
+    ends = np.unique(
+        histories.baskets[
+            later & (histories.baskets > histories.baskets[histories.offsets[histories.owners]])
+        ]
+    )
+    h = cut_baskets(histories, RECENT_EVENTS)
+    before = faded_baskets(h, ends - 1, fades, item_count).T.tocsr()
+    events = np.flatnonzero(later & np.isin(histories.baskets, ends, kind="table"))
+    weights = histories.basket_sizes[events].astype(np.float32) ** -0.5
+    places = np.searchsorted(ends, histories.baskets[events]), histories.items[events]
+    after = Matrix((weights, places), (len(ends), item_count))
+    parts = _blocks(np.arange(item_count), [(before, after)])
+    return sparse.vstack([strongest(before[part] @ after, neighbours) for part in parts], "csr")
+
+
+def _blocks(rows: Ints, products: list[tuple[Matrix, Matrix]]) -> list[Ints]:
+    """`rows` of the left sides, in blocks whose products have about _ENTRIES entries."""
+    work = sum(left[rows].astype(bool) @ np.diff(right.indptr).astype(np.int64) for left, right in products)
+    return np.split(rows, np.flatnonzero(np.diff(np.cumsum(work) // _ENTRIES)) + 1)
+
+
+class _Regression:
+    """The two sides of the normal equations, a few source items at a time."""
+
+    def __init__(self, histories: Histories, item_count: int, config: LinearConfig) -> None:
+        h, self._config = cut_baskets(histories, RECENT_EVENTS), config
+        starts = h.basket_offsets
+        ends = np.flatnonzero(h.ages[starts[:-1]])
+        before = faded_baskets(h, ends, [config.fade**age for age in range(RECENT_BASKETS)], item_count)
+        after = faded_baskets(h, ends + 1, [1], item_count)
+        self._inputs = before.T.tocsr()
+        self._diagonal = before.power(2).sum(0) + np.float32(config.ridge)
+        self._left, self._right, self._own = self._inputs, after, np.zeros(item_count, np.float32)
+        if config.together:
+            shared = faded_baskets(h, np.flatnonzero(np.diff(starts) > 1), [1], item_count)
+            shared.sum_duplicates()
+            left = sparse.vstack([before, config.together * after, config.together * shared], "csr")
+            self._left, self._right = left.T.tocsr(), sparse.vstack([after, before, shared], "csr")
+            self._own = config.together * shared.power(2).sum(0)
+
+    def _products(self, items: Ints) -> Iterator[tuple[Ints, Matrix]]:
+        for part in _blocks(items, [(self._left, self._right)]):
+            rows = self._left[part] @ self._right
+            own = np.flatnonzero(rows.indices == part.repeat(np.diff(rows.indptr)))
+            # No item is its own basket mate. What rounding leaves of that is cut off.
+            mates = self._own[rows.indices[own]]
+            rows.data[own] = np.where(rows.data[own] > 1.001 * mates, rows.data[own] - mates, 0)
+            yield part, rows
+
+    def diagonal_rows(self, items: Ints) -> Iterator[Matrix]:
+        for part, rows in self._products(items):
+            rows.data /= np.repeat(self._diagonal[part], np.diff(rows.indptr))
+            yield strongest(rows, self._config.neighbours)
+
+    def solved_rows(self, items: Ints, targets: Ints) -> Matrix:
+        inputs = self._inputs[items]
+        gram = (inputs @ inputs.T).toarray().astype(np.float64)
+        inverse = linalg.inv(gram + self._config.ridge * np.eye(len(items))).astype(np.float32)
+        products = np.vstack([rows[:, targets].toarray() for _, rows in self._products(items)])
+        top = best(np.maximum(dense.product(inverse, products), 0), self._config.neighbours)
+        offsets = np.arange(len(items) + 1) * top.items.shape[1]
+        return Matrix(
+            (top.scores.ravel(), targets[top.items.ravel()], offsets), (len(items), len(self._diagonal))
+        )
+
+
+def ridge_weights(
+    histories: Histories, item_count: int, config: LinearConfig, head_size: int = HEAD
+) -> ItemMatrix:
+    """The weights from each item to those that it predicts. None is negative."""
+    counts = np.bincount(histories.items, minlength=item_count)
+    regression = _Regression(histories, len(counts), config)
+    order = np.argsort(-counts, kind="stable")
+    head, tail = np.split(order, [min(head_size, int((counts >= _HEAD_EVENTS).sum()))])
+    solved = [regression.solved_rows(head, order[:_HEAD_TARGETS])] if len(head) else []
+    weights = sparse.vstack([*solved, *regression.diagonal_rows(tail)], "csr")[np.argsort(order)]
+    weights.eliminate_zeros()
+    return ItemMatrix.of(weights)

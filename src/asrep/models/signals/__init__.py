@@ -1,0 +1,1 @@
+"""The signals that `auto` blends and that the simple baselines use alone, a file each. Internal."""

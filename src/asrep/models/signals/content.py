@@ -1,0 +1,49 @@
+"""The signal `content`: how much an item resembles those of the history."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrep.data.dataset import Dataset
+from asrep.kernels.dense import unit_rows
+from asrep.models.base import State
+from asrep.models.signals.base import Signal
+from asrep.scoring.prediction import DotProducts
+from asrep.scoring.query import Query
+
+_FADE = 0.8  # a basket
+_SCALE = 6.0  # brings a cosine to about the spread of the other signals
+
+
+class ContentSimilarity(Signal):
+    """The cosine between an item's content features and those of a history, in which older baskets fade."""
+
+    name, reason = "content", "similar"
+
+    def __init__(self, content: NDArray[np.float16]) -> None:
+        self.features = {"cosine": 0.7}
+        self._content = content  # in half precision, as it is stored
+        self._directions = unit_rows(content.astype(np.float32))
+
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        return data.items.content is not None
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        assert data.items.content is not None
+        return cls(data.items.content.astype(np.float16))
+
+    def term(self, query: Query) -> DotProducts:
+        h = query.recent
+        weights = (_FADE**h.ages / np.sqrt(h.basket_sizes)).astype(np.float32)
+        sums = np.add.reduceat(self._directions[h.items] * weights[:, None], h.offsets[:-1])
+        return DotProducts(_SCALE * unit_rows(sums), self._directions)
+
+    def state(self) -> State:
+        return State({"features": self._content})
+
+    @classmethod
+    def restore(cls, state: State, data: Dataset) -> Self:
+        return cls(state.arrays["features"])

@@ -1,0 +1,80 @@
+"""The signal `next_item`: counts of what follows the last item. A refresh adds to them."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from asrep.data.dataset import Dataset, are_targets
+from asrep.data.histories import Bools, Floats, Histories, ranges
+from asrep.kernels.sparse import ItemMatrix, Pairs, strongest
+from asrep.models.base import State
+from asrep.models.signals.base import Signal
+from asrep.scoring.prediction import SparseFeatures
+from asrep.scoring.query import Query
+
+_FADES = [1 / distance for distance in range(1, 6)]
+_NEIGHBOURS = 100  # counts kept for each item; between trainings, twice as many
+_PRIOR_COUNT = 20.0  # makes the shares of a rare item smaller
+_SCALE = 100.0
+
+
+class NextItem(Signal):
+    """How often each item came one to five baskets after the last basket's, by one over the distance."""
+
+    name, reason = "next_item", "follows"
+
+    def __init__(self, counts: ItemMatrix) -> None:
+        self.features = {"share": 0.5}
+        self._counts = counts
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        empty = ItemMatrix(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+        signal = cls(empty.grown(data.item_count))
+        for h in data.bounded.chunks():
+            signal = signal._counting(h, are_targets(h, data.target_types), _NEIGHBOURS)
+        return signal
+
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        if fresh is None:
+            return self.fit(data)
+        h, grown = data.histories, type(self)(self._counts.grown(data.item_count))
+        rows = np.unique(h.offsets.searchsorted(np.flatnonzero(fresh), "right") - 1)
+        active, events = h.take(rows), ranges(h.offsets[rows], h.lengths[rows])
+        later = fresh[events] & are_targets(active, data.target_types)
+        later &= active.offsets[active.owners + 1] - np.arange(len(later)) <= data.longest
+        return grown._counting(active, later, 2 * _NEIGHBOURS)
+
+    def _counting(self, histories: Histories, later: Bools, neighbours: int) -> Self:
+        """With the steps that lead to the events `later` counted too."""
+        from asrep.models.ridge import (  # SciPy is slow to import, and answering needs none
+            Matrix,
+            transitions,
+        )
+
+        old, size = self._counts, len(self._counts)
+        new = transitions(histories, later, _FADES, size, neighbours)
+        both = Matrix((old.values, old.items, old.offsets), (size, size)) + new
+        return type(self)(ItemMatrix.of(strongest(both, neighbours)))
+
+    @cached_property
+    def _scales(self) -> Floats:
+        """[items] what turns the counts of each into shares."""
+        totals = np.diff(np.append(0, self._counts.values.cumsum(dtype=np.float64))[self._counts.offsets])
+        return (_SCALE / (totals + _PRIOR_COUNT)).astype(np.float32)
+
+    def term(self, query: Query) -> SparseFeatures:
+        h = query.recent
+        last = np.flatnonzero(h.ages == 0)
+        sources = Pairs(last.searchsorted(h.offsets), h.items[last])
+        weights = np.divide(self._scales[sources.items], h.basket_sizes[last], dtype=np.float32)
+        pairs, shares = self._counts.sum_rows(sources, weights)
+        return SparseFeatures(pairs, np.log1p(shares)[:, None], len(self._counts))
+
+    def state(self) -> State:
+        return State(vars(self._counts))
+
+    @classmethod
+    def restore(cls, state: State, data: Dataset) -> Self:
+        return cls(ItemMatrix.restore(state.arrays))

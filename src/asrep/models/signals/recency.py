@@ -1,0 +1,91 @@
+"""The signal `recency`: when and how the user last had the item, and how often people come back to it."""
+
+from typing import Self
+
+import numpy as np
+
+from asrep.data.dataset import Dataset
+from asrep.data.histories import DAY, NO_TIME, Bools, Floats
+from asrep.models.base import State
+from asrep.models.signals.base import Signal
+from asrep.models.signals.repurchase import own_items, sums_by_item
+from asrep.scoring.prediction import SparseFeatures
+from asrep.scoring.query import Query
+
+_HALF_LIVES = np.array([[3.0], [30.0]])  # days
+_FADE = 0.7  # a basket
+_MOST_TYPES = 8
+_PRIOR_USERS = 5.0  # an item's repeat rate is drawn towards the whole log's, as if by this many users
+
+
+class Recency(Signal):
+    """Features of a user's own items, by events of any type. Days count back from the user's newest event."""
+
+    name, reason = "recency", "bought before"
+
+    def __init__(self, repeat_rates: Floats, types: int) -> None:
+        self._repeat_rates, self._types = repeat_rates, types
+        names = ["newest", "last basket", "days ago", "share", "3 days", "30 days", "repeat rate"]
+        by_type = [f"type {kind} {when}" for when in ("ever", "lately") for kind in range(1, types + 1)]
+        self.features = dict.fromkeys(["had", *names, *by_type], 0.0)
+
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        return data.repeats
+
+    @staticmethod
+    def _rates(data: Dataset) -> Floats:
+        """[items] the share of an item's users who had it again, as the log of its ratio to the mean."""
+        users, returning = np.zeros((2, data.item_count))
+        for h in data.histories.chunks():
+            order, starts = h.by_item
+            first, last = order[starts], order[np.append(starts, len(order))[1:] - 1]
+            users += np.bincount(h.items[first], minlength=data.item_count)
+            returning += np.bincount(h.items[first], h.baskets[first] != h.baskets[last], data.item_count)
+        mean = (returning.sum() + 1) / (users.sum() + 1)
+        rates: Floats = np.log((returning / mean + _PRIOR_USERS) / (users + _PRIOR_USERS)).astype(np.float32)
+        return rates
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        types = data.histories.optional.get("types")
+        return cls(cls._rates(data), 0 if types is None else min(int(types.max(initial=0)), _MOST_TYPES))
+
+    def refit(self, data: Dataset) -> Self:
+        return type(self)(self._rates(data), self._types)
+
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return type(self)(
+            np.pad(self._repeat_rates, (0, data.item_count - len(self._repeat_rates))), self._types
+        )
+
+    def term(self, query: Query) -> SparseFeatures:
+        h, pairs = query.histories, own_items(query.histories)
+        order, starts = h.by_item
+        last = order[np.append(starts, len(order))[1:] - 1]
+        newest = np.maximum.reduceat(h.times, h.offsets[:-1])[h.owners]
+        days = np.where(h.times == NO_TIME, 0, newest - h.times) / DAY
+        counted = [np.ones((1, len(days))), 0.5 ** (days / _HALF_LIVES)]
+        if self._types:
+            of_type = h.column("types") == np.arange(1, self._types + 1)[:, None]
+            counted += [of_type, of_type * _FADE**h.ages]
+        sums, ages = sums_by_item(h, np.concatenate(counted)), h.ages[last]
+        faded = np.log1p(sums[1:])
+        columns = [
+            np.ones(len(last)),
+            -np.log1p(ages),
+            ages == 0,
+            np.log1p(days[last]),
+            sums[0] / (h.ages[h.offsets[:-1]] + 2)[pairs.rows],
+            *faded[:2],
+            self._repeat_rates[pairs.items],
+            *faded[2:],
+        ]
+        return SparseFeatures(pairs, np.array(columns, np.float32).T, len(self._repeat_rates))
+
+    def state(self) -> State:
+        return State({"repeat_rates": self._repeat_rates}, {"types": self._types})
+
+    @classmethod
+    def restore(cls, state: State, data: Dataset) -> Self:
+        return cls(state.arrays["repeat_rates"], state.choices["types"])

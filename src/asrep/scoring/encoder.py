@@ -1,0 +1,150 @@
+"""A trained transformer in NumPy: the forward pass of nn/network.py, without dropout or gradients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from asrep.data.histories import Floats, Histories, Ints
+from asrep.kernels import dense, library
+from asrep.scoring.packing import MASK, Packed, newest
+from asrep.scoring.prediction import DotProducts, Prediction
+from asrep.scoring.query import Query
+
+ITEM_EMBEDDINGS = "items.ids.weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """The sizes of a transformer, and what it reads besides items and positions."""
+
+    dim: int
+    layers: int
+    heads: int
+    max_length: int
+    paper_layers: bool = False
+    bidirectional: bool = False
+    gaps: bool = False  # the time since the basket before
+    waits: bool = False  # the time until the next basket, or the request
+    types: int = 0  # how many event types it tells apart
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Turns a history into the vector whose dot product with an item's embedding is that item's score."""
+
+    architecture: Architecture
+    weights: Mapping[str, Floats]  # by the names of `Network.state_dict`, with any content folded in
+
+    @property
+    def item_embeddings(self) -> Floats:
+        return self.weights[ITEM_EMBEDDINGS]
+
+    @property
+    def item_count(self) -> int:
+        return len(self.item_embeddings)
+
+    def predict(self, query: Query) -> Prediction:
+        histories = query.histories if query.priors is None else query.priors.followed_by(query.histories)
+        term = DotProducts(self.encode(histories, query.at), self.item_embeddings)
+        return Prediction.of(len(query), self.item_count, network=term)
+
+    def extended(self, embeddings: Floats) -> Self:
+        """With these embeddings for new items."""
+        return self.with_items(np.vstack([self.item_embeddings, embeddings])) if len(embeddings) else self
+
+    def with_items(self, embeddings: Floats) -> Self:
+        """With these item embeddings in place of its own."""
+        return replace(self, weights={**self.weights, ITEM_EMBEDDINGS: embeddings})
+
+    def encode(self, histories: Histories, at: Ints | None = None) -> Floats:
+        """[H, D] for histories that are not empty, asked at the times `at`."""
+        architecture = self.architecture
+        if architecture.bidirectional:
+            ones = np.ones(len(histories), np.int64)
+            histories = histories.followed_by(Histories.of_items(MASK * ones, ones))
+        histories = newest(histories, architecture.max_length)
+        packed = Packed(histories, histories.ages == 0, not architecture.bidirectional, at)
+        x = self._embed(packed)
+        for depth in range(1, architecture.layers + 1):
+            # Past the last attention, only the newest basket matters.
+            x = self._layer(
+                f"layers.{depth - 1}.",
+                x,
+                packed,
+                packed.wanted if depth == architecture.layers else slice(None),
+            )
+        if len(x) > len(histories):
+            starts = np.flatnonzero(histories.opens[packed.wanted])
+            x = np.divide(
+                np.add.reduceat(x, starts), np.diff(starts, append=len(x))[:, None], dtype=np.float32
+            )
+        return self._norm("norm", x)
+
+    def _embed(self, packed: Packed) -> Floats:
+        architecture, weights, histories = self.architecture, self.weights, packed.histories
+        x = self.item_embeddings[histories.items]
+        if architecture.bidirectional:
+            x[histories.items == MASK] = weights["mask"]
+        x *= architecture.dim**0.5
+        x += weights["positions"][histories.ages]
+        for name, rows in context_rows(architecture, packed).items():
+            x += weights[name][rows]
+        return x
+
+    def _layer(self, layer: str, x: Floats, packed: Packed, tokens: np.ndarray | slice) -> Floats:
+        normal = self._norm(layer + "attention_norm", x)
+        attended = attention(self._linear(layer + "qkv", normal), packed, self.architecture.heads)
+        attended = self._linear(layer + "merge", attended[tokens])
+        if self.architecture.paper_layers:
+            x = self._norm(
+                layer + "feed_norm", self._norm(layer + "after_attention", normal[tokens] + attended)
+            )
+            return self._norm(layer + "after_feed", x + self._feed_forward(layer, x))
+        x = x[tokens] + attended
+        return x + self._feed_forward(layer, self._norm(layer + "feed_norm", x))
+
+    def _feed_forward(self, layer: str, x: Floats) -> Floats:
+        return self._linear(layer + "feed_out", np.maximum(self._linear(layer + "feed_in", x), 0))
+
+    def _linear(self, name: str, x: Floats) -> Floats:
+        return dense.product(x, self.weights[name + ".weight"], self.weights[name + ".bias"])
+
+    def _norm(self, name: str, x: Floats) -> Floats:
+        return dense.layer_norm(x, self.weights[name + ".weight"], self.weights[name + ".bias"])
+
+
+def context_rows(architecture: Architecture, packed: Packed) -> dict[str, Ints]:
+    """For each embedding table of context that the architecture has, each token's row. Row 0 is "unknown"."""
+    rows = {}
+    if architecture.gaps:
+        rows["gaps"] = packed.gaps()
+    if architecture.waits:
+        rows["waits"] = packed.waits()
+    if architecture.types:
+        types = packed.histories.column("types").astype(np.int64)
+        rows["types"] = types * (types <= architecture.types)
+    return rows
+
+
+def attention(qkv: Floats, packed: Packed, heads: int) -> Floats:
+    """[T, 3D] -> [T, D]: scaled dot-product attention within each history."""
+    dim = qkv.shape[1] // 3
+    if library.built():
+        out, threads = np.empty((len(qkv), dim), np.float32), library.thread_count()
+        scratch = library.attention_scratch(int(packed.histories.lengths.max()), dim // heads, threads)
+        sizes = len(packed), heads, dim // heads
+        library.call(
+            "attention", qkv, *packed.ranges, None, None, out, *scratch, *sizes, 0.0, 0, threads=threads
+        )
+        return out
+    groups, places = packed.groups
+    outputs = []
+    for tokens, mask in groups:
+        query, key, value = qkv[tokens].reshape(*tokens.shape, 3, heads, -1).transpose(2, 0, 3, 1, 4)
+        logits = np.where(mask, query @ key.mT * (dim // heads) ** -0.5, -np.inf)
+        shares = np.exp(logits - logits.max(-1, keepdims=True))
+        outputs.append((shares / shares.sum(-1, keepdims=True) @ value).swapaxes(1, 2).reshape(-1, dim))
+    attended: Floats = np.concatenate(outputs)[places]
+    return attended

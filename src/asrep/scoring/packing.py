@@ -1,0 +1,112 @@
+"""Histories end to end, as the network reads them.
+
+Shapes here and throughout `nn`: T tokens (events) in a batch, H histories, R output rows, V items, D width.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from asrep.data.histories import NO_TIME, SECOND, Bools, Histories, Ints, offsets_of
+from asrep.scoring.ties import scrambled
+
+MASK = -1  # in place of an item: the token that a bidirectional network fills in
+GAP_COUNT = 24
+VISIT = 30 * 60 * SECOND  # events at most this far apart belong to one visit
+
+
+def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histories:
+    """Let no basket take more than half of `max_length`. What stays depends on the items, not their order."""
+    limit = max(max_length // 2, 1)
+    starts = histories.basket_offsets
+    if len(histories.items) <= limit or np.diff(starts).max() <= limit:
+        return histories
+    kept = histories.basket_sizes <= limit
+    large = np.flatnonzero(~kept)
+    baskets = histories.baskets[large]
+    order = np.lexsort((scrambled(histories.items[large], salt), baskets))
+    kept[large[order]] = large - starts[baskets] < limit
+    return histories.keep(kept)
+
+
+def newest(histories: Histories, max_length: int) -> Histories:
+    """The newest whole baskets that fit into `max_length` events (section 2.2)."""
+    if histories.lengths.max(initial=0) > 4 * max_length:  # spares cutting the baskets that cannot stay
+        sizes = np.minimum(np.diff(histories.basket_offsets), max(max_length // 2, 1))
+        totals = offsets_of(sizes)
+        later = totals[histories.baskets + histories.ages + 1] - totals[histories.baskets]
+        histories = histories.keep(later <= max_length)
+    histories = cut_baskets(histories, max_length)
+    if histories.lengths.max(initial=0) <= max_length:
+        return histories
+    ends = histories.offsets[1:][histories.owners]
+    return histories.keep(ends - histories.basket_offsets[histories.baskets] <= max_length)
+
+
+def _doublings(earlier: Ints, later: Ints) -> Ints:
+    """The time between, from 1 on a scale that doubles from a minute; 0 where either is unknown."""
+    minutes = np.abs(later // SECOND - earlier // SECOND) / 60
+    codes = np.minimum(1 + np.log2(1 + minutes).astype(np.int64), GAP_COUNT - 1)
+    return np.where((earlier != NO_TIME) & (later != NO_TIME), codes, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """A batch without padding. A token reads its own history, up to the end of its basket if causal."""
+
+    histories: Histories
+    wanted: Bools  # [T] the tokens of the baskets whose states are the R outputs
+    causal: bool
+    at: Ints | None = None  # [H] when the basket after each history is asked for; NO_TIME where unknown
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+    @cached_property
+    def ends(self) -> Ints:
+        """[T] one past the last token that each may read."""
+        h = self.histories
+        return h.basket_offsets[h.baskets + 1] if self.causal else h.offsets[h.owners + 1]
+
+    @cached_property
+    def ranges(self) -> tuple[Ints, Ints, Ints]:
+        """For the attention kernel: offsets, ends, and where each token's attention weights start."""
+        h = self.histories
+        return np.ascontiguousarray(h.offsets), self.ends, offsets_of(self.ends - h.offsets[h.owners])
+
+    @cached_property
+    def groups(self) -> tuple[list[tuple[Ints, Bools]], Ints]:
+        """For attention without the kernel: histories of similar length, padded to less than twice their own.
+
+        Each group is tokens [histories, length] and a mask [histories, 1, length, length]. The last value
+        finds each token among the groups' flattened outputs.
+        """
+        h = self.histories
+        classes = np.ceil(np.log2(np.maximum(h.lengths, 4)))
+        groups, places, total = [], np.empty(len(h.items), np.int64), 0
+        for length_class in np.unique(classes[h.lengths > 0]):
+            rows = np.flatnonzero((classes == length_class) & (h.lengths > 0))
+            slots = h.offsets[rows, None] + np.arange(h.lengths[rows].max())
+            tokens = np.minimum(slots, h.offsets[rows + 1, None] - 1)
+            places[tokens[slots == tokens]] = total + np.flatnonzero(slots == tokens)
+            total += tokens.size
+            groups.append((tokens, slots[:, None, None, :] < self.ends[tokens][:, None, :, None]))
+        return groups, places
+
+    def gaps(self) -> Ints:
+        """[T] the time since the basket before, as a row of an embedding table; 0 where unknown."""
+        h = self.histories
+        before = h.basket_offsets[h.baskets] - 1
+        return _doublings(h.times[before], h.times) * (before >= h.offsets[h.owners])
+
+    def waits(self) -> Ints:
+        """[T] the time until the next basket, or the request, as an embedding's row; 0 where unknown.
+
+        All waits within a visit are one value, since a request cannot know how soon the next click will come.
+        """
+        h = self.histories
+        asked = NO_TIME if self.at is None else self.at[h.owners]
+        later = np.where(h.ages == 0, asked, h.times.take(h.basket_offsets[h.baskets + 1], mode="clip"))
+        codes = _doublings(h.times, later)
+        return np.where((codes > 0) & (later - VISIT <= h.times), 1, codes)
