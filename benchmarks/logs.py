@@ -1,4 +1,4 @@
-"""The four real logs, split as the accuracy benchmarks split them."""
+"""The real logs, split as the accuracy benchmarks split them. ASREP_DATA names their folder."""
 
 import os
 from dataclasses import replace
@@ -8,9 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from asrep.data.catalog import Catalog, read_catalog
+from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.data.reading import read_events
+from asrep.data.splits import time_at_share
 from asrep.experiments.plan import Plan, Splitting, plan_for
+
+FILES = {
+    "e-shop": "e-shop/clicks.csv.gz",
+    "ta-feng": "ta-feng/ta_feng.csv.zip",
+    "tmall": "tmall/events.csv.gz",
+    "retail": "online-retail/online_retail.csv.gz",
+}
+
+
+def source_of(log: str) -> str:
+    """What to pass to asrep for a log."""
+    return str(Path(os.environ["ASREP_DATA"], FILES[log])) if log in FILES else log
 
 
 def _ties_shuffled(events: Events) -> Events:
@@ -21,18 +35,25 @@ def _ties_shuffled(events: Events) -> Events:
 
 
 @cache
-def _titles() -> Catalog:
-    return read_catalog("beauty")
+def _catalog(log: str) -> Catalog:
+    return read_catalog(log if log == "beauty" else Path(source_of(log)).with_name("catalog.csv"))
 
 
-def plan_of(name: str) -> Plan:
-    """`name` is beauty, beauty-titles, beauty-shuffled, phones, movietweetings or retail."""
-    if name == "retail":
-        path = Path(os.environ["ASREP_DATA"], "online-retail", "online_retail.csv.gz")
-        return plan_for(read_events(path, where="Quantity > 0"), Splitting(rolling=3))
-    if name == "movietweetings":
-        return plan_for(read_events(name), Splitting(rolling=3))
-    data_set, _, variant = name.partition("-")
-    events = read_events(data_set)
+def plan_of(name: str, *, validation: bool = False) -> Plan:
+    """The protocol for a log, or for a variant such as "tmall+purchase".
+
+    The logs are beauty, phones, movietweetings and those of FILES. The variants are catalog, purchase,
+    shuffled, and rolling (three cut-offs; for retail also without its returns). With `validation`, the test
+    events are removed first, so that the figures are those to make choices on.
+    """
+    log, _, variant = name.partition("+")
+    events = read_events(source_of(log), where="Quantity > 0" if name == "retail+rolling" else None)
     events = _ties_shuffled(events) if variant == "shuffled" else events
-    return plan_for(events, catalog=_titles() if variant == "titles" else None)
+    events = with_targets(events, ["purchase"] if variant == "purchase" else None)
+    splitting, h = Splitting(rolling=3 if variant == "rolling" else 1), events.histories
+    if validation and events.benchmark:
+        events = replace(events, histories=h.keep(h.ages > 0))
+    elif validation:
+        events = replace(events, histories=h.keep(h.times < time_at_share(h.times, 0.9)))
+        splitting = replace(splitting, test_cutoff=8 / 9)
+    return plan_for(events, splitting, catalog=_catalog(log) if variant == "catalog" else None)

@@ -22,9 +22,9 @@ from recording import record
 import asrep
 from asrep.data.histories import SECOND
 from asrep.data.synthetic import shop
-from asrep.lifecycle.export import exported_users, lists_of
 from asrep.models.choice import choose
 from asrep.models.priors import SHORTLIST, Reverse, Shortlist, generate
+from asrep.recommender.export import exported_users, lists_of
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from recording import record
 from serving_process import HEADERS, Server, bodies, serving, started
 
@@ -50,7 +49,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="for each server, taken in turn")
     options = parser.parse_args()
 
-    snapshot, _ = folder.load(options.model, torch.device("cpu"))
+    snapshot, _ = folder.load(options.model)
     uvicorn = "-m", "uvicorn", "--no-access-log", "--no-proxy-headers", "--no-server-header"
     with (
         TemporaryDirectory() as name,

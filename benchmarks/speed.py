@@ -22,9 +22,9 @@ from recording import record
 import asrep
 from asrep.data.histories import Histories
 from asrep.evaluation.folds import last_folds
-from asrep.lifecycle.export import exported_users, lists_of
 from asrep.models.choice import choose
 from asrep.nn import ops
+from asrep.recommender.export import exported_users, lists_of
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 

@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 from threading import Event
 
 import psutil
-import torch
 from recording import record
 from serving_process import HEADERS, Server, bodies, serving
 
@@ -64,7 +63,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=50_000, help="at least this many")
     options = parser.parse_args()
 
-    snapshot, _ = folder.load(options.model, torch.device("cpu"))
+    snapshot, _ = folder.load(options.model)
     requests, outcomes, stop, megabytes = bodies(snapshot), [], Event(), []
     with TemporaryDirectory() as scratch:
         live = Path(scratch, "model")

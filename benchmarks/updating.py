@@ -24,7 +24,6 @@ from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.statistics import paired_test
 from asrep.experiments.plan import Splitting
 from asrep.experiments.saved import saved_plan
-from asrep.runtime.devices import pick_device
 from asrep.store.folder import load
 
 WEEK = 7 * DAY
@@ -53,7 +52,7 @@ def timed(*command: object) -> tuple[float, int]:
 
 def ndcg(folder: Path, later: Events) -> dict[str, float]:
     """By returning user, on the cases of `asrep evaluate --saved`."""
-    snapshot, model_id = load(folder, pick_device())
+    snapshot, model_id = load(folder)
     fold = saved_plan(later, Splitting(), snapshot, model_id, None, None).periods[0].test
     outcomes = score_cases(snapshot.model, snapshot.fallback, fold.everyone, repeats=snapshot.repeats)
     users = later.users.take(fold.rows[outcomes.returning]).ids
@@ -81,7 +80,7 @@ def main() -> None:
             # After a refused update, a user of the refused week is unknown to it, and counts as a miss.
             cases += [(int(user), ours.get(user, 0.0), value) for user, value in theirs.items()]
             weeks.append((update_seconds, train_seconds, status == KEPT_CURRENT))
-        name = load(updated, pick_device())[0].name
+        name = load(updated)[0].name
 
     users, with_update, with_training = map(np.array, zip(*cases, strict=True))
     update_seconds, train_seconds, refused = map(sum, zip(*weeks, strict=True))

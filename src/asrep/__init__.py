@@ -13,24 +13,41 @@ from typing import TYPE_CHECKING
 from asrep.errors import AsrepError, InputError
 
 if TYPE_CHECKING:
+    from asrep.api.evaluate import evaluate
+    from asrep.api.recommender import Recommender, load
+    from asrep.api.table import RecommendationTable
+    from asrep.api.train import train
     from asrep.data.events import Events
     from asrep.data.reading import read_events
     from asrep.evaluation.results import Evaluation
-    from asrep.experiments.evaluate import evaluate
-    from asrep.lifecycle.public import train
-    from asrep.recommender.answers import Prior, Priors, Recommendations, RecommendedItem
-    from asrep.recommender.public import Recommender, load
+    from asrep.recommender.answers import (
+        Audience,
+        AudienceMember,
+        History,
+        Prior,
+        Priors,
+        Recommendations,
+        RecommendedItem,
+        StoredEvent,
+    )
+
+__version__ = "0.2.0"
 
 __all__ = [
     "AsrepError",
+    "Audience",
+    "AudienceMember",
     "Evaluation",
     "Events",
+    "History",
     "InputError",
     "Prior",
     "Priors",
+    "RecommendationTable",
     "Recommendations",
     "RecommendedItem",
     "Recommender",
+    "StoredEvent",
     "evaluate",
     "load",
     "read_events",
@@ -39,17 +56,22 @@ __all__ = [
 
 # Imported on first use, because PyTorch takes seconds to load and `asrep --help` has no need of it.
 _HOMES = {
+    "Audience": "asrep.recommender.answers",
+    "AudienceMember": "asrep.recommender.answers",
+    "History": "asrep.recommender.answers",
+    "StoredEvent": "asrep.recommender.answers",
+    "RecommendationTable": "asrep.api.table",
     "Evaluation": "asrep.evaluation.results",
     "Events": "asrep.data.events",
     "Prior": "asrep.recommender.answers",
     "Priors": "asrep.recommender.answers",
     "Recommendations": "asrep.recommender.answers",
     "RecommendedItem": "asrep.recommender.answers",
-    "Recommender": "asrep.recommender.public",
-    "evaluate": "asrep.experiments.evaluate",
-    "load": "asrep.recommender.public",
+    "Recommender": "asrep.api.recommender",
+    "evaluate": "asrep.api.evaluate",
+    "load": "asrep.api.recommender",
     "read_events": "asrep.data.reading",
-    "train": "asrep.lifecycle.public",
+    "train": "asrep.api.train",
 }
 
 if not TYPE_CHECKING:

@@ -4,11 +4,11 @@ import csv
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from asrep.data.events import Events
-from asrep.data.histories import DAY, Histories, offsets_of
+from asrep.data.histories import DAY, Histories, iso_time, offsets_of
 from asrep.data.vocabulary import Vocabulary
+from asrep.scoring.prediction import ItemFeatures, Prediction
 from asrep.scoring.query import Cases, Query
 
 TINY = {"dim": 8, "layers": 1, "epochs": 2, "batch_size": 256}
@@ -50,7 +50,7 @@ def write_csv(events, path, keep=None):
     columns = (
         events.users.take(histories.owners).ids,
         events.items.take(histories.items).ids,
-        map(written, histories.times.tolist()),
+        map(iso_time, histories.times.tolist()),
     )
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("user", "item", "time"), *zip(*columns, strict=True)])
@@ -67,8 +67,9 @@ class Table:
     def item_count(self):
         return self.scores.shape[1]
 
-    def score(self, query):
-        return torch.tensor(self.scores[query.users], dtype=torch.float32)
+    def predict(self, query):
+        tables = ItemFeatures(self.scores[:, None].astype(np.float32), query.users)
+        return Prediction.of(len(query), self.item_count, table=tables)
 
 
 def cases_of(histories, targets):

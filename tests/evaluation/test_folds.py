@@ -58,7 +58,7 @@ def test_by_date_the_target_is_the_first_basket_from_the_cutoff_on():
         "eve": ("", "a"),
     }
     assert test.everyone.query.users.tolist() == [0, 1, 2, -1]
-    assert test.cases.query.at.tolist() == [6 * DAY] * 3
+    assert test.cases.query.at.tolist() == [NO_TIME] * 3  # as an export asks
 
 
 def test_candidates_are_the_items_trained_on_and_the_catalogue_or_a_whole_benchmark():
@@ -148,11 +148,11 @@ def test_logs_that_cannot_be_split_say_why():
         time_folds(untimed)
 
 
-def test_train_validates_by_date_where_that_gives_enough_cases(small_shop):
+def test_train_validates_by_date_where_that_gives_enough_cases():
     large = shop(users=3000)[0]
     assert validation_fold(large).cutoff is not None
     assert validation_fold(replace(large, benchmark=True)).cutoff is None
-    assert validation_fold(small_shop).cutoff is None
+    assert validation_fold(shop(users=60, items=20)[0]).cutoff is None
     assert validation_fold(log_of(ann="a1 b2", bob="b1 a2")) is None
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from evaluation.logs import TINY
 
 from asrep.data.catalog import Catalog
@@ -46,15 +45,15 @@ def fitted(events, split, models, **settings):
     def spy(model, fallback, *arguments, repeats, **options):
         for each in filter(None, [model, fallback]):
             state = each.state()
-            tensors = {name: tensor.detach().numpy().tobytes() for name, tensor in state.tensors.items()}
+            arrays = {name: array.tobytes() for name, array in state.arrays.items()}
             priors = each.priors(trained.take(np.flatnonzero(trained.lengths)))
             generated = None if priors is None else priors.to_lists()
-            found.append((type(each).__name__, each.item_count, repeats, state.choices, tensors, generated))
+            found.append((type(each).__name__, each.item_count, repeats, state.choices, arrays, generated))
         return score_cases(model, fallback, *arguments, repeats=repeats, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(comparing, "score_cases", spy)
-        comparing.compare(plan, Run(device=torch.device("cpu")), models=models, settings=TINY | settings)
+        comparing.compare(plan, Run(device="cpu"), models=models, settings=TINY | settings)
     assert len(found) >= len(models)
     return found
 

@@ -12,8 +12,8 @@ from asrep.experiments.figures import summarise
 from asrep.experiments.plan import Splitting, plan_for
 from asrep.report.charts import line_panels
 from asrep.report.evaluation import write_report
+from asrep.report.questions import questions_of
 from asrep.report.terminal import print_evaluation
-from asrep.report.wording import verdict
 from asrep.runtime.run import Run
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -57,14 +57,14 @@ def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path
         assert page.locator("script, img").count() == 0
         assert page.title() == page.inner_text("h1") == "Recommendation accuracy: <img src=x>&amp;.csv"
         assert HOSTILE in page.inner_text("ul")
-        assert verdict(comparison, evaluation)[0] in page.inner_text(".verdict")
+        assert questions_of(comparison, evaluation)[0].verdict()[0] in page.inner_text(".verdict")
         for name, figures in evaluation.models.items():
             row = page.locator("#full tbody tr", has_text=name).inner_text()
             assert f"{figures.full['ndcg@10']:.4f}" in row
-        charts = page.locator("figure svg").all()
-        assert len(charts) == 3
+        charts = page.locator("figure svg:visible").all()
+        assert len(charts) == 5
         assert all(chart.bounding_box()["height"] > 100 for chart in charts)
-        assert "fine-tuning" in charts[2].text_content()
+        assert "fine-tuning" in charts[4].text_content()
 
         card = page.locator(".card").first
         assert f"{HOSTILE}user-" in card.locator("h3").inner_text()
@@ -77,12 +77,49 @@ def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path
             assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_the_page_reads_on_a_phone_on_paper_and_in_the_dark(hostile, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    write_report(*hostile, tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(
+            viewport={"width": 360, "height": 700}
+        )
+        page.goto((tmp_path / "report.html").as_uri())
+        opening = page.inner_text("main section")
+        assert all(
+            words in opening for words in ("Out of 100 visits", "best simple rule", "How sure", "What to do")
+        )
+        assert "NDCG" not in opening
+        sizes = (
+            "texts => texts.map(t => parseFloat(getComputedStyle(t).fontSize) * "
+            "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
+        )
+        assert min(page.locator("svg:visible text").evaluate_all(sizes)) >= 10
+
+        colours = (
+            "() => [getComputedStyle(document.body).backgroundColor, "
+            "getComputedStyle(document.querySelector('.narrow text')).fill]"
+        )
+        light = page.evaluate(colours)
+        page.emulate_media(color_scheme="dark")
+        assert all(one != other for one, other in zip(light, page.evaluate(colours), strict=True))
+
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 680, "height": 1000})  # A4, within its margins
+        assert (
+            max(page.locator("table").evaluate_all("all => all.map(t => t.getBoundingClientRect().right)"))
+            <= 680
+        )
+
+
 def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
     print_evaluation(*hostile)
     assert HOSTILE in capsys.readouterr().out
     svg = line_panels({HOSTILE: {HOSTILE: ([1, 2], [3, 4])}}, HOSTILE)
     assert "<script" not in svg
-    assert svg.count("$^$") == 3
+    assert svg.count("$^$") == 6  # three labels, wide and narrow
 
 
 def test_a_stage_that_runs_twice_has_two_curves(hostile, tmp_path):
@@ -118,5 +155,5 @@ def test_the_verdict_claims_only_what_the_test_shows(loyal, baseline, expected):
     users = {f"u{user}": "z1 z2" if user < loyal else "a1 q2" for user in range(80)}
     plan = plan_for(log_of(**users), Splitting("last"), repeats=True)
     comparison = compare(plan, Run(), models=["popular", "buy-again"], baseline=baseline)
-    said = " ".join(verdict(comparison, summarise(comparison)))
+    said = " ".join(questions_of(comparison, summarise(comparison))[0].verdict())
     assert all(phrase in said for phrase in expected), said

@@ -23,7 +23,10 @@ def noise(chances=None):
 
 
 def test_it_says_what_it_chose_and_gained():
-    epochs, gain = fit("auto", TASK).notes
+    # Two rings of items take turns, so the item before the last tells what comes, and the last does not.
+    starts = np.random.default_rng(0).integers(ITEMS, size=(400, 2))
+    walks = [[(start[step % 2] + step // 2) % ITEMS for step in range(7)] for start in starts]
+    epochs, gain = fit("auto", task_of(timed(walks))).notes
     assert epochs.startswith("Epochs that validation kept")
     assert gain.startswith("auto beats ")
 

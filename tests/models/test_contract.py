@@ -58,8 +58,8 @@ def test_the_counting_models_each_learn_their_own_pattern():
     lists = {name: top_k(fit(name, task), query, 2, repeats=True).items[0].tolist() for name in COUNTING}
     assert (sorted(lists["popular"]), lists["trending"], lists["buy-again"]) == ([0, 1], [3, 2], [9, 7])
     assert lists["recent"] == [9, 7]
-    assert top_k(fit("recent", task), Query.of(timed([[9, 9, 7]])), 3, repeats=True).items.tolist() == [
-        [7, 9, 3]
+    assert top_k(fit("recent", task), Query.of(timed([[9, 9, 7]])), 2, repeats=True).items.tolist() == [
+        [7, 9]
     ]
 
 

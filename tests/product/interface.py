@@ -7,15 +7,14 @@ import inspect
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
-import torch
 import typer
 from store.stored_models import STORED
 
 import asrep
 from asrep.cli.main import app
-from asrep.lifecycle.export import COLUMNS
 from asrep.models.presets import PRESETS
 from asrep.models.table import MODELS
+from asrep.recommender.export import COLUMNS
 from asrep.server.app import make_app
 
 FROZEN = Path(__file__).with_name("interface.txt")
@@ -54,7 +53,7 @@ def _commands():
 
 
 def _routes():
-    server = make_app(STORED / "format-1" / "popular", deny=None, key=None, device=torch.device("cpu"))
+    server = make_app(STORED / "format-1" / "popular", deny=None, key=None, device="cpu")
     document = server.openapi()
     for path, methods in document["paths"].items():
         yield from (f"route {method.upper()} {path}" for method in methods)

@@ -5,12 +5,14 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from product.shops import ids, quick_flags, quick_model, write_csv
 
 import asrep
+from asrep.fitting.base import Fitter
+from asrep.fitting.table import FITTERS
 from asrep.models.base import Model, State
 from asrep.models.table import MODELS
+from asrep.scoring.prediction import ItemFeatures, Prediction
 
 
 class Alike(Model):
@@ -21,21 +23,27 @@ class Alike(Model):
     def __init__(self, content):
         self.config, self.content, self.item_count = self.config_type(), content, len(content)
 
-    @classmethod
-    def fit(cls, task, config, run):
-        return cls(torch.tensor(task.content))
+    def refreshed(self, data, fresh):
+        return Alike(data.items.content)
 
-    def score(self, query):
-        return -torch.cdist(
-            self.content[query.histories.items[query.histories.offsets[1:] - 1]], self.content
+    def predict(self, query):
+        last = self.content[query.histories.items[query.histories.offsets[1:] - 1]]
+        distances = np.linalg.norm(last[:, None] - self.content, axis=2)
+        return Prediction.of(
+            len(query), self.item_count, content=ItemFeatures(-distances[:, None], np.arange(len(query)))
         )
 
     def state(self):
         return State({"content": self.content})
 
     @classmethod
-    def restore(cls, state, config, device):
-        return cls(state.tensors["content"])
+    def restore(cls, state, config, data):
+        return cls(state.arrays["content"])
+
+
+class AlikeFitter(Fitter):
+    def fit(self, task, config, run):
+        return Alike(task.items.content)
 
 
 @pytest.fixture
@@ -48,6 +56,7 @@ def embedded(monkeypatch):
         return np.array([[len(text), 1] for text in texts], np.float32)
 
     monkeypatch.setitem(MODELS, "alike", Alike)
+    monkeypatch.setitem(FITTERS, "alike", AlikeFitter())
     monkeypatch.setattr("asrep.data.catalog.embed", embed)
     return calls
 

@@ -5,11 +5,13 @@ from collections import defaultdict
 
 import pyarrow.parquet
 import pytest
-from product.shops import contents, ids, quick_model, write_csv
+from product.shops import contents, ids, write_csv
 
 from asrep.data.table_writer import write_table
 
 COLUMNS = ["user", "rank", "item", "score", "source"]
+import asrep
+
 PLAIN = ["007", "7", "1e5", "NA", "NULL", "#9", "-5", "123456789012345678901", 'a,"b"', "two\nlines", "é猫"]
 FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)"]
 
@@ -32,7 +34,7 @@ def lists(rows):
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl"])
 def test_every_user_gets_the_list_of_a_single_request(cli, folder, model, rows, monkeypatch, suffix):
-    monkeypatch.setattr("asrep.lifecycle.export._ROWS_PER_BATCH", 70)
+    monkeypatch.setattr("asrep.recommender.export._ROWS_PER_BATCH", 70)
     path = folder.with_name(f"lists [1]{suffix}")
     cli("recommend", folder, "--all", "-k", 4, "--out", path)
     assert lists(read(path)) == {user: ids(model.recommend(user=user, k=4)) for user, _, _ in rows}
@@ -76,7 +78,8 @@ def test_one_list_can_be_written_too(cli, folder, model, tmp_path):
 def test_ids_come_back_exactly_but_for_formulas_in_csv(cli, tmp_path, suffix):
     names = PLAIN + FORMULAS
     events = [(name, names[place - step], step) for place, name in enumerate(names) for step in (1, 2)]
-    quick_model(write_csv(tmp_path / "log.csv", events), "popular", repeats=True).save(tmp_path / "model")
+    log = asrep.read_events(write_csv(tmp_path / "log.csv", events), keep_odd=True)
+    asrep.train(log, model="popular", repeats=True).save(tmp_path / "model")
     result = cli("recommend", tmp_path / "model", "--all", "-k", 99, "--out", tmp_path / f"lists{suffix}")
     expected = {*PLAIN, *(f"'{name}" if suffix == ".csv" else name for name in FORMULAS)}
     written = lists(read(tmp_path / f"lists{suffix}"))

@@ -151,7 +151,7 @@ def test_answers_are_frozen_and_carry_the_id(model):
 
 
 def test_similar_items_are_ordered_by_cosine(model):
-    vectors = model._engine.snapshot.model.item_vectors().detach().numpy()
+    vectors = model._engine.snapshot.model.item_vectors()
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     assert ids(model.similar("sku-01", 5)) == [ITEMS[row] for row in np.argsort(-vectors @ vectors[0])[1:6]]
     assert model.similar("x").items == model.recommend().items
@@ -165,7 +165,7 @@ def test_the_seed_decides_the_model(model, log):
 def test_the_shipped_model_has_learned_from_the_newest_event(rows, tmp_path):
     log = write_csv(tmp_path / "log.csv", [*rows, (rows[0][0], "newest", rows[-1][2] + 1)])
     popular = quick_model(log, "popular")._engine.snapshot
-    assert int(popular.model.state().tensors["counts"].sum()) == len(rows) + 1
+    assert int(popular.model.state().arrays["counts"].sum()) == len(rows) + 1
     assert quick_model(log, "sasrec").recommend(["newest"]).unknown == ()
 
 

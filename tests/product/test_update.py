@@ -1,9 +1,9 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from product.shops import contents, ids, quick_model, rows_of, write_csv
@@ -17,7 +17,7 @@ START = 1_700_000_000
 
 
 def stored(folder):
-    return load(folder, torch.device("cpu"))[0]
+    return load(folder)[0]
 
 
 def model_id(folder):
@@ -71,7 +71,7 @@ def test_an_update_continues_from_the_saved_weights(cli, folder, later):
     before = stored(folder).model.item_vectors()
     cli("update", folder, later, "--seed", 1)
     after = stored(folder).model.item_vectors()[: len(before)]
-    assert 0 < (after - before).norm() < before.norm() / 2
+    assert 0 < np.linalg.norm(after - before) < np.linalg.norm(before) / 2
 
 
 def test_out_leaves_the_model_as_it_is(cli, folder, later, tmp_path):
@@ -111,19 +111,24 @@ def test_a_trend_refresh_trains_nothing_and_the_next_update_catches_up(cli, fold
     export = write_csv(tmp_path / "rush.csv", rush)
     assert "epoch" not in cli("update", folder, export, "--trend-only").err
     refreshed = asrep.load(folder)
-    assert ids(refreshed.recommend(k=1)) == [slowest]
-    assert refreshed.recommend(["sku-01", "novelty"]).items == model.recommend(["sku-01"]).items
-    assert refreshed.recommend(user="fan-0").items == model.recommend([slowest]).items
+    assert set(ids(refreshed.recommend(k=2))) == {slowest, "novelty"}
+    assert refreshed.recommend(["novelty"]).unknown == ()
+    vectors = model._engine.snapshot.model.item_vectors()
+    assert np.array_equal(stored(folder).model.item_vectors()[:-1], vectors)
 
     cli("update", folder, export)
-    assert asrep.load(folder).recommend(["novelty"]).unknown == ()
+    assert not np.array_equal(stored(folder).model.item_vectors()[:-1], vectors)
 
 
 @pytest.fixture
 def regulars(tmp_path):
     """A model of 60 users, and an export in which, after a `flood`, they all buy the best seller."""
     old = [(f"user-{user}", f"sku-{user % 12}", START + user) for user in range(60)]
-    old += [("fan", "best", START + visit) for visit in range(10)]
+    old += [
+        (f"fan-{fan}", item, START + step)
+        for fan in range(10)
+        for step, item in enumerate(["best", f"own-{fan}"])
+    ]
     quick_model(write_csv(tmp_path / "old.csv", old), "popular").save(tmp_path / "model")
 
     def export(flood):
@@ -155,7 +160,7 @@ def test_a_worse_candidate_is_refused_unless_forced(cli, regulars, tmp_path):
 def test_an_accepted_candidate_learns_from_the_held_out_events_too(cli, regulars):
     folder, export = regulars
     assert "1.0000 for the candidate" in cli("update", folder, export(lambda _: "best")).err
-    assert int(stored(folder).model.state().tensors["counts"].max()) == 10 + 240 + 60
+    assert int(stored(folder).model.state().arrays["counts"].max()) == 10 + 240 + 60
 
 
 def test_a_trend_refresh_does_not_take_events_past_the_gate(cli, regulars):

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import httpx
 import pytest
-import torch
 from prometheus_client.parser import text_string_to_metric_families
 
-from asrep.data.synthetic import shop
+from asrep.data.synthetic import attributes, shop
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
 from asrep.recommender.engine import Engine
 from asrep.runtime.run import Run
-from asrep.server import app
+from asrep.server import app, service
 from asrep.server.addresses import listen
 from asrep.server.running import server_for
 from asrep.store import folder
@@ -36,8 +35,9 @@ def trained(name, **settings):
     events, catalog = shop(users=200, items=60)
     # The catalogue gives only its titles, so that no text model is needed.
     snapshot = train_snapshot(events, choose(name, None, settings), Run())
+    titles = tuple(catalog.titles[row] for row in catalog.items.find(snapshot.items.ids))
     return replace(
-        snapshot, titles=tuple(catalog.titles[row] for row in catalog.items.find(snapshot.items.ids))
+        snapshot, item_table=replace(snapshot.item_table, titles=titles, attributes=attributes(len(titles)))
     )
 
 
@@ -59,10 +59,10 @@ def model(snapshot, tmp_path):
 
 
 @contextmanager
-def running(model, deny=None, key=None):
+def running(model, deny=None, key=None, loopback=True, port=0):
     """A client of a real server, which runs on a thread."""
-    server = server_for(app.make_app(model, deny=deny, key=key, device=torch.device("cpu")))
-    listener, url = listen("127.0.0.1", 0)
+    server = server_for(app.make_app(model, deny=deny, key=key, device="cpu", loopback=loopback))
+    listener, url = listen("127.0.0.1", port)
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     try:
@@ -88,9 +88,15 @@ def client(shared_model):
 
 @pytest.fixture
 def serve(monkeypatch):
-    monkeypatch.setattr(app, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(service, "POLL_SECONDS", 0.01)
     with ExitStack() as stack:
         yield lambda model, **options: stack.enter_context(running(model, **options))
+
+
+@pytest.fixture
+def start():
+    """For a server that the test stops itself."""
+    return running
 
 
 @pytest.fixture

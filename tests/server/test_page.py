@@ -68,7 +68,12 @@ def test_hostile_titles_and_ids_stay_text(browser, serve, snapshot, tmp_path):
     titles = tuple(HOSTILE[item % len(HOSTILE)] for item in range(count))
     ids = Vocabulary(tuple(f"<b>{item}</b>" for item in range(count)))
     folder.save(
-        tmp_path / "model", replace(snapshot, titles=titles, events=replace(snapshot.events, items=ids))
+        tmp_path / "model",
+        replace(
+            snapshot,
+            item_table=replace(snapshot.item_table, titles=titles),
+            events=replace(snapshot.events, items=ids),
+        ),
     )
     client = serve(tmp_path / "model")
     # Without the page's security policy, so that its script alone has to keep them text.
@@ -100,9 +105,105 @@ def test_the_page_asks_for_the_key(page, serve, shared_model):
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_the_page_tells_of_a_server_that_is_gone(page, client):
-    page.goto(str(client.base_url))
+def add(page, item):
+    page.get_by_label("Catalogue").fill(item)
+    expect(page.locator("#matches .id")).to_have_text([item])
+    page.locator("#matches button").click()
+
+
+def test_a_key_may_have_any_letters(page, serve, shared_model):
+    page.goto(str(serve(shared_model, key="sésame-钥匙").base_url))
+    for key in "clé", "sésame-钥匙":
+        page.get_by_label("API key").fill(key)
+        page.get_by_label("API key").press("Enter")
+        if key == "clé":
+            expect(page.get_by_role("alert")).to_have_text("That key is wrong.")
     expect(page.locator("#recommendations li")).to_have_count(10)
-    page.route("**/v1/recommend", lambda route: route.abort())
+
+
+def test_no_old_list_stays_while_the_server_is_gone_and_all_recovers_by_itself(page, start, shared_model):
+    with start(shared_model) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#recommendations li")).to_have_count(10)
+        expect(page.locator("#matches li")).to_have_count(10)
     page.locator("#matches button").first.click()
     expect(page.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect(page.locator("#recommendations li")).to_have_count(0)
+    with start(shared_model, port=client.base_url.port) as client:
+        history = page.locator("#history .id").all_text_contents()
+        expect(page.locator("#recommendations .id")).to_have_text(client.listed(history=history))
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_server_that_does_not_answer_times_out(page, client):
+    page.add_init_script(
+        "{ const real = AbortSignal.timeout; AbortSignal.timeout = (ms) => real.call(AbortSignal, ms / 8); }"
+    )
+    page.route("**/v1/recommend", lambda route: None)
+    page.goto(str(client.base_url))
+    expect(page.get_by_role("alert")).to_have_text("The server did not answer in time.")
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_after_a_swap_the_items_that_the_new_model_lacks_are_marked(page, serve, model, snapshot):
+    page.goto(str(serve(model).base_url))
+    add(page, "sku-01")
+    expect(page.locator("#recommendations-note")).to_have_text("What is likely to come next.")
+    renamed = Vocabulary(("other", *snapshot.items.ids[1:]))
+    folder.save(model, replace(snapshot, events=replace(snapshot.events, items=renamed)))
+    expect(page.locator("#history li.unknown")).to_contain_text("Unknown to this model")
+    expect(page.locator("#recommendations-note")).to_contain_text("The model knows none of this")
+
+
+def test_a_reload_keeps_the_history_and_a_double_click_removes_one_item(page, client):
+    page.goto(str(client.base_url))
+    for item in "sku-01", "sku-02", "sku-03":
+        add(page, item)
+    page.reload()
+    expect(page.locator("#recommendations li")).to_have_count(10)
+    page.locator("#history button").first.dblclick()
+    expect(page.locator("#history .id")).to_have_text(["sku-02", "sku-03"])
+
+
+def test_search_ignores_accents_and_shows_more(page, serve, snapshot, tmp_path):
+    titles = tuple(f"Crème {item}" for item in range(len(snapshot.items)))
+    folder.save(tmp_path / "model", replace(snapshot, item_table=replace(snapshot.item_table, titles=titles)))
+    page.goto(str(serve(tmp_path / "model").base_url))
+    page.get_by_label("Catalogue").fill("creme")
+    expect(page.locator("#matches li")).to_have_count(10)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator("#matches li")).to_have_count(20)
+
+
+def test_on_a_phone_adding_an_item_shows_on_the_screen(page, client):
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(str(client.base_url))
+    add(page, "sku-01")
+    expect(page.get_by_role("status")).to_contain_text("Alpine tent")
+    expect(page.get_by_role("status")).to_be_in_viewport()
+
+
+def test_a_customers_cart_is_previewed_under_rules_and_with_reasons(page, client):
+    page.goto(str(client.base_url))
+    page.get_by_label("Customer").fill("user-007")
+    page.get_by_role("button", name="Look up").click()
+    stored = [event["item"] for event in client.get("/v1/history?user=user-007").json()["events"]]
+    expect(page.locator("#stored .id")).to_have_text(stored[::-1])
+    expect(page.locator("#recommendations .id")).to_have_text(client.listed(user="user-007"))
+
+    page.get_by_label("Cart").check()
+    add(page, "sku-01")
+    page.get_by_label("Column").select_option("price")
+    page.get_by_label("Kind of rule").select_option("max")
+    page.get_by_label("Value").fill("40")
+    page.get_by_role("button", name="Add rule").click()
+    asked = {"user": "user-007", "items": ["sku-01"], "filter": {"price": {"max": 40}}, "explain": True}
+    answer = client.ask("/v1/together", **asked)["items"]
+    expect(page.locator("#recommendations .id")).to_have_text([entry["item"] for entry in answer])
+    expect(page.locator("#recommendations .remark")).to_contain_text([entry["reason"] for entry in answer])
+
+    page.get_by_label("Product page").check()
+    add(page, "sku-02")
+    expect(page.locator("#similar .id")).to_have_text(
+        client.listed("/v1/similar", item="sku-02", filter=asked["filter"])
+    )

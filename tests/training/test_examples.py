@@ -43,7 +43,7 @@ def test_a_hidden_basket_is_hidden_whole(sizes):
     shown = batch.inputs.items[batch.inputs.items != MASK]
     assert sorted([*shown, *batch.targets.items]) == histories.items.tolist()
     assert not set(histories.baskets[shown]) & set(histories.baskets[batch.targets.items])
-    assert set(batch.owners) == set(range(len(histories)))
+    assert set(histories.owners[batch.events]) == set(range(len(histories)))
 
 
 def test_the_order_within_baskets_teaches_nothing():

@@ -6,6 +6,12 @@ from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 
+def check_catalog_options(source: str | None, table: str | None, query: str | None) -> None:
+    """Refuse a table or a query without a database."""
+    if not source and (table is not None or query is not None):
+        raise InputError("--catalog-table and --catalog-query need --catalog with the database's URL.")
+
+
 def given_catalog(
     source: str | None,
     table: str | None,
@@ -15,9 +21,8 @@ def given_catalog(
     device: object,
 ) -> Catalog | None:
     """Read --catalog, if it was given, and print the notes on it."""
+    check_catalog_options(source, table, query)
     if not source:
-        if table is not None or query is not None:
-            raise InputError("--catalog-table and --catalog-query need --catalog with the database's URL.")
         return None
     catalog = read_catalog(source, table=table, query=query, text_model=text_model, log=log, device=device)
     for note in catalog.notes:

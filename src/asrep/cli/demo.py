@@ -23,14 +23,14 @@ def demo(
 ) -> None:
     """Train on a synthetic shop, recommend, and compare with popularity. Needs no data and no network."""
     from asrep.cli.showing import say_log
-    from asrep.data.synthetic import shop
+    from asrep.data.synthetic import attributes, shop
     from asrep.experiments.compare import compare
     from asrep.experiments.figures import summarise
     from asrep.experiments.plan import plan_for
     from asrep.lifecycle.train import train_snapshot
     from asrep.models.choice import choose
     from asrep.recommender.engine import Engine
-    from asrep.report.wording import verdict
+    from asrep.report.questions import questions_of
     from asrep.runtime.run import Run
     from asrep.store import folder
 
@@ -40,7 +40,7 @@ def demo(
         folder.check_target(out / "model")
     events, catalog = shop()
     # The titles are only shown: embedding them would download a text model.
-    catalog = replace(catalog, texts=("",) * len(catalog.items))
+    catalog = replace(catalog, texts=("",) * len(catalog.items), attributes=attributes(len(catalog.items)))
     say_log(events)
     choice = choose(None, None, {})
     say(f"Training {choice.name} on the synthetic shop.")
@@ -51,7 +51,7 @@ def demo(
     comparison = compare(plan_for(events, catalog=catalog), Run(), models=[choice.name], baseline="popular")
     evaluation = summarise(comparison)
     _print_figures(evaluation)
-    print("\n" + "\n".join(verdict(comparison, evaluation)))
+    print("\n" + "\n".join(questions_of(comparison, evaluation)[0].verdict()))
     print("The shop is synthetic, so this says nothing of yours. For that, run: asrep evaluate orders.csv")
 
     if out:
@@ -62,12 +62,14 @@ def demo(
         model = shlex.quote(str(out / "model"))
         print(f"\nWrote {out / 'model'} and {out / 'report.html'}. Next, try:")
         print(f"  asrep recommend {model} {snapshot.items.ids[snapshot.item_events.argmax()]}")
+        print(f"  asrep together {model} {snapshot.items.ids[0]} --filter 'price<=100' --explain")
         print(f"  asrep serve {model}")
 
 
 def _print_examples(engine: "Engine") -> None:
-    """For the first shoppers with one event and with two."""
+    """For the first shoppers with one event and with two, and then for the other pages of a shop."""
     from asrep.cli.showing import print_list
+    from asrep.recommender.people import audience_of
     from asrep.recommender.requests import request_of
 
     snapshot = engine.snapshot
@@ -76,7 +78,19 @@ def _print_examples(engine: "Engine") -> None:
         row = next(row for row, history in enumerate(histories) if len(history) == length)
         user, bought = snapshot.users.ids[row], [snapshot.titles[item] for item in histories[row]]
         print(f"\nFor {user}, who bought: {'; '.join(bought)}")
-        print_list(engine.recommend([request_of(user=user, k=5)])[0])
+        print_list(engine.recommend([request_of(user=user, k=5, explain=True)])[0])
+    seller = int(snapshot.item_events.argmax())
+    item, title = snapshot.items.ids[seller], snapshot.titles[seller]
+    print(f"\nBought together with {title}, for at most 100, and one of a kind:")
+    print_list(
+        engine.together([item], request_of(k=3, filter={"price": {"max": 100}}, max_per={"category": 1}))
+    )
+    print(f"\nThree search results, in order for {user}:")
+    print_list(engine.rank(snapshot.items.ids[:3], request_of(user=user)))
+    audience = audience_of(engine, [item], 3, new_buyers=True)
+    print(
+        f"\nMost likely to buy {title} for the first time: {', '.join(each.user for each in audience.users)}"
+    )
 
 
 def _print_figures(evaluation: "Evaluation") -> None:

@@ -47,6 +47,22 @@ def evaluate(
         Path | None,
         Option(metavar="FILE", help="Also write each user's metrics, as .csv, .parquet or .jsonl."),
     ] = None,
+    refresh: Annotated[
+        float | None,
+        Option(
+            metavar="DAYS",
+            help="Under replay, refresh every model's counts this often, as `update --trend-only` does.",
+            show_default="never",
+        ),
+    ] = None,
+    tasks: Annotated[
+        list[str] | None,
+        Option(
+            "--task",
+            metavar="next|together|audience",
+            help="What to score. May be repeated; the next item always is.",
+        ),
+    ] = None,
     split: splitting.SplitOption = None,
     test_cutoff: splitting.TestCutoffOption = None,
     validation_cutoff: splitting.ValidationCutoffOption = None,
@@ -56,7 +72,9 @@ def evaluate(
     catalog: options.CatalogOption = None,
     catalog_table: options.CatalogTableOption = None,
     catalog_query: options.CatalogQueryOption = None,
+    catalog_only: options.CatalogOnlyOption = False,
     text_model: options.TextModelOption = None,
+    target: options.TargetOption = None,
     seed: options.SeedOption = 0,
     seeds: Annotated[
         int,
@@ -68,9 +86,10 @@ def evaluate(
     """Split a log, train models, and compare them on events that they have not seen."""
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
+    from asrep.data.event_types import with_targets
     from asrep.data.reading import read_events
     from asrep.data.table_writer import check_table_path
-    from asrep.experiments.compare import compare
+    from asrep.experiments.compare import Questions, compare
     from asrep.experiments.figures import summarise, write_per_user
     from asrep.experiments.plan import Splitting, plan_for
     from asrep.experiments.saved import saved_plan
@@ -90,6 +109,7 @@ def evaluate(
     asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
     shipped = None if saved is None else folder.load(saved)
     events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
+    events = with_targets(events, target)
     say_log(events)
     described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device)
     if shipped is None:
@@ -98,7 +118,14 @@ def evaluate(
         plan = saved_plan(events, asked, *shipped, described, repeats)
 
     comparison = compare(
-        plan, run, models=models, config=config, settings=given, baseline=baseline, seeds=seeds
+        plan,
+        run,
+        models=models,
+        config=config,
+        settings=given,
+        baseline=baseline,
+        seeds=seeds,
+        questions=Questions(tasks or (), refresh, catalog_only),
     )
     if not workers.leads():
         return

@@ -7,14 +7,15 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from asrep import __version__
 from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
 from asrep.cli.inspect import inspect
+from asrep.cli.pages import audience, rank, similar, together
 from asrep.cli.recommend import priors, recommend
 from asrep.cli.reproduce import reproduce
 from asrep.cli.serve import serve
@@ -34,7 +35,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(version("asrep"))
+        print(__version__)
         raise typer.Exit
 
 
@@ -55,6 +56,10 @@ app.command()(demo)
 app.command()(inspect)
 app.command()(train)
 app.command()(recommend)
+app.command()(together)
+app.command()(similar)
+app.command()(rank)
+app.command()(audience)
 app.command()(priors)
 app.command()(evaluate)
 app.command()(tune)

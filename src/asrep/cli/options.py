@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -33,7 +35,7 @@ CatalogOption = Annotated[
     Option(
         "--catalog",
         metavar="FILE|URL",
-        help="Item titles, descriptions, categories or vectors.",
+        help="Item titles, descriptions, attributes or vectors.",
         rich_help_panel=_TRAINING,
     ),
 ]
@@ -65,6 +67,24 @@ RepeatsOption = Annotated[
         show_default="by the log's repeat rate",
     ),
 ]
+TargetOption = Annotated[
+    list[str] | None,
+    Option(
+        "--target",
+        metavar="TYPE",
+        help="A type of event to predict, such as purchase. May be repeated.",
+        show_default="every type",
+        rich_help_panel=_TRAINING,
+    ),
+]
+CatalogOnlyOption = Annotated[
+    bool,
+    Option(
+        "--catalog-only",
+        help="Learn from the items outside --catalog, but never list them.",
+        rich_help_panel=_TRAINING,
+    ),
+]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
 
@@ -77,3 +97,13 @@ def parse_settings(pairs: list[str] | None) -> dict[str, object]:
             raise InputError(f"--set takes KEY=VALUE, such as dim=64, not {pair!r}.")
         settings[key.strip()] = value.strip()
     return settings
+
+
+def replace_parameter(
+    wrapper: Callable[..., object], name: str, options: Iterable[inspect.Parameter]
+) -> None:
+    """Show Typer these options in place of the parameter `name` of the function that `wrapper` wraps."""
+    signature = inspect.signature(wrapper, eval_str=True)
+    parameters = [*(each for each in signature.parameters.values() if each.name != name), *options]
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -7,6 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from asrep.cli.options import replace_parameter
+
 Result = TypeVar("Result")
 
 # By their names in `read_events`: (type, flags, placeholder, help).
@@ -53,15 +55,12 @@ def reads_log(command: Callable[..., Result]) -> Callable[..., Result]:
         given = {name: value for name in _OPTIONS if (value := values.pop(name, None)) is not None}
         return command(*arguments, **values, reading=given)
 
-    signature = inspect.signature(command, eval_str=True)
-    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    parameters = []
     for name, (kind, flags, metavar, text) in _OPTIONS.items():
         option = typer.Option(flags, metavar=metavar, help=text, rich_help_panel="Reading the log")
         annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         )
-    # Typer builds the command line from these two.
-    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    replace_parameter(with_options, "reading", parameters)
     return with_options

@@ -23,6 +23,7 @@ def serve(
     without_key: Annotated[
         bool, Option("--without-key", help=f"Listen beyond loopback even if {KEY_VARIABLE} is not set.")
     ] = False,
+    exact: Annotated[bool, Option("--exact", help="Score every item, even in a large catalogue.")] = False,
     device: DeviceOption = "auto",
 ) -> None:
     """Answer requests over HTTP, and pick up the model folder whenever it changes.
@@ -44,4 +45,4 @@ def serve(
         raise InputError(
             f"The server needs {error.name}. Install it with: pip install 'asrep[serve]'"
         ) from error
-    run_server(model, host=host, port=port, deny=deny, key=key, device=pick_device(device))
+    run_server(model, host=host, port=port, deny=deny, key=key, device=pick_device(device), exact=exact)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from asrep.data.events import Events
-from asrep.recommender.answers import Priors, Recommendations
+from asrep.recommender.answers import Audience, Priors, Recommendations
 from asrep.runtime.progress import say
 
 
@@ -35,7 +35,7 @@ def say_unknown(unknown: Sequence[str], what: str) -> None:
         say(f"Warning: the model does not know {', '.join(map(repr, unknown[:5]))}{more}, {what}.")
 
 
-def print_json(answer: Recommendations | Priors) -> None:
+def print_json(answer: Recommendations | Priors | Audience) -> None:
     print(json.dumps(asdict(answer)))
 
 
@@ -57,7 +57,17 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric
 
 def print_list(answer: Recommendations) -> None:
     rows = [
-        (str(rank), entry.item, entry.title or "", f"{entry.score:.4f}", entry.source)
+        (
+            str(rank),
+            entry.item,
+            entry.title or "",
+            f"{entry.score:.4f}",
+            entry.source,
+            entry.reason or "",
+            ", ".join(entry.because),
+        )
         for rank, entry in enumerate(answer.items, 1)
     ]
-    print_table(("rank", "item", "title", "score", "source"), rows, numeric=("rank", "score"))
+    print_table(
+        ("rank", "item", "title", "score", "source", "reason", "because"), rows, numeric=("rank", "score")
+    )

@@ -12,8 +12,8 @@ from asrep.data.summary import ItemCount, commonest_items
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
+    from asrep.api.recommender import Recommender
     from asrep.data.catalog import Catalog
-    from asrep.recommender.public import Recommender
 
 DENY_HINT = (
     "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "

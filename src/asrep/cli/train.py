@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from asrep.cli.options import (
+    CatalogOnlyOption,
     CatalogOption,
     CatalogQueryOption,
     CatalogTableOption,
@@ -15,6 +16,7 @@ from asrep.cli.options import (
     RepeatsOption,
     SeedOption,
     SetOption,
+    TargetOption,
     TextModelOption,
     parse_settings,
 )
@@ -41,7 +43,9 @@ def train(
     catalog: CatalogOption = None,
     catalog_table: CatalogTableOption = None,
     catalog_query: CatalogQueryOption = None,
+    catalog_only: CatalogOnlyOption = False,
     text_model: TextModelOption = None,
+    target: TargetOption = None,
     repeats: RepeatsOption = None,
     seed: SeedOption = 0,
     device: DeviceOption = "auto",
@@ -49,15 +53,16 @@ def train(
     """Train a model to ship: choose on held-out events, then learn from every event."""
     from dataclasses import replace
 
+    from asrep.api.recommender import Recommender
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
+    from asrep.data.event_types import with_targets
     from asrep.data.reading import read_events
     from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
     from asrep.recommender.engine import Engine
-    from asrep.recommender.public import Recommender
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
@@ -68,23 +73,25 @@ def train(
     choice = choose(model, config, parse_settings(settings))
     run = Run(seed=seed, device=pick_device(device), progress=True)
     folder.check_target(out)
-    everything = read_events(log, **reading)
+    everything = with_targets(read_events(log, **reading), target)
     say_log(everything)
     described = given_catalog(catalog, catalog_table, catalog_query, text_model, everything, run.device)
     events = without_users(everything, workers.of_leader(lambda: folder.forgotten_in(out)))
     if removed := len(everything.histories.items) - len(events.histories.items):
         say(f"Events left out because their users were forgotten in {out}: {removed:,}.")
 
-    reason = "as asked"
-    if repeats is None:
-        repeats = repeats_by_default(events)
+    reason, again = "as asked", repeats
+    if again is None:
+        again = repeats_by_default(events, learned=choice.kind.learns_repeats)
         reason = f"{repeat_rate(events.histories):.1%} of the log's later events repeat one"
-        reason += f"; change it with --{'no-' * repeats}repeats"
-    say(f"Items that a user already has {'may' if repeats else 'will not'} be recommended again ({reason}).")
+        reason += f"; change it with --{'no-' * again}repeats"
+    say(f"Items that a user already has {'may' if again else 'will not'} be recommended again ({reason}).")
 
     with checkpoints_beside(out, resume=resume) as checkpoints:
         run = replace(run, checkpoints=checkpoints)
-        snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
+        snapshot = train_snapshot(
+            events, choice, run, catalog=described, repeats=repeats, catalog_only=catalog_only
+        )
         if not workers.leads():
             return
         model_id = folder.save(out, snapshot)

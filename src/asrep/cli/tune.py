@@ -68,6 +68,7 @@ def tune(
     catalog_table: options.CatalogTableOption = None,
     catalog_query: options.CatalogQueryOption = None,
     text_model: options.TextModelOption = None,
+    target: options.TargetOption = None,
     seed: options.SeedOption = 0,
     repeats: options.RepeatsOption = None,
     device: options.DeviceOption = "auto",
@@ -80,6 +81,7 @@ def tune(
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
+    from asrep.data.event_types import with_targets
     from asrep.data.reading import read_events
     from asrep.experiments import tuning
     from asrep.experiments.plan import Splitting, plan_for
@@ -94,6 +96,7 @@ def tune(
     searched = space_for(start, space, fixed)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     events = read_events(log, **reading)
+    events = with_targets(events, target)
     say_log(events)
     plan = plan_for(
         events,

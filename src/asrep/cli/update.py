@@ -11,12 +11,10 @@ from asrep.cli.options import (
     CatalogQueryOption,
     CatalogTableOption,
     DeviceOption,
-    LogArgument,
     ModelArgument,
     SeedOption,
 )
 from asrep.cli.reading import reads_log
-from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 KEPT_CURRENT = 3
@@ -25,18 +23,33 @@ KEPT_CURRENT = 3
 @reads_log
 def update(
     model: ModelArgument,
-    log: LogArgument,
     reading: dict[str, Any],
+    log: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="LOG...", help="A later export. With --catalog it may be left out.", show_default=False
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option("--out", metavar="MODEL", help="Write here, and leave MODEL as it is.")
     ] = None,
     trend_only: Annotated[
         bool, Option("--trend-only", help="Store the new events and refresh the trend, without training.")
     ] = False,
-    force: Annotated[bool, Option("--force", help="Skip the check against the current model.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Skip the checks of the export and against the current model.")
+    ] = False,
     catalog: CatalogOption = None,
     catalog_table: CatalogTableOption = None,
     catalog_query: CatalogQueryOption = None,
+    catalog_only: Annotated[
+        bool | None,
+        Option(
+            "--catalog-only/--no-catalog-only",
+            help="Whether to list only the items of the latest catalogue.",
+            show_default="as remembered",
+        ),
+    ] = None,
     text_model: Annotated[
         str | None,
         Option(
@@ -52,32 +65,32 @@ def update(
 
     The export may overlap earlier ones. It is read as the first log was, apart from any options given here.
     """
-    from dataclasses import replace
-
-    from asrep.cli.catalog import given_catalog
+    from asrep.cli.catalog import check_catalog_options
     from asrep.cli.showing import say_log
-    from asrep.data.reading import read_later_export
-    from asrep.lifecycle.update import update_snapshot
+    from asrep.lifecycle.update import read_update, update_snapshot
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.store import folder
 
-    if trend_only and catalog:
-        raise InputError(
-            "--trend-only trains nothing, so it cannot take in a catalogue. Leave one of them out."
-        )
+    check_catalog_options(catalog, catalog_table, catalog_query)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     target = model if out is None or out.resolve() == model.resolve() else out
     if target != model:
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
         current, model_id = folder.load(model)
-        export = read_later_export(log, current.events, **reading)
-        say_log(export)
-        known = replace(current.events, items=current.events.items.extended(export.items.ids))
-        text_model = text_model or current.text_model
-        described = given_catalog(catalog, catalog_table, catalog_query, text_model, known, run.device)
-        result = update_snapshot(current, export, run, catalog=described, trend_only=trend_only, force=force)
+        of_catalog = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
+        export, described = read_update(
+            current, log or None, catalog, device=run.device, reading=reading, catalog_reading=of_catalog
+        )
+        if log:
+            say_log(export)
+        for note in described.notes if described else ():
+            say(note)
+        options = {"trend_only": trend_only, "force": force}
+        result = update_snapshot(
+            current, export, run, catalog=described, catalog_only=catalog_only, **options
+        )
         for note in result.notes:
             say(note)
         if result.refused or (writer and result.snapshot is current):

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.histories import NO_TIME, Bools, Histories
 from asrep.data.items import Items
 
 # The longest history that `bounded` keeps: this many times the 99th percentile, and at least the second.
 _LONG_TIMES, _LONG_LEAST = 4, 200
+_RECENT = 4_000_000  # events
 
 
 def are_targets(histories: Histories, target_types: tuple[int, ...]) -> Bools:
@@ -42,6 +44,19 @@ class Dataset:
         """The histories with only the events to predict."""
         h = self.histories
         return h.keep(are_targets(h, self.target_types)) if self.target_types else h
+
+    @cached_property
+    def recent_targets(self) -> Histories:
+        """`targets`, of a long log only the newest few million."""
+        h = self.targets
+        if len(h.items) <= _RECENT:
+            return h
+        if self.end == NO_TIME:
+            return large_arrays.keep(h, np.arange(len(h.items)) < _RECENT)
+        since = np.quantile(
+            h.times[:: len(h.items) // _RECENT + 1], 1 - _RECENT / len(h.items), method="lower"
+        )
+        return large_arrays.keep(h, h.times >= since)
 
     @cached_property
     def longest(self) -> int:

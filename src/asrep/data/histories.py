@@ -16,6 +16,7 @@ Floats = NDArray[np.float32]
 
 SECOND = 1_000_000_000
 DAY = 86_400 * SECOND
+VISIT = 30 * 60 * SECOND  # events at most this far apart belong to one visit
 NO_TIME = np.iinfo(np.int64).min
 NEVER = np.iinfo(np.int64).max
 

@@ -1,10 +1,10 @@
-"""Files that list items: what may and may not be recommended."""
+"""Files that list ids: the items that may and may not be recommended, or the users to recommend for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from asrep.data.column_names import ITEM, NameTiers, find_one, match_names, name_tiers, normalised
+from asrep.data.column_names import ITEM, USER, NameTiers, find_one, match_names, name_tiers, normalised
 from asrep.data.tables.sources import open_tables
 from asrep.data.tables.table import (
     EmptyFileError,
@@ -21,6 +21,7 @@ from asrep.errors import InputError
 
 # In a table of items, plain "id" is the item's, and surer than its name.
 _KEY = (*ITEM[:2], *name_tiers("id ids items skus code"), *ITEM[2:])
+_USER_KEY = (USER[0], *name_tiers("id ids users customers"), *USER[1:])
 
 
 def names_item(row: Sequence[str], preferred: str | None = None) -> int:
@@ -46,16 +47,38 @@ def id_names(preferred: str | None) -> NameTiers:
 
 def read_ids(path: str | Path) -> list[str]:
     """The distinct ids of a file with one a line, or of a table's item column. An empty file has none."""
+    return _distinct(path, Form(named=names_item), item_column)
+
+
+def read_user_ids(path: str | Path) -> list[str]:
+    """As `read_ids`, for users."""
+
+    def user_column(table: Table) -> str:
+        names, fix = list(table.columns), "Name the column of ids 'user'."
+        if (
+            found := names[0]
+            if len(names) == 1 or not table.headed
+            else find_one(table, _USER_KEY, "user", fix)
+        ):
+            return found
+        raise InputError(
+            f"No column of {table.name} has a usual name for the user, among {listed(names)}. {fix}"
+        )
+
+    return _distinct(path, Form(named=lambda row: 2 * bool(match_names(row, _USER_KEY))), user_column)
+
+
+def _distinct(path: str | Path, form: Form, column: Callable[[Table], str]) -> list[str]:
     with open_session() as session:
         try:
-            tables = list(open_tables(session, path, Form(named=names_item)))
+            tables = list(open_tables(session, path, form))
         except EmptyFileError:
             return []
-        return list(dict.fromkeys(item for table in tables for item in _ids(session, table)))
+        return list(dict.fromkeys(name for table in tables for name in ids_in(session, table, column(table))))
 
 
-def _ids(session: Session, table: Table) -> list[str]:
-    column = item_column(table)
+def ids_in(session: Session, table: Table, column: str) -> list[str]:
+    """The ids in a column, in their order."""
     cells = table.columns[column]
     if column in table.nested:  # as in {"items": ["a", "b"]}
         cells = f"unnest({cells}::VARCHAR[])"
@@ -64,7 +87,7 @@ def _ids(session: Session, table: Table) -> list[str]:
     # To take the first column on trust could leave sold-out items on offer.
     if not table.headed and sum(map(bool, session.sample(table).values())) > 1:
         raise InputError(
-            f"{table.name} has several columns. Put one id on each line, or head their column 'item'."
+            f"{table.name} has several columns. Put one id on each line, or give their column a header."
         )
     if rows and not any(item for (item,) in rows) and len(table.columns) > 1:
         raise InputError(f"{table.name} has rows, but its column {shown(column)} is empty.")

@@ -1,7 +1,7 @@
 """The table of items."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -43,6 +43,22 @@ class Items:
         vectors = catalog.vectors_for(self.ids, force_text=self.content is not None) if content else None
         return type(self)(
             self.ids, titles, {**self.attributes, **new.attributes}, self._content(vectors), new.catalogued
+        )
+
+    def titled(self, other: "Items") -> Self:
+        """With the titles of `other` for the items that have none."""
+        if not any(other.titles):
+            return self
+        titles = zip(self.titles, other.aligned(self.ids).titles, strict=True)
+        return replace(self, titles=tuple(own or theirs for own, theirs in titles))
+
+    def same_as(self, other: "Items") -> bool:
+        """Whether the ids, titles and attributes are equal, and the same items are catalogued."""
+        return (
+            (self.ids, self.titles, self.attributes.keys())
+            == (other.ids, other.titles, other.attributes.keys())
+            and all(own.cells() == other.attributes[name].cells() for name, own in self.attributes.items())
+            and np.array_equal(np.asarray(self.catalogued), np.asarray(other.catalogued))
         )
 
     def _content(self, given: Floats | None) -> Floats | None:

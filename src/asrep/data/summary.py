@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # A repurchase is far easier to predict than a first purchase, so even a small share is worth allowing.
 REPEATS_FROM = 0.05
+LEARNED_REPEATS_FROM = 0.01  # for a model that learns how far to favour or avoid a user's own items
 # Groups of users, each with its shortest history.
 _LENGTHS = {"1": 1, "2": 2, "3-4": 3, "5-9": 5, "10-19": 10, "20-49": 20, "50+": 50}
 
@@ -44,9 +45,11 @@ def repeat_rate(histories: Histories) -> float:
     return float(np.average(repeats / later, weights=weights))
 
 
-def repeats_by_default(events: Events) -> bool:
+def repeats_by_default(events: Events, *, learned: bool = False) -> bool:
     """Whether to recommend items that a user already has, unless told. A benchmark's protocol never does."""
-    return not events.benchmark and repeat_rate(events.histories) >= REPEATS_FROM
+    return not events.benchmark and repeat_rate(events.histories) >= (
+        LEARNED_REPEATS_FROM if learned else REPEATS_FROM
+    )
 
 
 def require_learnable(events: Events) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from asrep.data.attributes import Attribute, NumberAttribute, TextAttribute
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.histories import DAY, SECOND, Bools, Histories, Ints, offsets_of
@@ -97,3 +98,12 @@ def _title(item: int) -> str:
     line, good = divmod(item, len(_GOODS))
     edition, style = divmod(line, len(_STYLES))
     return f"{_STYLES[style]} {_GOODS[good]}" + (f" {edition + 1}" if edition else "")
+
+
+def attributes(items: int) -> dict[str, Attribute]:
+    """A category and a price for each item of the shop's catalogue."""
+    prices = np.random.default_rng(0).lognormal(3.5, 0.8, items).round(2)
+    return {
+        "category": TextAttribute.of([_GOODS[item % len(_GOODS)] for item in range(items)]),
+        "price": NumberAttribute(prices),
+    }

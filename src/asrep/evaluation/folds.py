@@ -203,9 +203,9 @@ def time_folds(
     ]
     periods.append(_held_out(events, catalog_items, cutoffs[-1]))
     for cutoff, fold in zip(cutoffs[1:], periods[1:], strict=True):
-        if not len(fold.cases):
+        if not fold.size:
             raise InputError(
-                f"No user has events both before the cut-off {iso_time(cutoff)} and in the period after it. "
+                f"No user has an event after the cut-off {iso_time(cutoff)} that follows an earlier one. "
                 f"{'Lower --rolling' if rolling > 1 else 'Move it with --test-cutoff'}, or use --split last."
             )
     return [Folds(_if_usable(validation), test) for validation, test in pairwise(periods)]

@@ -8,16 +8,37 @@ import numpy as np
 
 from asrep.data.dataset import Dataset, are_targets
 from asrep.data.events import Events
-from asrep.data.histories import DAY, Bools, Histories, Ints, offsets_of, ranges
+from asrep.data.histories import DAY, NEVER, VISIT, Bools, Histories, Ints, offsets_of, ranges
 from asrep.data.vocabulary import Vocabulary
-from asrep.scoring.packing import VISIT
+from asrep.models.base import Model
 from asrep.scoring.query import Cases, Query
 
 CASES_A_USER = 10
+# Groups of cases by the time since the user's last event, each with its longest gap.
+GAPS = {
+    "same visit": VISIT,
+    "up to a day": DAY,
+    "up to a week": 7 * DAY,
+    "up to a month": 30 * DAY,
+    "longer": NEVER,
+}
 
 
 class Refreshable(Protocol):
+    """What `update --trend-only` can be applied to."""
+
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self: ...
+
+
+@dataclass(frozen=True, eq=False)
+class WithData:
+    """A model beside the data that it was last fitted on or refreshed from."""
+
+    model: Model
+    data: Dataset
+
+    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
+        return type(self)(self.model.refreshed(data, fresh), data)
 
 
 Refreshed = TypeVar("Refreshed", bound=Refreshable)
@@ -31,6 +52,7 @@ class Replay:
     # The fitted model's items, then the new ones by first event: those known at any time are a prefix.
     items: Vocabulary
     known: int  # how many of `items` the fitted model has
+    user_count: int  # the histories past these are guests' orders
     cutoff: int
     target_types: tuple[int, ...]
     baskets: Ints  # [cases] the basket of `histories` that each predicts
@@ -53,6 +75,7 @@ class Replay:
             histories=h,
             items=every,
             known=len(items),
+            user_count=len(events.users),
             cutoff=cutoff,
             target_types=target_types,
             baskets=baskets[early],
@@ -84,6 +107,12 @@ class Replay:
         last, own = self.histories.times[starts - 1], self.histories.times[starts]
         return np.where(own - VISIT <= last, last, own)
 
+    @property
+    def gap_groups(self) -> Ints:
+        """[cases] indices into `GAPS`."""
+        last = self.histories.times[self.histories.basket_offsets[self.baskets] - 1]
+        return np.searchsorted(list(GAPS.values()), self.at - last)
+
     def cases(self) -> Cases:
         """The requests and their targets. Use `Query.within` to leave out the items that a model lacks."""
         h, users, at = self.histories, self.users, self.at
@@ -96,12 +125,13 @@ class Replay:
             targets.keep(are_targets(targets, self.target_types)).distinct(),
         )
 
-    def refresh_times(self, days: float | None) -> Ints:
-        """[cases] the last refresh before each request, one every `days` from the cut-off; None for never."""
+    def refresh_times(self, days: float | None, at: Ints | None = None) -> Ints:
+        """The last refresh before each request, or each of `at`. They are `days` apart; None is never."""
+        at = self.at if at is None else at
         if not days:
-            return np.full(len(self), self.cutoff)
-        period = max(round(days * DAY), 1)
-        times: Ints = self.cutoff + np.maximum(self.at - self.cutoff, 0) // period * period
+            return np.full(len(at), self.cutoff)
+        period = max(round(min(days, 36_500) * DAY), 1)
+        times: Ints = self.cutoff + np.maximum(at - self.cutoff, 0) // period * period
         return times
 
     def rounds(

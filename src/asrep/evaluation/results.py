@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from asrep.evaluation.statistics import Difference
 
@@ -28,11 +29,15 @@ class Protocol:
     seeds: tuple[int, ...]
     baseline: str | None  # None where only one model was scored
     notes: tuple[str, ...]
+    replay_cases: int = 0
+    replay_baseline: str | None = None
+    refresh_days: float | None = None  # None where the counts stay as they were at the cut-off
+    target_types: tuple[str, ...] = ()  # none means every event
 
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """Mean metrics over some cases, by name: "recall@10", "ndcg@10", "mrr" and so on."""
+    """Mean metrics over some cases, by name: "recall@10", "ndcg@10", "mrr" and so on. Empty without cases."""
 
     full: Mapping[str, float]
     sampled: Mapping[str, float]
@@ -55,9 +60,15 @@ class ModelFigures(Figures):
     popularity: float  # the mean number of training events of the items in those lists
     settings: Mapping[str, object] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)  # what validation decided, at the last cut-off
+    # As docs/evaluation.md describes them; None where the task was not asked for, or had no cases.
+    replay: Mapping[str, Any] | None = field(default=None, repr=False)
+    together: Mapping[str, Any] | None = field(default=None, repr=False)
+    audience: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The figures of each model by its name, and how they were made."""
+
     protocol: Protocol
     models: Mapping[str, ModelFigures]

@@ -4,8 +4,9 @@ A user who is scored several times, at several cut-offs or seeds, is one cluster
 together, and counting them as independent would make every difference look surer than it is.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -73,3 +74,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return [min(p_value, 1.0) for p_value in corrected.tolist()]
+
+
+def compared(
+    own: Mapping[str, PerRequest],
+    rivals: Mapping[str, Mapping[str, PerRequest]],
+    metric: str,
+    users: Ints | None = None,
+) -> dict[str, Any]:
+    """As JSON values: the means of `own`, each rival's `metric`, and the test against the best rival."""
+    means = {name: float(metrics[metric].mean()) for name, metrics in rivals.items()}
+    best = max(means, key=means.__getitem__)
+    return {
+        **{name: float(values.mean()) for name, values in own.items()},
+        "cases": len(own[metric]),
+        "baselines": means,
+        "baseline": best,
+        "versus_baseline": {metric: asdict(paired_test(own[metric], rivals[best][metric], users))},
+    }

@@ -1,23 +1,34 @@
 """Fit several models on the same folds, and score them on the same cases."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from asrep.data.histories import Histories, Ints, iso_time
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Bools, Histories, Ints, iso_time
 from asrep.errors import InputError
-from asrep.evaluation.case_results import CaseResults, score_cases
+from asrep.evaluation.audience_task import score_audience
+from asrep.evaluation.case_results import CaseResults, score_cases, score_replay
 from asrep.evaluation.folds import Fold, Folds
+from asrep.evaluation.together_task import score_together
 from asrep.experiments.plan import Plan
-from asrep.models.base import Model
+from asrep.fitting.questions import question_weights
+from asrep.models.base import Model, State
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
 from asrep.runtime.progress import say
 from asrep.runtime.run import Epoch, Run
+from asrep.store.snapshot import AUDIENCE, TOGETHER
 
 SAVED = "saved"
-SIMPLE_BASELINES = ("popular", "trending", "buy-again")
+SIMPLE_BASELINES = ("popular", "trending", "buy-again", "recent", "next-item")
+NEXT = "next"
+TASKS = NEXT, TOGETHER, AUDIENCE
 MAX_SEEDS = 100
+_LEAST_DAYS = 0.01
 _EXAMPLES = 4
 _SHORT = 4  # events; histories up to this long are equally good examples
 
@@ -28,7 +39,9 @@ class Attempt:
 
     fold: Fold
     seed: int
-    outcomes: CaseResults
+    results: CaseResults  # at the cut-off, for `fold.everyone`
+    replayed: CaseResults | None  # for `fold.replay`
+    tasks: Mapping[str, Mapping[str, Any] | None]  # the figures of `together` and `audience`, if asked for
     settings: Mapping[str, object]
     notes: tuple[str, ...]
     record: tuple[Epoch, ...]
@@ -36,8 +49,33 @@ class Attempt:
 
 
 @dataclass(frozen=True, eq=False)
+class Questions:
+    """What is scored, and how. See `evaluate`."""
+
+    tasks: Sequence[str] = (NEXT,)
+    refresh_days: float | None = None
+    catalog_only: bool = False
+
+    def check(self, plan: Plan) -> None:
+        if unknown := [task for task in self.tasks if task not in TASKS]:
+            raise InputError(f"There is no task {unknown[0]!r}. Tasks: {', '.join(TASKS)}.")
+        days = self.refresh_days
+        if days is not None and not (isinstance(days, Real) and _LEAST_DAYS <= days < math.inf):
+            raise InputError(f"--refresh is a number of days, at least {_LEAST_DAYS}, not {days!r}.")
+        if plan.split == "last" and (days or set(self.tasks) - {NEXT}):
+            raise InputError(
+                "--refresh and the tasks together and audience need a log with times, and --split time."
+            )
+        if self.catalog_only and plan.procedure.catalog is None:
+            raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
+
+
+@dataclass(frozen=True, eq=False)
 class Comparison:
+    """Every attempt of every model."""
+
     plan: Plan
+    questions: Questions
     seeds: Sequence[int]
     baseline: str | None  # as the user chose it
     # By model: every cut-off with the first seed, then every cut-off with the next.
@@ -64,16 +102,19 @@ def compare(
     settings: Mapping[str, object] | None = None,
     baseline: str | None = None,
     seeds: int = 1,
+    questions: Questions | None = None,
 ) -> Comparison:
     """With no `models`, the default model (or the config's, or the saved one) meets the simple baselines."""
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"--seeds is how many seeds to run, from 1 to {MAX_SEEDS}, not {seeds}.")
+    questions = questions or Questions()
+    questions.check(plan)
     names = list(models or _usual_models(plan, config))
     if baseline is not None and not (plan.saved and baseline == SAVED):
         names.append(baseline)
     choices = choose_many(names, config, settings or {})
     runs = [replace(run, seed=run.seed + step) for step in range(seeds)]
-    comparison = Comparison(plan, [each.seed for each in runs], baseline)
+    comparison = Comparison(plan, questions, [each.seed for each in runs], baseline)
     for each in runs:
         for folds in plan.periods:
             _run_period(comparison, choices, folds, each)
@@ -82,36 +123,75 @@ def compare(
 
 def _usual_models(plan: Plan, config: ConfigSource) -> list[str]:
     own = [] if plan.saved and config is None else [choose(None, config, {}).name]
-    suits = True, plan.events.timed, plan.repeats
+    suits = True, plan.events.timed, plan.repeats, plan.repeats, True
     return own + [name for name, suited in zip(SIMPLE_BASELINES, suits, strict=True) if suited]
 
 
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """A model that is ready for the test, with all that a deployment would have."""
+
+    model: Model
+    fallback: Model
+    data: Dataset
+    parts: Mapping[str, State]
+    offered: Bools | None
+    notes: tuple[str, ...]
+    record: tuple[Epoch, ...] = ()
+
+
 def _run_period(comparison: Comparison, choices: Sequence[Choice], folds: Folds, run: Run) -> None:
-    plan, fold = comparison.plan, folds.test
-    examples = fold.everyone.query.histories.take(example_cases(fold))
-
-    def score(name: str, chosen: Model, model: Model, fallback: Model | None, *notes: str) -> None:
-        outcomes = score_cases(
-            model, fallback, fold.everyone, repeats=plan.repeats, lengths=fold.lengths, seed=run.seed
-        )
-        attempt = Attempt(
-            fold=fold,
-            seed=run.seed,
-            outcomes=outcomes,
-            settings=model.config.model_dump(mode="json"),
-            notes=(*notes, *chosen.notes),
-            record=chosen.record,
-            priors=model.priors(examples),
-        )
-        comparison.attempts.setdefault(name, []).append(attempt)
-
-    if plan.saved:
-        score(SAVED, plan.saved.model, plan.saved.model, plan.saved.fallback, plan.saved.note)
-    fallback = None
-    if not fold.lengths.all():
-        _, fallback = plan.fit(choose("trending", None, {}), folds, replace(run, progress=False))
+    plan, fold, questions = comparison.plan, folds.test, comparison.questions
+    asked = tuple(task for task in (TOGETHER, AUDIENCE) if task in questions.tasks)
+    if saved := plan.saved:
+        data = replace(saved.data, repeats=plan.repeats)
+        shipped = _Fitted(saved.model, saved.fallback, data, saved.parts, saved.offered, (saved.note,))
+        comparison.attempts.setdefault(SAVED, []).append(_attempt(comparison, shipped, fold, asked, run))
+    _, fallback = plan.fit(choose("trending", None, {}), folds, replace(run, progress=False))
+    only_baselines = not saved and all(choice.name in SIMPLE_BASELINES for choice in choices)
     for choice in choices:
         if run.progress:
             until = "" if fold.cutoff is None else f" up to {iso_time(fold.cutoff)}"
             say(f"Fitting {choice.name}{until}" + (f", seed {run.seed}" if comparison.seeds[1:] else ""))
-        score(choice.name, *plan.fit(choice, folds, run), fallback)
+        chosen, model = plan.fit(choice, folds, run)
+        # The other questions have simple methods of their own to compare with.
+        tasks, parts = asked if only_baselines or choice.name not in SIMPLE_BASELINES else (), {}
+        if folds.validation and chosen is not model:
+            parts = question_weights(
+                chosen, plan.procedure.task(choice, folds.validation, validated=True), run, tasks
+            )
+        task = plan.procedure.task(choice, fold)
+        offered = task.items.catalogued if questions.catalog_only else saved.offered if saved else None
+        rare = (
+            "Repeats are rare in this log, so only this model, which learns when, may list them.",
+        ) * task.rare_repeats
+        fitted = _Fitted(model, fallback, task, parts, offered, (*chosen.notes, *rare), chosen.record)
+        comparison.attempts.setdefault(choice.name, []).append(_attempt(comparison, fitted, fold, tasks, run))
+
+
+def _attempt(comparison: Comparison, fitted: _Fitted, fold: Fold, tasks: Sequence[str], run: Run) -> Attempt:
+    model, data, days, replay = fitted.model, fitted.data, comparison.questions.refresh_days, fold.replay
+    figures: dict[str, Mapping[str, Any] | None] = {}
+    if replay and TOGETHER in tasks:
+        figures[TOGETHER] = score_together(model, fitted.parts.get(TOGETHER), data, replay, days, run.seed)
+    if replay and AUDIENCE in tasks:
+        figures[AUDIENCE] = score_audience(model, fitted.parts.get(AUDIENCE), data, replay, run.seed)
+    return Attempt(
+        fold=fold,
+        seed=run.seed,
+        results=score_cases(
+            model,
+            fitted.fallback,
+            fold.everyone,
+            repeats=data.repeats,
+            lengths=fold.lengths,
+            seed=run.seed,
+            offered=fitted.offered,
+        ),
+        replayed=score_replay(model, fitted.fallback, data, replay, days, fitted.offered) if replay else None,
+        tasks=figures,
+        settings=model.config.model_dump(mode="json"),
+        notes=fitted.notes,
+        record=fitted.record,
+        priors=model.priors(fold.everyone.query.histories.take(example_cases(fold))),
+    )

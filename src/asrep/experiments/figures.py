@@ -1,10 +1,10 @@
-"""From each user's outcomes in a comparison to means, intervals and tests."""
+"""From each case's results in a comparison to means, intervals and tests."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from asrep.evaluation.case_results import GROUPS, NEWCOMERS
 from asrep.evaluation.folds import Fold
 from asrep.evaluation.metrics import PerRequest
 from asrep.evaluation.negatives import NEGATIVES
+from asrep.evaluation.replay import GAPS
 from asrep.evaluation.results import Evaluation, Figures, ModelFigures, Protocol
 from asrep.evaluation.statistics import Difference, estimate, holm, paired_test
 from asrep.experiments.compare import SIMPLE_BASELINES, Attempt, Comparison
@@ -28,27 +29,40 @@ class Pool:
     """One model's cases at every cut-off, each averaged over the seeds."""
 
     metrics: Mapping[str, Mapping[str, PerRequest]]  # by ranking, then by metric
+    hits: PerRequest  # whether the top 10 held any target
     users: Ints
-    groups: Ints
+    groups: Ints  # indices into GROUPS
+    gaps: Ints  # under replay, indices into GAPS
 
     @classmethod
-    def of(cls, attempts: Sequence[Attempt]) -> Self:
+    def of(cls, attempts: Sequence[Attempt], *, replayed: bool = False) -> Self:
+        """At the cut-offs, or under replay."""
         seeds = len({attempt.seed for attempt in attempts})
-        first = attempts[: len(attempts) // seeds]
+        results = [
+            each for attempt in attempts if (each := attempt.replayed if replayed else attempt.results)
+        ]
+        folds = [attempt.fold for attempt in attempts[: len(attempts) // seeds]]
+        replays = [fold.replay for fold in folds if fold.replay]
 
-        def pooled(ranking: str, metric: str) -> PerRequest:
-            values = np.concatenate([getattr(attempt.outcomes, ranking)[metric] for attempt in attempts])
-            means: PerRequest = values.reshape(seeds, -1).mean(0)
+        def pooled(values: Iterable[PerRequest | Bools]) -> PerRequest:
+            means: PerRequest = np.concatenate(list(values)).reshape(seeds, -1).mean(0)
             return means
 
-        return cls(
-            {
-                ranking: {name: pooled(ranking, name) for name in first[0].outcomes.full}
-                for ranking in RANKINGS
-            },
-            np.concatenate([attempt.fold.rows for attempt in first]),
-            np.concatenate([attempt.outcomes.groups for attempt in first]),
+        metrics = {
+            ranking: {
+                name: pooled(getattr(each, ranking)[name] for each in results)
+                for name in getattr(results[0], ranking)
+            }
+            for ranking in RANKINGS
+        }
+        groups = np.concatenate([each.groups for each in results[: len(results) // seeds]])
+        hits = pooled(each.full["recall@10"] > 0 for each in results)
+        if not replayed:
+            return cls(metrics, hits, np.concatenate([fold.rows for fold in folds]), groups, groups[:0])
+        users, gaps = (
+            np.concatenate([getattr(each, name) for each in replays]) for name in ("users", "gap_groups")
         )
+        return cls(metrics, hits, users, groups, gaps)
 
     @property
     def returning(self) -> Bools:
@@ -57,7 +71,7 @@ class Pool:
     def figures(self, among: Bools) -> Figures:
         users = self.users[among]
         found = {
-            ranking: {name: estimate(values[among], users) for name, values in metrics.items()}
+            ranking: {name: estimate(values[among], users) for name, values in metrics.items() if len(users)}
             for ranking, metrics in self.metrics.items()
         }
         return Figures(
@@ -68,23 +82,62 @@ class Pool:
             intervals={r: {name: (e.low, e.high) for name, e in found[r].items()} for r in RANKINGS},
         )
 
-    def versus(self, other: "Pool", ranking: str = "full", metric: str = HEADLINE) -> Difference:
-        own, others = (pool.metrics[ranking][metric][self.returning] for pool in (self, other))
-        return paired_test(own, others, self.users[self.returning])
+    def mean(self, metric: str = HEADLINE) -> float:
+        """Of the full ranking, over the cases with a history."""
+        return float(self.metrics["full"][metric][self.returning].mean())
+
+    def versus(
+        self, other: "Pool", ranking: str = "full", metric: str = HEADLINE, among: Bools | None = None
+    ) -> Difference:
+        among = self.returning if among is None else among
+        own, others = (pool.metrics[ranking][metric][among] for pool in (self, other))
+        return paired_test(own, others, self.users[among])
+
+
+def pools_of(comparison: Comparison, *, replayed: bool) -> dict[str, Pool]:
+    """By model. Empty where the protocol has no replay."""
+    if replayed and not any(folds.test.replay for folds in comparison.plan.periods):
+        return {}
+    return {name: Pool.of(attempts, replayed=replayed) for name, attempts in comparison.attempts.items()}
 
 
 def summarise(comparison: Comparison) -> Evaluation:
-    pools = {name: Pool.of(attempts) for name, attempts in comparison.attempts.items()}
-    baseline = (comparison.baseline or _usual_baseline(pools)) if len(pools) > 1 else None
-    tests = _tests(pools, baseline) if baseline else {}
+    """The figures of every model, and the protocol."""
+    pools, replays = pools_of(comparison, replayed=False), pools_of(comparison, replayed=True)
+    baseline, replay_baseline = (_baseline(comparison, each) for each in (pools, replays))
+    tests, replay_tests = (
+        _tests(pools, baseline) if baseline else {},
+        _tests(replays, replay_baseline) if replay_baseline else {},
+    )
     models = {name: _model_figures(comparison, name, pool, tests.get(name)) for name, pool in pools.items()}
-    return Evaluation(_protocol(comparison, next(iter(models.values())), baseline), models)
+    for name, pool in replays.items():
+        rival = replays[replay_baseline] if replay_baseline and name != replay_baseline else None
+        models[name] = replace(models[name], replay=_replay_figures(pool, rival, replay_tests.get(name)))
+    protocol = _protocol(comparison, next(iter(models.values())), baseline)
+    return Evaluation(replace(protocol, replay_baseline=replay_baseline), models)
 
 
-def _usual_baseline(pools: Mapping[str, Pool]) -> str:
-    """The strongest simple baseline, so that no gain is claimed over a weak one, or else the last model."""
+def _baseline(comparison: Comparison, pools: Mapping[str, Pool]) -> str | None:
+    """By default the strongest simple one, so no gain is claimed over a weak one; else the last model."""
+    if len(pools) < 2 or not next(iter(pools.values())).returning.any():
+        return None
     simple = [name for name in pools if name in SIMPLE_BASELINES] or list(pools)[-1:]
-    return max(simple, key=lambda name: pools[name].metrics["full"][HEADLINE][pools[name].returning].mean())
+    return comparison.baseline or max(simple, key=lambda name: pools[name].mean())
+
+
+def _replay_figures(pool: Pool, baseline: Pool | None, tests: Tests | None) -> dict[str, Any]:
+    def flat(among: Bools) -> dict[str, Any]:
+        figures = pool.figures(among)
+        versus = baseline and {HEADLINE: asdict(pool.versus(baseline, among=among))}
+        sizes = {"users": figures.users, "cases": figures.cases}
+        return {**figures.full, **sizes, "intervals": figures.intervals["full"], "versus_baseline": versus}
+
+    return {
+        **flat(pool.returning),
+        "versus_baseline": tests and {metric: asdict(test) for metric, test in tests["full"].items()},
+        "by_length": {GROUPS[group]: flat(pool.groups == group) for group in np.unique(pool.groups)},
+        "by_gap": {list(GAPS)[gap]: flat(pool.gaps == gap) for gap in np.unique(pool.gaps)},
+    }
 
 
 def _tests(pools: Mapping[str, Pool], baseline: str) -> dict[str, Tests]:
@@ -114,12 +167,14 @@ def _model_figures(comparison: Comparison, name: str, pool: Pool, tests: Tests |
         popularity=popularity,
         settings=comparison.latest(name).settings,
         notes=comparison.latest(name).notes,
+        together=comparison.latest(name).tasks.get("together"),
+        audience=comparison.latest(name).tasks.get("audience"),
     )
 
 
 def _reach(attempt: Attempt) -> tuple[float, float]:
     """The coverage and the popularity of the lists."""
-    lists = attempt.outcomes.lists[attempt.outcomes.returning]
+    lists = attempt.results.lists[attempt.results.returning]
     listed = lists[lists >= 0]
     counts = np.bincount(attempt.fold.histories.items, minlength=len(attempt.fold.items))
     return len(np.unique(listed)) / len(counts), counts[listed].sum() / max(len(listed), 1)
@@ -165,12 +220,15 @@ def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -
         seeds=tuple(comparison.seeds),
         baseline=baseline,
         notes=tuple(notes),
+        replay_cases=sum(len(fold.replay or ()) for fold in tests),
+        refresh_days=comparison.questions.refresh_days,
+        target_types=tuple(plan.events.types[code - 1] for code in plan.events.target_types),
     )
 
 
 def write_per_user(comparison: Comparison, path: Path) -> None:
     """One row for each model, seed, cut-off and user."""
-    metrics = comparison.latest(next(iter(comparison.attempts))).outcomes.full
+    metrics = comparison.latest(next(iter(comparison.attempts))).results.full
     labels: Columns = {"user": str, "model": str, "seed": int, "cutoff": str, "length": int, "targets": int}
 
     def rows(name: str, attempt: Attempt) -> Batch:
@@ -182,7 +240,7 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
             "cutoff": ["" if fold.cutoff is None else iso_time(fold.cutoff)] * count,
             "length": fold.lengths,
             "targets": fold.everyone.targets.lengths,
-            **{f"{r}_{metric}": getattr(attempt.outcomes, r)[metric] for r in RANKINGS for metric in metrics},
+            **{f"{r}_{metric}": getattr(attempt.results, r)[metric] for r in RANKINGS for metric in metrics},
         }
 
     columns = {**labels, **{f"{ranking}_{metric}": float for ranking in RANKINGS for metric in metrics}}

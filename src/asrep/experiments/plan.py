@@ -1,16 +1,18 @@
 """What all the models of one comparison share: the folds, the catalogue and the rule on repeats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from asrep.data.catalog import Catalog
+from asrep.data.dataset import Dataset
 from asrep.data.events import Events
-from asrep.data.summary import repeats_by_default, require_learnable
+from asrep.data.histories import Bools
+from asrep.data.summary import require_learnable
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import Cutoff
 from asrep.evaluation.folds import Folds, last_folds, splits_by_date, time_folds
 from asrep.fitting.procedure import Procedure
-from asrep.models.base import Model
+from asrep.models.base import Model, State
 from asrep.models.choice import Choice
 from asrep.runtime.run import Run
 
@@ -35,6 +37,9 @@ class Saved:
     model: Model
     fallback: Model
     note: str  # which model it is
+    data: Dataset
+    parts: Mapping[str, State]
+    offered: Bools | None  # as in `Snapshot`
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,9 +88,7 @@ def plan_for(
         raise InputError("Cut-offs, rolling or not, need --split time, not last.")
     else:
         periods = [last_folds(events, items)]
-    if repeats is None:
-        # The rate of the whole log would let test items set this, and through it what the models learn.
-        repeats = repeats_by_default(replace(events, histories=periods[0].test.histories))
-    return Plan(
-        events=events, split=split, periods=periods, procedure=Procedure.of(events, catalog, repeats=repeats)
-    )
+    # The repeat rate of the whole log would let test items decide on repeats, and so on what the models
+    # learn.
+    procedure = Procedure.of(replace(events, histories=periods[0].test.histories), catalog, repeats)
+    return Plan(events=events, split=split, periods=periods, procedure=procedure)

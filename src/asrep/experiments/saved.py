@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from asrep.data.catalog import Catalog
+from asrep.data.event_types import type_code
 from asrep.data.events import Events
-from asrep.data.histories import iso_time
+from asrep.data.histories import Histories, iso_time
 from asrep.errors import InputError
 from asrep.evaluation.folds import Folds, later_fold, validation_fold
+from asrep.evaluation.replay import Replay
 from asrep.experiments.compare import SAVED
 from asrep.experiments.plan import USUAL, Plan, Saved, Splitting
 from asrep.fitting.procedure import Procedure
+from asrep.lifecycle.merge import merged
 from asrep.store.snapshot import Snapshot, without_users
 
 
@@ -35,6 +38,7 @@ def saved_plan(
         )
     # The model has learned from the events of removed users too, and no longer knows when those were.
     events = without_users(events.unfiltered or events, snapshot.forgotten)
+    events = _in_stored_types(events, snapshot.events)
     old = int((events.histories.times <= snapshot.end).sum())
     if old == len(events.histories.items):
         # The condition may be one that the model remembers, and that the user has forgotten.
@@ -52,10 +56,14 @@ def saved_plan(
     test = later_fold(
         events, snapshot.end + 1, items=snapshot.items, users=snapshot.users, stored=snapshot.histories
     )
-    if not len(test.cases):
+    newer = replace(events, histories=events.histories.keep(events.histories.times > snapshot.end))
+    both = replace(merged(snapshot.events, newer)[0], target_types=snapshot.events.target_types)
+    test = replace(test, replay=Replay.of(both, snapshot.items, snapshot.end + 1) or None)
+    if not test.size:
         raise InputError(
-            f"None of the users with events after {iso_time(snapshot.end)} has a history in the model. Check "
-            "with `asrep inspect` that the log has the same user ids, or pass a longer period."
+            f"None of the users with events after {iso_time(snapshot.end)} has a history in the "
+            "model, or two "
+            "baskets. Check with `asrep inspect` that the log has the same user ids, or pass a longer period."
         )
     query = test.everyone.query
     query = replace(query, users=np.where(query.users < snapshot.learned_users, query.users, -1))
@@ -77,5 +85,29 @@ def saved_plan(
             model=snapshot.model,
             fallback=snapshot.fallback,
             note=f"The {snapshot.name} model with id {model_id}.",
+            data=snapshot.data,
+            parts=snapshot.parts,
+            offered=snapshot.offered,
         ),
+    )
+
+
+def _in_stored_types(events: Events, stored: Events) -> Events:
+    """With the types numbered as the model numbers them, and the model's own targets."""
+    if events.target_types:
+        raise InputError(
+            "A saved model is scored for the targets that it was trained for. Leave out --target."
+        )
+    codes = np.array([0, *(type_code(stored.types, name) for name in events.types)], np.uint8)
+
+    def recoded(h: Histories) -> Histories:
+        return replace(h, optional={**h.optional, "types": codes[h.column("types")]})
+
+    returns = events.returns and recoded(events.returns)
+    return replace(
+        events,
+        histories=recoded(events.histories),
+        returns=returns,
+        types=stored.types,
+        target_types=stored.target_types,
     )

@@ -11,7 +11,7 @@ import tomli_w
 from optuna.trial import TrialState
 
 from asrep.errors import AsrepError, InputError
-from asrep.evaluation.case_results import score_cases
+from asrep.evaluation.case_results import score_cases, score_replay
 from asrep.evaluation.folds import Fold
 from asrep.experiments.figures import HEADLINE
 from asrep.experiments.plan import Plan
@@ -23,6 +23,7 @@ from asrep.runtime.run import Epoch, Run
 
 _FINISHED = TrialState.COMPLETE, TrialState.PRUNED
 _GRACE_EPOCHS = 3  # of each stage, before a trial may be pruned
+_REPLAYED = 20_000  # cases
 _STEPS_PER_STAGE = 1_000_000
 
 
@@ -144,7 +145,12 @@ def _pruning(trial: optuna.Trial, out_of_time: Callable[[], bool]) -> Callable[[
 
 def _score(plan: Plan, fold: Fold, choice: Choice, run: Run) -> float:
     model = plan.procedure.choose(choice, fold, run)
-    return float(score_cases(model, None, fold.cases, repeats=plan.repeats).full[HEADLINE].mean())
+    task = plan.procedure.task(choice, fold)
+    if fold.replay and len(fold.replay) > len(fold.cases):
+        fallback = plan.procedure.choose(choose("trending", None, {}), fold, replace(run, on_epoch=None))
+        replay = fold.replay.sample(_REPLAYED, run.random("tuning cases"))
+        return float(score_replay(model, fallback, task, replay, 1).full[HEADLINE].mean())
+    return float(score_cases(model, None, fold.cases, repeats=task.repeats, seed=None).full[HEADLINE].mean())
 
 
 def _finish(trial: optuna.Trial, measure: Callable[[], float]) -> str:

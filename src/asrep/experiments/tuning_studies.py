@@ -21,8 +21,10 @@ _ATTEMPTS = 4
 def data_digest(fold: Fold, task: Task) -> str:
     """Of all that a trial reads."""
     digest = hashlib.sha256(json.dumps([fold.items.ids, task.repeats, task.items.content is None]).encode())
-    for part in fold.histories, fold.cases.query.histories, fold.cases.targets:
-        for array in part.items, part.times, part.opens, part.offsets:
+    digest.update(repr(task.target_types).encode())
+    replayed = [fold.replay.histories] if fold.replay else []
+    for part in fold.histories, fold.cases.query.histories, fold.cases.targets, *replayed:
+        for array in part.items, part.times, part.opens, part.offsets, *part.optional.values():
             digest.update(np.ascontiguousarray(array).data)
     digest.update(np.ascontiguousarray(fold.cases.query.at).data)
     if task.items.content is not None:

@@ -6,6 +6,7 @@ from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.histories import Histories
 from asrep.data.items import Items
+from asrep.data.summary import repeats_by_default
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import Fold
 from asrep.fitting.table import FITTERS
@@ -31,25 +32,35 @@ class Procedure:
     items: Items  # what is known of them without the catalogue
     catalog: Catalog | None = None
     repeats: bool
+    rare_repeats: bool = False  # too rare for `repeats`, but enough for a model that learns them
     target_types: tuple[int, ...] = ()
-    _tasks: dict[tuple[Fold | TrainingSet, bool, bool], Task] = field(
+    _tasks: dict[tuple[Fold | TrainingSet, bool, bool, bool], Task] = field(
         default_factory=dict, init=False, repr=False
     )
 
     @classmethod
-    def of(cls, events: Events, catalog: Catalog | None, *, repeats: bool) -> "Procedure":
-        items = Items.of(events.items, events.titles)
-        return cls(items=items, catalog=catalog, repeats=repeats, target_types=events.target_types)
+    def of(cls, events: Events, catalog: Catalog | None, repeats: bool | None) -> "Procedure":
+        """Unless `repeats` is given, it follows from `events`."""
+        usual = repeats_by_default(events) if repeats is None else repeats
+        return cls(
+            items=Items.of(events.items, events.titles),
+            catalog=catalog,
+            repeats=usual,
+            rare_repeats=repeats is None and not usual and repeats_by_default(events, learned=True),
+            target_types=events.target_types,
+        )
 
     def task(self, choice: Choice, source: Fold | TrainingSet, *, validated: bool = False) -> Task:
         """What a model may see of `source`: only with `validated`, what a fold holds out."""
         content = choice.kind.uses_content and self.catalog is not None
-        if (key := (source, validated, content)) not in self._tasks:
+        rare = self.rare_repeats and choice.kind.learns_repeats
+        if (key := (source, validated, content, rare)) not in self._tasks:
             fold = source if validated and isinstance(source, Fold) else None
             self._tasks[key] = Task(
                 histories=source.histories,
                 items=self.items.aligned(source.items).described(self.catalog, content=content),
-                repeats=self.repeats,
+                repeats=self.repeats or rare,
+                rare_repeats=rare,
                 target_types=self.target_types,
                 validation=(fold.cases or None) if fold else None,
                 replay=fold.replay if fold else None,

@@ -45,12 +45,6 @@ class Pairs:
         """[pairs] the request of each."""
         return np.arange(len(self)).repeat(self.lengths)
 
-    def table(self) -> Ints:
-        """[requests, most items], padded with -1."""
-        table = np.full((len(self), self.lengths.max(initial=0)), -1)
-        table[self.rows, np.arange(len(self.items)) - self.offsets[self.rows]] = self.items
-        return table
-
     def find(self, wanted: "Pairs", item_count: int) -> Ints:
         """[wanted pairs] where each is among these, which are distinct; -1 where it is not."""
         if library.built():
@@ -67,7 +61,7 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class ItemMatrix:
-    """A square matrix from items to items, in compressed sparse rows."""
+    """A matrix from items (or from orders) to items, in compressed sparse rows."""
 
     offsets: Ints  # [items + 1]
     items: NDArray[np.int32]
@@ -93,17 +87,21 @@ class ItemMatrix:
         """With empty rows for new items."""
         return type(self)(np.pad(self.offsets, (0, item_count - len(self)), "edge"), self.items, self.values)
 
-    def sum_rows(self, sources: Pairs, weights: Floats) -> tuple[Pairs, Floats]:
-        """For each request, the weighted sum of its items' rows, as distinct items and their values."""
+    def sum_rows(self, sources: Pairs, weights: Floats, item_count: int = 0) -> tuple[Pairs, Floats]:
+        """For each request, the weighted sum of its rows, as distinct items and their values.
+
+        `item_count` is the number of columns, where the matrix is not square.
+        """
+        width = item_count or len(self)
         starts = self.offsets[sources.items]
         sizes = self.offsets[sources.items + 1] - starts
         if not library.built():
             entries = ranges(starts, sizes)
-            keys = (sources.rows * len(self)).repeat(sizes) + self.items[entries]
+            keys = (sources.rows * width).repeat(sizes) + self.items[entries]
             keys, places = np.unique(keys, return_inverse=True)
             sums = np.bincount(places, self.values[entries] * weights.repeat(sizes)).astype(np.float32)
-            return Pairs.of_keys(keys, len(sources), len(self)), sums
-        most, slots = min(int(sizes.sum()), len(sources) * len(self)), np.empty(len(self), np.uint32)
+            return Pairs.of_keys(keys, len(sources), width), sums
+        most, slots = min(int(sizes.sum()), len(sources) * width), np.empty(width, np.uint32)
         offsets, items, values = (
             np.empty_like(sources.offsets),
             np.empty(most, np.int64),

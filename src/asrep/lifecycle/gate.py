@@ -5,20 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from asrep.data.events import Events
-from asrep.data.histories import Bools
+from asrep.data.histories import Bools, Floats, Ints
 from asrep.data.splits import Cut, time_at_share
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.folds import fold_of
 from asrep.evaluation.metrics import PerRequest
+from asrep.evaluation.replay import Replay
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.runtime.run import Run
+from asrep.scoring.query import Cases
 from asrep.scoring.ties import scrambled
 from asrep.store.snapshot import Snapshot
 
 LEAST_USERS = 30
-_MOST_USERS = 20_000
-_ONE_IN = 5  # of the new events, this part is held out
+_MOST_CASES = 20_000
+# The share of the unlearned events that is held out: the first that gives enough users.
+_SHARES = 0.2, 0.35, 0.5
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,37 @@ class GateResult:
     """How the two models did on the held-out events."""
 
     users: int
+    earlier: int  # how many of those were scored in earlier updates
     current: float  # NDCG@10
     candidate: float
     p_value: float
+
+    @classmethod
+    def of(cls, scores: Floats, earlier: Floats) -> "GateResult | None":
+        """From [2, users] of `Gate.scores`, filled up with the newest `earlier` ones.
+
+        None if still too few.
+        """
+        old, new = np.hstack([earlier, scores])[:, -max(LEAST_USERS, scores.shape[1]) :].astype(np.float64)
+        if len(old) < LEAST_USERS or not scores.size:
+            return None
+        return cls(
+            len(old),
+            len(old) - scores.shape[1],
+            float(old.mean()),
+            float(new.mean()),
+            paired_test(new, old).p_value,
+        )
 
     @property
     def worse(self) -> bool:
         return self.candidate < self.current and self.p_value < SIGNIFICANCE
 
     def __str__(self) -> str:
+        pooled = f" ({self.earlier} of them from the last updates, as this one is small)" * bool(self.earlier)
         return (
-            f"On the next baskets of {self.users:,} users, which neither model has trained on, NDCG@10 is "
+            f"On the next baskets of {self.users:,} users{pooled}, which neither model has trained "
+            "on, NDCG@10 is "
             f"{self.candidate:.4f} for the candidate and {self.current:.4f} for the current model "
             f"(full ranking; paired test, p = {self.p_value:.2g})."
         )
@@ -46,30 +69,40 @@ class Gate:
     """Holds out the newest of the events after `learned_until`; without times, some of the `fresh` ones."""
 
     def __init__(self, events: Events, fresh: Bools, learned_until: int, run: Run) -> None:
-        histories = events.histories
-        self._events, self._cutoff = events, None
-        if events.timed:
-            later = histories.times[histories.times > learned_until]
-            self._cutoff = time_at_share(later, 1 - 1 / _ONE_IN) if len(later) else learned_until + 1
-            self.held = histories.times >= self._cutoff
-        else:
-            # Without times, only each user's own events have an order.
-            self.held = fresh & (histories.ages == 0) & (scrambled(histories.owners) % _ONE_IN == 0)
-        self._cut = Cut.ahead_of(histories, self.held)
-        scored = np.flatnonzero(self._cut.target.lengths[: len(events.users)])
-        returning = np.flatnonzero(self._cut.before.lengths[scored])
-        self._cases = np.sort(run.random("gate").permutation(returning)[:_MOST_USERS])
+        h, self._events, self._run = events.histories, events, run
+        later = h.times[h.times > learned_until]
+        for share in _SHARES:
+            self._replay = None
+            if events.timed:
+                cutoff = time_at_share(later, 1 - share) if len(later) else learned_until + 1
+                self.held, self._replay = h.times >= cutoff, Replay.of(events, events.items, cutoff)
+                self.users = len(np.unique(self._replay.users))
+            else:
+                # Without times, only each user's own events have an order.
+                self.held = fresh & (h.ages == 0) & (scrambled(h.owners) % 100 < 100 * share)
+                self.users = len(np.unique(self._cases(events.items, len(events.users))[1]))
+            if self.users >= LEAST_USERS:
+                break
 
-    @property
-    def users(self) -> int:
-        return len(self._cases)
+    def scores(self, current: Snapshot, candidate: Snapshot) -> Floats:
+        """[2, users] each user's mean NDCG@10 under the two."""
+        (old, users), (new, _) = self._ndcg(current), self._ndcg(candidate)
+        users = np.unique(users, return_inverse=True)[1]
+        return np.array([np.bincount(users, each) / np.bincount(users) for each in (old, new)], np.float32)
 
-    def judge(self, current: Snapshot, candidate: Snapshot) -> GateResult:
-        old, new = self._ndcg(current), self._ndcg(candidate)
-        return GateResult(self.users, float(old.mean()), float(new.mean()), paired_test(new, old).p_value)
+    def _cases(self, items: Vocabulary, learned_users: int) -> tuple[Cases, Ints]:
+        """The same cases for any model, whose items are the first of the log's; and their users."""
+        events, random = self._events, self._run.random("gate")
+        if self._replay is not None:
+            replay = self._replay.sample(_MOST_CASES, random)
+            cases = replay.cases()
+            return Cases(cases.query.within(len(items)), cases.targets), replay.users
+        cut = Cut.ahead_of(events.histories, self.held)
+        fold = fold_of(events, cut, items, users=Vocabulary(events.users.ids[:learned_users]))
+        rows = np.sort(random.permutation(np.flatnonzero(cut.before.lengths[fold.rows]))[:_MOST_CASES])
+        return fold.everyone.take(rows), fold.rows[rows]
 
-    def _ndcg(self, snapshot: Snapshot) -> PerRequest:
-        users = Vocabulary(snapshot.users.ids[: snapshot.learned_users])
-        fold = fold_of(self._events, self._cut, snapshot.items, cutoff=self._cutoff, users=users)
-        cases = fold.everyone.take(self._cases)
-        return score_cases(snapshot.model, snapshot.fallback, cases, repeats=snapshot.repeats).full["ndcg@10"]
+    def _ndcg(self, snapshot: Snapshot) -> tuple[PerRequest, Ints]:
+        cases, users = self._cases(snapshot.items, snapshot.learned_users)
+        results = score_cases(snapshot.model, snapshot.fallback, cases, repeats=snapshot.repeats, seed=None)
+        return results.full["ndcg@10"], users

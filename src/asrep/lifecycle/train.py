@@ -8,10 +8,14 @@ from pathlib import Path
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
-from asrep.data.summary import repeats_by_default, require_learnable
+from asrep.data.summary import require_learnable
+from asrep.errors import InputError
 from asrep.evaluation.folds import candidates, validation_fold
 from asrep.fitting.procedure import Procedure, TrainingSet, validates
+from asrep.fitting.questions import question_weights
+from asrep.lifecycle.indexing import with_index
 from asrep.models.choice import Choice, choose
+from asrep.models.trending import Trending
 from asrep.runtime import workers
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
@@ -29,12 +33,13 @@ def train_snapshot(
     *,
     catalog: Catalog | None = None,
     repeats: bool | None = None,
+    catalog_only: bool = False,
 ) -> Snapshot:
     """Choose on the newest events, and then learn from all of them."""
     require_learnable(events)
-    if repeats is None:
-        repeats = repeats_by_default(events)
-    procedure, listed = Procedure.of(events, catalog, repeats=repeats), catalog.items if catalog else None
+    if catalog_only and catalog is None:
+        raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
+    procedure, listed = Procedure.of(events, catalog, repeats), catalog.items if catalog else None
     fold, items = validation_fold(events, listed), candidates(events, events.histories, listed)
     numbers = items.find(events.items.ids)
     returns = events.returns and events.returns.renumbered(numbers)
@@ -46,21 +51,29 @@ def train_snapshot(
     if run.progress and fold and validates(choice):
         say(f"Fitting {choice.name}, with {fold.size:,} later baskets held out.")
     chosen, model = procedure.choose_then_refit(choice, fold, whole, run)
+    parts = (
+        {}
+        if fold is None or model is chosen
+        else question_weights(chosen, procedure.task(choice, fold, validated=True), run)
+    )
     fallback, quiet = model, replace(run, progress=False, on_epoch=None)
     if choice.name != FALLBACK:
         fallback = procedure.choose_then_refit(choose(FALLBACK, None, {}), fold, whole, quiet)[1]
 
+    assert isinstance(fallback, Trending)
     table, notes = procedure.task(choice, whole).items, list(chosen.notes)
     if fold is None and validates(choice):
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
     if catalog and not model.has_content:
         notes.append(_without_content(choice))
     refit = () if model is chosen else (replace(each, stage=f"refit: {each.stage}") for each in model.record)
-    return Snapshot(
+    snapshot = Snapshot(
         name=choice.name,
         model=model,
         fallback=fallback,
-        repeats=repeats,
+        repeats=procedure.task(choice, whole).repeats,
+        parts=parts,
+        catalog_only=catalog_only,
         events=events,
         item_table=table,
         learned_users=len(events.users),
@@ -68,6 +81,7 @@ def train_snapshot(
         text_model=catalog.text_model if catalog and choice.kind.uses_content else None,
         training=Training(epochs=(*chosen.record, *refit), notes=tuple(notes)),
     )
+    return with_index(snapshot, trained=True)
 
 
 def _without_content(choice: Choice) -> str:

@@ -46,7 +46,7 @@ class Auto(Model):
 
     config_type = AutoConfig
     config: AutoConfig
-    uses_content = True
+    uses_content = learns_repeats = True
 
     def __init__(
         self,
@@ -83,8 +83,11 @@ class Auto(Model):
         """Each signal's features for these requests."""
         return {name: signal.term(query) for name, signal in self.signals.items()}
 
+    def contexts(self, query: Query) -> Floats:
+        return contexts_of(query, self.end)
+
     def predict(self, query: Query) -> Prediction:
-        return self.blend.predict(self.terms(query), contexts_of(query, self.end), self.item_count)
+        return self.blend.predict(self.terms(query), self.contexts(query), self.item_count)
 
     def item_vectors(self) -> Floats | None:
         return self.networks.embeddings if self.networks else None

@@ -42,6 +42,7 @@ class Model(ABC):
 
     config_type: ClassVar[type[Config]] = Config
     uses_content: ClassVar[bool] = False  # whether it reads `Items.content`
+    learns_repeats: ClassVar[bool] = False  # whether it learns how far to favour or avoid a user's own items
 
     config: Config
     item_count: int

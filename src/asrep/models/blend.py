@@ -7,12 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from asrep.data.histories import DAY, NO_TIME, Floats
+from asrep.data.histories import DAY, NO_TIME, VISIT, Floats
 from asrep.kernels import dense
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
 from asrep.models.signals.recency import Recency
-from asrep.scoring.packing import VISIT
 from asrep.scoring.prediction import Prediction, SparseFeatures, Term
 from asrep.scoring.query import Query
 
@@ -73,9 +72,9 @@ class Blend:
     correction: RepeatCorrection | None = None
 
     @classmethod
-    def constant(cls, weights: Mapping[str, list[float]]) -> Self:
+    def constant(cls, weights: Mapping[str, list[float]], contexts: int = len(CONTEXTS)) -> Self:
         """The same weights in every context."""
-        always = np.eye(len(CONTEXTS), dtype=np.float32)[0]
+        always = np.eye(contexts, dtype=np.float32)[0]
         return cls(
             {name: np.outer(always, np.array(row, np.float32)) for name, row in weights.items()},
             np.stack([always] * 2),

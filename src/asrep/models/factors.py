@@ -39,12 +39,10 @@ class LightGCNConfig(FactorsConfig):
 
 def summed(vectors: Floats, histories: Histories) -> Floats:
     """[histories, dim]: the sum of each history's item vectors, over the root of its length."""
-    from scipy.sparse import csr_array  # slow to import, and few models need it to answer
-
-    weights = histories.lengths[histories.owners].astype(np.float32) ** -0.5
-    sums: Floats = (
-        csr_array((weights, histories.items, histories.offsets), (len(histories), len(vectors))) @ vectors
-    )
+    sums, filled = np.zeros((len(histories), vectors.shape[1]), np.float32), np.flatnonzero(histories.lengths)
+    for rows in np.array_split(filled, len(histories.items) // 65_536 + 1):
+        part = histories.take(rows)
+        sums[rows] = np.add.reduceat(vectors[part.items], part.offsets[:-1]) / np.sqrt(part.lengths)[:, None]
     return sums
 
 

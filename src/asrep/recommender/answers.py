@@ -1,5 +1,6 @@
 """What a recommender returns. The JSON of the command and of the server has the same fields."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -9,8 +10,12 @@ class RecommendedItem:
 
     item: str
     score: float  # higher is better; comparable only within one list
-    source: str  # "model", or "fallback" where nothing is known of the user
-    title: str | None = None  # from the catalogue
+    source: str  # "model"; "fallback" where nothing is known of the user; in `rank` also "unknown"
+    title: str | None = None  # from the catalogue, or else from the log
+    # With `explain`: "bought before", "follows", "goes with", "similar" or "trending", and the given items or
+    # those of the history that raise the score most.
+    reason: str | None = None
+    because: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +25,52 @@ class Recommendations:
     items: tuple[RecommendedItem, ...]
     unknown: tuple[str, ...]  # ids in the request that the model does not know, and so skipped
     model_id: str
+    unknown_types: tuple[str, ...] = ()  # event types in the request that the log lacks; read as having none
+
+
+@dataclass(frozen=True, slots=True)
+class AudienceMember:
+    """A user who may want the items."""
+
+    user: str
+    score: float  # higher is likelier; comparable only within one audience
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    """The users most likely to want some items, likeliest first."""
+
+    users: tuple[AudienceMember, ...]
+    unknown: tuple[str, ...]
+    model_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEvent:
+    """An event of a stored history. It can be an entry of a request's history too."""
+
+    item: str
+    time: str | None  # ISO 8601 in UTC; None for a log without times
+    type: str | None = None
+    title: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """A user's stored events, oldest first and without the returned ones. Iterating gives `events`."""
+
+    user: str
+    events: tuple[StoredEvent, ...]
+    model_id: str
+
+    def __iter__(self) -> Iterator[StoredEvent]:
+        return iter(self.events)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __getitem__(self, place: int) -> StoredEvent:
+        return self.events[place]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from asrep.data.histories import NO_TIME
 from asrep.errors import InputError
+from asrep.recommender.answers import StoredEvent
+from asrep.recommender.rules import Filter, Rules, rules_of, switch, whole_number
 
 Id = str | int
 Time = datetime | date | str | float
-Entry = Id | tuple[Id, Time | None] | Mapping[str, object]
+Entry = Id | tuple[Id, Time | None] | Mapping[str, object] | StoredEvent
 
 _DATETIME = TypeAdapter(datetime)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -23,14 +25,20 @@ _MICROSECOND = timedelta(microseconds=1)
 
 @dataclass(slots=True)
 class Request:
-    items: list[str]
+    """One question, in the caller's own ids."""
+
+    items: list[str]  # of the history
     times: list[int]  # for each item; NO_TIME where none was given
+    types: list[str]  # for each item; "" where none was given
     user: str | None = None
     k: int = 10
     at: int = NO_TIME
     allow: list[str] | None = None
     deny: list[str] | None = None
     repeats: bool | None = None  # None is the model's own setting
+    rules: Rules | None = None
+    explain: bool = False
+    exact: bool = False
 
 
 def request_of(
@@ -42,21 +50,28 @@ def request_of(
     allow: Iterable[Id] | None = None,
     deny: Iterable[Id] | None = None,
     repeats: bool | None = None,
+    filter: Filter | None = None,
+    max_per: Mapping[str, int] | None = None,
+    max_repeats: int | None = None,
+    explain: bool = False,
+    exact: bool = False,
 ) -> Request:
     """See `Recommender.recommend`."""
-    if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
-        raise InputError(f"k must be a whole number, at least 1, not {brief(k)}.")
     _require_list("history", history)
-    events = [(entry.strip(), NO_TIME) if isinstance(entry, str) else _event(entry) for entry in history]
+    events = [(entry.strip(), NO_TIME, "") if isinstance(entry, str) else _event(entry) for entry in history]
     return Request(
-        [item for item, _ in events],
-        [time for _, time in events],
+        [event[0] for event in events],
+        [event[1] for event in events],
+        [event[2] for event in events],
         None if user is None else id_of(user),
-        int(k),
+        whole_number("k", k, 1),
         _time_of(at),
-        _ids("allow", allow),
-        _ids("deny", deny),
-        repeats,
+        None if allow is None else ids_of("allow", allow),
+        None if deny is None else ids_of("deny", deny),
+        switch("repeats", repeats),
+        rules_of(filter, max_per, max_repeats),
+        bool(switch("explain", explain)),
+        bool(switch("exact", exact)),
     )
 
 
@@ -79,24 +94,27 @@ def _require_list(name: str, values: object) -> None:
         raise InputError(f"{name} must be a list, such as [{brief(values)}].")
 
 
-def _ids(name: str, values: Iterable[Id] | None) -> list[str] | None:
-    if values is None:
-        return None
+def ids_of(name: str, values: Iterable[Id]) -> list[str]:
+    """The ids of the argument `name`."""
     _require_list(name, values)
     return [id_of(value) for value in values]
 
 
-def _event(entry: object) -> tuple[str, int]:
+def _event(entry: object) -> tuple[str, int, str]:
     match entry:
-        case (item, time) | {"item": item, "time": time}:
-            return id_of(item), _time_of(time)
-        case {"item": item, **others} if not others:
-            return id_of(item), NO_TIME
+        case (item, time):
+            return id_of(item), _time_of(time), ""
+        case {"item": item, **others} if "time" in others or others.keys() <= {"type"}:
+            kind = others.get("type")
+            return id_of(item), _time_of(others.get("time")), "" if kind is None else id_of(kind)
+        case StoredEvent():
+            return entry.item, _time_of(entry.time), entry.type or ""
         case Mapping() | tuple() | list():
             raise InputError(
-                f"A history entry is an id, (id, time) or {{'item': id, 'time': time}}, not {brief(entry)}."
+                "A history entry is an id, (id, time) or {'item': id, 'time': time, 'type': type}, not "
+                f"{brief(entry)}."
             )
-    return id_of(entry), NO_TIME
+    return id_of(entry), NO_TIME, ""
 
 
 def _time_of(value: object) -> int:

@@ -18,14 +18,13 @@ from asrep.evaluation.statistics import Estimate
 Arguments = ParamSpec("Arguments")
 Curve = tuple[Sequence[float], Sequence[float]]  # x, y
 
-_WIDTH = 9.0
+_WIDE, _NARROW = 9.0, 3.9  # inches
 _INK, _MUTED, _FAINT = "#1d2733", "#5d6b7a", "#e3e8ee"
 # Okabe and Ito's colours, which stay distinct to colour-blind readers. Markers tell the rest apart.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")
 _MARKERS = "osD^v"
 _STYLE = {
     "svg.fonttype": "none",
-    "svg.hashsalt": "asrep",
     "text.parse_math": False,
     "font.size": 10,
     "text.color": _INK,
@@ -46,20 +45,49 @@ _STYLE = {
 
 
 def chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
-    """Turn a function that draws a figure into one that returns it for a page, in the shared style."""
+    """Turn a function that draws a figure into one that returns it for a page, in the shared style.
 
-    @functools.wraps(draw)
-    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
+    It is drawn twice, wide and narrow, and the style sheet shows one. Scaled down, its text would be too
+    small.
+    """
+
+    def svg_of(figure: Figure) -> str:
         file = io.StringIO()
-        with matplotlib.style.context(_STYLE, after_reset=True):
-            no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            draw(*arguments, **options).savefig(file, format="svg", metadata=no_metadata, transparent=True)
+        figure.savefig(
+            file,
+            format="svg",
+            metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]),
+            transparent=True,
+        )
         svg = file.getvalue()
         # HTML needs no prologue or namespaces, and the groups' ids would repeat from chart to chart.
         svg = re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
-        return Markup(re.sub(r'<g id="[^"]*"', "<g", svg))
+        svg = re.sub(r'<g id="[^"]*"', "<g", svg)
+        return re.sub(r'style="[^"<>]*"', lambda style: _themed(style[0]), svg)
+
+    @functools.wraps(draw)
+    def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
+        parts = []
+        for name, width in ("wide", _WIDE), ("narrow", _NARROW):
+            style = {**_STYLE, "figure.figsize": (width, 3), "svg.hashsalt": name}
+            with matplotlib.style.context(style, after_reset=True):
+                parts.append(f'<div class="{name}">{svg_of(draw(*arguments, **options))}</div>')
+        return Markup("".join(parts))
 
     return as_svg
+
+
+def _themed(style: str) -> str:
+    """With the page's own colours for text and lines, which follow its theme."""
+    return style.replace(_INK, "var(--ink)").replace(_MUTED, "var(--muted)").replace(_FAINT, "var(--line)")
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(matplotlib.rcParams["figure.figsize"][0], height))
+
+
+def _is_narrow() -> bool:
+    return bool(matplotlib.rcParams["figure.figsize"][0] == _NARROW)
 
 
 def _colour(place: int) -> str:
@@ -75,13 +103,19 @@ def _draw_lines(axes: Axes, curves: Iterable[tuple[str, Curve]], label: str, siz
 
 
 def _legend(figure: Figure, axes: Axes) -> None:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(
+        handles,
+        labels,
+        loc="outside upper center",
+        ncols=1 if _is_narrow() and max(map(len, labels), default=0) > 12 else 2 if _is_narrow() else 4,
+    )
 
 
 @chart
 def interval_bars(estimates: Mapping[str, Estimate], label: str) -> Figure:
     """One bar for each name, from the top down, with a whisker over its interval."""
-    figure = Figure(figsize=(_WIDTH, 0.7 + 0.4 * len(estimates)))
+    figure = _figure(0.7 + 0.4 * len(estimates))
     axes = figure.subplots()
     for place, each in enumerate(estimates.values()):
         axes.barh(place, each.mean, height=0.62, color=_colour(place))
@@ -90,7 +124,7 @@ def interval_bars(estimates: Mapping[str, Estimate], label: str) -> Figure:
         )
         axes.annotate(f"{each.mean:.4f}", (each.high, place), (7, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(estimates)), list(estimates), color=_INK)
-    axes.set_xlim(0, 1.1 * max(each.high for each in estimates.values()) or 1)
+    axes.set_xlim(0, (1.35 if _is_narrow() else 1.1) * max(each.high for each in estimates.values()) or 1)
     axes.invert_yaxis()
     axes.set_xlabel(label)
     axes.grid(axis="x")
@@ -102,16 +136,16 @@ def lines_over_histogram(
     counts: Mapping[str, int], series: Mapping[str, Sequence[float]], label: str, *, counted: str = "Users"
 ) -> Figure:
     """Each series has a value for each length group of `counts`, whose sizes are drawn underneath."""
-    figure = Figure(figsize=(_WIDTH, 4.6))
+    figure = _figure(4.6)
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     places = range(len(counts))
     _draw_lines(above, ((name, (places, values)) for name, values in series.items()), label)
     above.set_ylim(bottom=0)
     bars = below.bar(places, list(counts.values()), width=0.7, color="#c5cfda")
-    below.bar_label(bars, fmt="{:,.0f}", color=_MUTED, padding=2)
-    below.set(yticks=[], ylabel=counted, xlabel="Events in the history that the models learned from")
-    below.set_xticks(places, list(counts))
-    below.margins(y=0.3)
+    below.bar_label(bars, fmt="{:,.0f}", color=_MUTED, padding=2, rotation=90 * _is_narrow())
+    below.set(yticks=[], ylabel=counted, xlabel="Events in the history")
+    below.set_xticks(places, list(counts), rotation=90 * _is_narrow())
+    below.margins(y=1.5 if _is_narrow() else 0.3)
     figure.align_ylabels()
     _legend(figure, above)
     return figure
@@ -119,10 +153,11 @@ def lines_over_histogram(
 
 @chart
 def line_panels(panels: Mapping[str, Mapping[str, Curve]], x_label: str) -> Figure:
-    """Panels side by side, named by their y axes, with named curves over whole-numbered x."""
-    figure = Figure(figsize=(_WIDTH, 3.0))
+    """Panels, named by their y axes, with named curves over whole-numbered x."""
     names = dict.fromkeys(name for curves in panels.values() for name in curves)
-    row = np.atleast_1d(figure.subplots(1, len(panels)))
+    # The legend gets room of its own, or it would squeeze the panels.
+    figure = _figure(2.6 * len(panels) + 0.25 * len(names) if _is_narrow() else 3.2 + 0.07 * len(names))
+    row = np.atleast_1d(figure.subplots(*((len(panels), 1) if _is_narrow() else (1, len(panels)))))
     for axes, (label, curves) in zip(row, panels.items(), strict=True):
         _draw_lines(axes, ((name, curves.get(name, ((), ()))) for name in names), label, size=3)
         axes.set_xlabel(x_label)

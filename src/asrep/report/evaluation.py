@@ -15,6 +15,7 @@ from asrep.experiments.figures import HEADLINE
 from asrep.report import wording
 from asrep.report.charts import Curve, interval_bars, line_panels, lines_over_histogram
 from asrep.report.page import write_page
+from asrep.report.questions import Question, flat, questions_of
 from asrep.runtime.run import Epoch
 
 
@@ -35,34 +36,44 @@ class _Example:
 
 
 def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> None:
-    models = {name: evaluation.models[name] for name in wording.ranked(evaluation)}
-    best = next(iter(models))
+    """One self-contained page."""
+    questions = questions_of(comparison, evaluation)
+    at_cutoff = next((each for each in questions if not each.replayed), None)
+    models = {name: evaluation.models[name] for name in (at_cutoff or questions[0]).models}
     generator = next((name for name in models if _has_priors(comparison, name)), None)
-    label = f"{wording.metric_name(HEADLINE)}, full ranking"
-    groups = models[best].by_length
     write_page(
         path,
         "evaluation.html",
         protocol=evaluation.protocol,
         log=PurePath(evaluation.protocol.log).name,  # the page is for sending on, and the folder is private
         models=models,
-        best=best,
+        sampled={name: flat(m, m.versus_baseline, "sampled") for name, m in models.items()},
+        # A manager asks about visits, unless too few could be replayed.
+        summary=max(questions, key=lambda each: each.cases).for_managers(),
+        questions=[(each, *_charts(each)) for each in questions],
+        tasks=[sentence for name, m in models.items() for sentence in wording.task_sentences(name, m)],
         headline=HEADLINE,
         significance=SIGNIFICANCE,
         wording=wording,
-        verdict=wording.verdict(comparison, evaluation),
-        ranking_chart=interval_bars(
-            {name: Estimate(m.full[HEADLINE], *m.intervals["full"][HEADLINE]) for name, m in models.items()},
-            label,
-        ),
-        length_chart=lines_over_histogram(
-            {group: figures.users for group, figures in groups.items()},
-            {name: [m.by_length[group].full[HEADLINE] for group in groups] for name, m in models.items()},
-            label,
-        ),
         curves={name: _curves(record) for name in models if (record := comparison.latest(name).record)},
         generator=generator,
-        examples=_examples(comparison, best, generator),
+        examples=_examples(comparison, at_cutoff.best, generator) if at_cutoff else [],
+    )
+
+
+def _charts(question: Question) -> tuple[Markup, Markup]:
+    label, models = f"{wording.metric_name(HEADLINE)}, full ranking", question.models
+    groups = models[question.best]["by_length"]
+    return (
+        interval_bars(
+            {name: Estimate(m[HEADLINE], *m["intervals"][HEADLINE]) for name, m in models.items()}, label
+        ),
+        lines_over_histogram(
+            {group: figures["cases"] for group, figures in groups.items()},
+            {name: [m["by_length"][group][HEADLINE] for group in groups] for name, m in models.items()},
+            label,
+            counted="Cases",
+        ),
     )
 
 
@@ -96,9 +107,11 @@ def _examples(comparison: Comparison, best: str, generator: str | None) -> list[
     plan, attempt = comparison.plan, comparison.latest(best)
     fold = attempt.fold
     ids = fold.items.ids + fold.outside.ids
-    titles = (
-        dict(zip(plan.procedure.catalog.items.ids, plan.procedure.catalog.titles, strict=True))
-        if plan.procedure.catalog
+    known, catalog = plan.procedure.items, plan.procedure.catalog
+    titles = dict(zip(known.ids.ids, known.titles, strict=True))
+    titles |= (
+        {item: title for item, title in zip(catalog.items.ids, catalog.titles, strict=True) if title}
+        if catalog
         else {}
     )
 
@@ -106,7 +119,7 @@ def _examples(comparison: Comparison, best: str, generator: str | None) -> list[
         return [_Item(ids[item], titles.get(ids[item], ""), item in hits) for item in items if item >= 0]
 
     places = example_cases(fold)
-    cases, lists = fold.everyone.take(places), attempt.outcomes.lists[places].tolist()
+    cases, lists = fold.everyone.take(places), attempt.results.lists[places].tolist()
     priors = comparison.latest(generator).priors if generator else None
     return [
         _Example(user, named(prior), named(history), named(listed, targets), named(targets, listed))

@@ -1,70 +1,98 @@
 """An evaluation as text tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from asrep.evaluation.results import Evaluation, ModelFigures
+from asrep.evaluation.results import Evaluation
 from asrep.experiments.compare import Comparison
 from asrep.experiments.figures import HEADLINE
-from asrep.report.wording import metric_name, p_value, protocol_sentences, ranked, verdict
+from asrep.report.questions import Question, flat, questions_of
+from asrep.report.wording import metric_name, p_value, protocol_sentences, task_sentences
 
 _ROOM = 200  # more than any table needs: Rich would rather cut figures short than overflow
 
+_Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]  # a title, columns and rows
+
 
 def print_evaluation(comparison: Comparison, evaluation: Evaluation) -> None:
+    """The protocol, each question's tables, the models' notes, and last the verdicts."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=_ROOM)
-    models = {name: evaluation.models[name] for name in ranked(evaluation)}
-    baseline = evaluation.protocol.baseline
-
-    def show(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        table = Table(columns[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-        for column in columns[1:]:
-            table.add_column(column, justify="right")
-        for row in rows:
-            table.add_row(*row)
-        console.print(f"\n{title}", style="bold")
-        console.print(table)
-
+    questions, models = questions_of(comparison, evaluation), evaluation.models
     console.print("\n".join(protocol_sentences(evaluation.protocol)))
-    for ranking, tested, others in ("full", HEADLINE, ["recall@10"]), ("sampled", "recall@5", ["ndcg@5"]):
-        metrics = [*others, "mrr"]
-        columns = ["Model", metric_name(tested), "95% interval", *map(metric_name, metrics)]
-        show(
-            f"{ranking.capitalize()} ranking",
-            [*columns, f"Against {baseline}"] if baseline else columns,
-            [[name, *_cells(figures, ranking, tested, metrics)] for name, figures in models.items()],
-        )
+    for question in questions:
+        console.print(f"\n{question.heading}", style="bold underline")
+        for title, columns, rows in _tables(question, evaluation):
+            table = Table(
+                columns[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+            )
+            for column in columns[1:]:
+                table.add_column(column, justify="right")
+            for row in rows:
+                table.add_row(*row)
+            console.print(f"\n{title}", style="bold")
+            console.print(table)
+    paragraphs = [
+        [f"{name}: {note}" for name, figures in models.items() for note in figures.notes],
+        [sentence for name, figures in models.items() for sentence in task_sentences(name, figures)],
+        *([*[each.heading] * (len(questions) > 1), *each.verdict()] for each in questions),
+    ]
+    for lines in filter(None, paragraphs):
+        console.print("\n" + "\n".join(lines))
 
-    groups = {
-        name: dict(m.by_length, **({"none": m.newcomers} if m.newcomers else {}))
+
+def _tables(question: Question, evaluation: Evaluation) -> list[_Table]:
+    full = _ranking("Full ranking", question.models, question.baseline, HEADLINE, "recall@10")
+    lengths = {name: figures["by_length"] for name, figures in question.models.items()}
+    if question.replayed:
+        gaps = {name: figures["by_gap"] for name, figures in question.models.items()}
+        return [
+            full,
+            _groups("events in the history", "Events", lengths),
+            _groups("time since the last event", "Gap", gaps),
+        ]
+    models = {name: evaluation.models[name] for name in question.models}
+    sampled = {name: flat(m, m.versus_baseline, "sampled") for name, m in models.items()}
+    lengths = {
+        name: lengths[name] | ({"none": flat(m.newcomers)} if m.newcomers else {})
         for name, m in models.items()
     }
-    show(
-        f"Full {metric_name(HEADLINE)} by events in the history",
-        ["Events", "Users", *models],
-        [
-            [group, f"{figures.users:,}", *(f"{own[group].full[HEADLINE]:.4f}" for own in groups.values())]
-            for group, figures in next(iter(groups.values())).items()
-        ],
-    )
-    show(
-        "What the top 10 hold",
-        ["Model", "Coverage", "Mean events of an item"],
-        [[name, f"{m.coverage:.1%}", f"{m.popularity:,.0f}"] for name, m in models.items()],
-    )
-    notes = [f"{name}: {note}" for name, figures in models.items() for note in figures.notes]
-    if notes:
-        console.print("\n" + "\n".join(notes))
-    console.print("\n" + "\n".join(verdict(comparison, evaluation)))
+    reach = [[name, f"{m.coverage:.1%}", f"{m.popularity:,.0f}"] for name, m in models.items()]
+    return [
+        full,
+        _ranking("Sampled ranking", sampled, question.baseline, "recall@5", "ndcg@5"),
+        _groups("events in the history", "Events", lengths),
+        ("What the top 10 hold", ["Model", "Coverage", "Mean events of an item"], reach),
+    ]
 
 
-def _cells(figures: ModelFigures, ranking: str, tested: str, metrics: Sequence[str]) -> list[str]:
-    means, (low, high) = getattr(figures, ranking), figures.intervals[ranking][tested]
-    cells = [f"{means[tested]:.4f}", f"{low:.4f}-{high:.4f}", *(f"{means[name]:.4f}" for name in metrics)]
-    if figures.versus_baseline:
-        test = figures.versus_baseline[ranking][tested]
-        cells.append(f"{test.mean:+.4f}, {p_value(test.p_value)}")
-    return cells
+def _ranking(
+    title: str, models: Mapping[str, Mapping[str, Any]], baseline: str | None, tested: str, other: str
+) -> _Table:
+    rows = []
+    for name, figures in models.items():
+        low, high = figures["intervals"][tested]
+        rows.append(
+            [
+                name,
+                f"{figures[tested]:.4f}",
+                f"{low:.4f}-{high:.4f}",
+                f"{figures[other]:.4f}",
+                f"{figures['mrr']:.4f}",
+            ]
+        )
+        if tests := figures["versus_baseline"]:
+            rows[-1].append(f"{tests[tested]['mean']:+.4f}, {p_value(tests[tested]['p_value'])}")
+    columns = ["Model", metric_name(tested), "95% interval", metric_name(other), "MRR"]
+    return title, [*columns, f"Against {baseline}"] if baseline else columns, rows
+
+
+def _groups(by: str, column: str, models: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> _Table:
+    rows = [
+        [group, f"{figures['cases']:,}", *(f"{own[group][HEADLINE]:.4f}" for own in models.values())]
+        for group, figures in next(iter(models.values())).items()
+    ]
+    return f"Full {metric_name(HEADLINE)} by {by}", [column, "Cases", *models], rows

@@ -1,12 +1,12 @@
 """An evaluation in plain words, the same in the terminal and on the page."""
 
 from collections.abc import Mapping
-from math import comb
+from typing import Any
 
-from asrep.evaluation.results import Evaluation, Protocol
-from asrep.evaluation.statistics import SIGNIFICANCE
-from asrep.experiments.compare import SAVED, Comparison
-from asrep.experiments.figures import HEADLINE, Pool
+from asrep.evaluation.replay import CASES_A_USER
+from asrep.evaluation.results import ModelFigures, Protocol
+from asrep.experiments.compare import SAVED
+from asrep.experiments.figures import HEADLINE
 
 _FEW_USERS = 100
 
@@ -25,6 +25,8 @@ ABOUT = {
     "popular": "The all-time best-sellers, for everyone.",
     "trending": "The recent best-sellers, for everyone.",
     "buy-again": "What the user has had most often, then what is trending.",
+    "recent": "The user's own items, newest first, then what is trending.",
+    "next-item": "What most often came after the user's last item, then what is trending.",
 }
 
 
@@ -77,6 +79,22 @@ def _split(protocol: Protocol) -> str:
     return f"{text}basket after it. The cut-off is {cutoffs}{validated}."
 
 
+def _replay(protocol: Protocol) -> list[str]:
+    if not protocol.replay_cases:
+        return []
+    days = protocol.refresh_days
+    counts = (
+        f"are refreshed every {'day' if days == 1 else f'{days:g} days'}"
+        if days
+        else "stay as they were at the cut-off (--refresh 1 renews them nightly)"
+    )
+    return [
+        "Replay: the same models are asked again before every later basket or click, newcomers' "
+        "included, up to "
+        f"{CASES_A_USER} a user. That gives {counted(protocol.replay_cases, 'case')}. Counts {counts}."
+    ]
+
+
 def protocol_sentences(protocol: Protocol) -> list[str]:
     scored = f"Scored: {counted(protocol.users, 'user')} with a history"
     skipped = "Skipped"
@@ -88,6 +106,7 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     sentences = [
         _split(protocol),
         f"{scored}. {skipped}: {_reasons(protocol.skipped) or 'none'}.",
+        *_replay(protocol),
         f"Full ranking orders all {protocol.candidates:,} candidate items. Sampled ranking sets what is "
         f"hidden against {protocol.negatives} random items, which is easier.",
         f"Items that a user already has {'may be' if protocol.repeats else 'are never'} recommended again.",
@@ -101,51 +120,46 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
         sentences.append(f"Rows dropped in reading the log: {_reasons(protocol.dropped)}.")
     if len(protocol.seeds) > 1:
         sentences.append(f"Figures are means over {len(protocol.seeds)} seeds.")
-    if protocol.users < _FEW_USERS:
+    if protocol.target_types:
+        sentences.append(
+            f"Only events of the type {' or '.join(protocol.target_types)} are predicted. All types "
+            "are input."
+        )
+    if max(protocol.users, protocol.replay_cases) < _FEW_USERS:
         remedy = " --rolling or --split last would score more." if protocol.split == "time" else ""
         sentences.append(f"So few users were scored that every figure is rough.{remedy}")
     return [*sentences, *protocol.notes]
 
 
-def ranked(evaluation: Evaluation) -> list[str]:
-    """The models, best first. The baseline wins a tie."""
-    models, baseline = evaluation.models, evaluation.protocol.baseline
-    return sorted(models, key=lambda name: (-models[name].full[HEADLINE], name != baseline))
+def task_sentences(name: str, figures: ModelFigures) -> list[str]:
+    """What a model reached on `together` and `audience`, if those were scored."""
 
+    def against(found: Mapping[str, Any], metric: str) -> str:
+        own, rival, test = found[metric], found["baseline"], found["versus_baseline"][metric]
+        theirs = found["baselines"][rival]
+        change = f"{own / theirs - 1:+.1%}, " if theirs else ""
+        return (
+            f"{metric_name(metric)} {own:.4f} against {theirs:.4f} for {rival} "
+            f"({change}{p_value(test['p_value'])})"
+        )
 
-def verdict(comparison: Comparison, evaluation: Evaluation) -> list[str]:
-    """Which model wins, then how sure that is."""
-    best, *others = ranked(evaluation)
-    figures, baseline = evaluation.models[best], evaluation.protocol.baseline
-    score = f"{metric_name(HEADLINE)} of {figures.full[HEADLINE]:.4f}"
-    if baseline is None:
-        return [f"{best} reaches an {score}.", "It is the only model here, so nothing is compared."]
-    if all(evaluation.models[name].full[HEADLINE] == figures.full[HEADLINE] for name in others):
-        return [f"No model does better than another: each has an {score}."]
-
-    def lead(rival: str, role: str, p: float) -> str:
-        theirs = evaluation.models[rival].full[HEADLINE]
-        if theirs == figures.full[HEADLINE]:
-            return f"It ties with the {role}, {rival}."
-        sure = "a significant difference" if p < SIGNIFICANCE else "not a significant difference"
-        margin = _margin(figures.full[HEADLINE], theirs)
-        return f"It scores {margin} the {role}, {rival} ({theirs:.4f}): {sure} ({p_value(p)})."
-
-    if figures.versus_baseline:
-        p = figures.versus_baseline["full"][HEADLINE].p_value
-        standing = "does best" if p < SIGNIFICANCE else "is ahead, but not clearly"
-        sentences = [f"{best} {standing}, with an {score}.", lead(baseline, "baseline", p)]
-    else:
-        sentences = [f"No model beats the baseline, {best}, which has an {score}."]
-    if others[0] != baseline:
-        first, second = (Pool.of(comparison.attempts[name]) for name in (best, others[0]))
-        # This pair was picked after seeing the results, so the correction is for every possible pair.
-        p = min(first.versus(second).p_value * comb(len(others) + 1, 2), 1.0)
-        sentences.append(lead(others[0], "runner-up", p))
+    sentences = []
+    if together := figures.together:
+        sentences += [
+            f"Bought together, {name}, {counted(found['cases'], 'cart')} of {who}: "
+            f"{against(found, HEADLINE)}."
+            for who in ("guests", "customers")
+            if (found := together[who])
+        ]
+        sentences.append(
+            f"Its guests' lists cover {together['coverage']:.0%} of the catalogue, and the ten top "
+            "sellers take "
+            f"{together['top_seller_overlap']:.0%} of their places."
+        )
+    sentences += [
+        f"Audience of 100, {name}, {who.replace('_', ' ')}, {counted(found['cases'], 'item')}: "
+        f"{against(found, 'recall@100')}."
+        for who, found in (figures.audience or {}).items()
+        if found
+    ]
     return sentences
-
-
-def _margin(own: float, theirs: float) -> str:
-    if not theirs:
-        return "above"
-    return f"{own / theirs:.1f} times as high as" if own >= 2 * theirs else f"{own / theirs - 1:.1%} above"

@@ -5,11 +5,13 @@ import torch
 from torch import Tensor
 
 from asrep.data.histories import Bools, Floats, Ints
-from asrep.scoring.prediction import DotProducts, ItemFeatures, Prediction
+from asrep.scoring.prediction import DotProducts, ItemFeatures, Prediction, SparseFeatures
 
 
 class GpuRetriever:
     """Proposes enough items that the list ranked from them is the exact one."""
+
+    approximate = False
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -35,8 +37,11 @@ class GpuRetriever:
                         weights if term.moments is None else weights * np.equal(term.moments, moment)[:, None]
                     )
                     scores.addmm_(self._sent(own), table)
-            else:  # any of these entries may lower an item that the dense terms put first
+            elif isinstance(
+                term, SparseFeatures
+            ):  # any of these entries may lower an item that the dense terms put first
                 count += int(term.pairs.lengths.max(initial=0))
         if allowed is not None:
             scores.masked_fill_(self._sent(~allowed), -torch.inf)
-        return scores.topk(min(count, prediction.item_count)).indices.cpu().numpy()
+        found = scores.topk(min(count, prediction.item_count)).indices.cpu().numpy()
+        return np.hstack([found, *prediction.sparse_candidates(count)])

@@ -8,12 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from asrep.data.histories import NO_TIME, SECOND, Bools, Histories, Ints, offsets_of
+from asrep.data.histories import NO_TIME, SECOND, VISIT, Bools, Histories, Ints, offsets_of
 from asrep.scoring.ties import scrambled
 
 MASK = -1  # in place of an item: the token that a bidirectional network fills in
 GAP_COUNT = 24
-VISIT = 30 * 60 * SECOND  # events at most this far apart belong to one visit
 
 
 def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histories:

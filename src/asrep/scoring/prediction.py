@@ -73,8 +73,22 @@ class SparseFeatures:
             np.add.at(scores.reshape(-1), places, weighted(self.values, weights, pairs))
 
 
+@dataclass(frozen=True, eq=False)
+class WeightedTerm:
+    """One feature: what another term adds to the score of its own prediction."""
+
+    term: "Term"
+    weights: Floats  # [R, F]
+
+    def features(self, pairs: Pairs) -> Floats:
+        return weighted(self.term.features(pairs), self.weights, pairs)[:, None]
+
+    def add_to(self, scores: Floats, weights: Floats) -> None:
+        self.term.add_to(scores, self.weights * weights)
+
+
 # `features(pairs)` gives [pairs, F], and `add_to(scores, weights)` adds to [R, V] under [R, F] weights.
-Term = DotProducts | ItemFeatures | SparseFeatures
+Term = DotProducts | ItemFeatures | SparseFeatures | WeightedTerm
 
 
 def weighted(features: Floats, weights: Floats, pairs: Pairs) -> Floats:
@@ -84,10 +98,15 @@ def weighted(features: Floats, weights: Floats, pairs: Pairs) -> Floats:
 
 
 class Retriever(Protocol):
-    """A faster way than the CPU's product to the best items by the dense terms: a GPU, or an index."""
+    """A faster way than the CPU's product to the best items: a GPU, or an index."""
 
-    def retrieve(self, prediction: "Prediction", count: int, allowed: Bools | None) -> Ints:
-        """[R, any number] items, -1 for none, that should hold the `count` best of the allowed ones."""
+    approximate: bool  # whether it may miss some of the best
+
+    def retrieve(self, prediction: "Prediction", count: int, allowed: Bools | None) -> Ints | None:
+        """[R, any number] items, -1 for none, that should hold the `count` best of the allowed ones.
+
+        None where it has no faster way for this prediction.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +143,23 @@ class Prediction:
             for name, (term, weights) in self.terms.items()
         }
 
-    def propose(self, count: int, retriever: Retriever, allowed: Bools | None = None) -> Ints:
-        """[R, C] distinct candidates, ascending behind any -1: those retrieved, and the sparse terms' own."""
-        sparse = (term.pairs.table() for term, _ in self.terms.values() if isinstance(term, SparseFeatures))
-        candidates = np.sort(np.hstack([retriever.retrieve(self, count, allowed), *sparse]))
+    def sparse_candidates(self, count: int) -> list[Ints]:
+        """[R, at most `count`] for each sparse term: the items that it adds most to, and -1 for none."""
+        tables = []
+        for term, weights in self.terms.values():
+            if isinstance(term, SparseFeatures) and len(term.pairs.items):
+                pairs, most = term.pairs, min(count, int(term.pairs.lengths.max()))
+                places = dense.largest(weighted(term.values, weights, pairs), pairs.offsets, most)
+                tables.append(
+                    np.where(places < 0, -1, pairs.items.take(pairs.offsets[:-1, None] + places, mode="clip"))
+                )
+        return tables
+
+    def propose(self, count: int, retriever: Retriever, allowed: Bools | None = None) -> Ints | None:
+        """[R, C] the retriever's candidates, distinct and ascending behind any -1; None if it has none."""
+        if (retrieved := retriever.retrieve(self, count, allowed)) is None:
+            return None
+        candidates = np.sort(retrieved)
         candidates[:, 1:][candidates[:, 1:] == candidates[:, :-1]] = -1
         candidates.sort()
         return candidates[:, (candidates < 0).sum(1).min() :]

@@ -23,6 +23,7 @@ class Query:
     users: Ints  # [requests] the row of the training histories that each continues, or -1
     priors: Histories | None = None  # generated items that a network reads ahead of each history
     excluded: Histories | None = None  # items that may not be listed, such as those that the user returned
+    cart: Histories | None = None  # for `together`: the given items, with which each history then ends
 
     @classmethod
     def of(cls, histories: Histories) -> Self:
@@ -51,13 +52,18 @@ class Query:
         return newest(self.histories, RECENT_EVENTS)
 
     def take(self, rows: Ints) -> Self:
-        priors, excluded = (
-            None if each is None else each.take(rows) for each in (self.priors, self.excluded)
+        others = (
+            None if each is None else each.take(rows) for each in (self.priors, self.excluded, self.cart)
         )
-        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], priors, excluded)
+        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], *others)
+
+    def with_cart(self, cart: Histories) -> Self:
+        """With the items of `cart` after each history, and excluded from its list."""
+        excluded = cart if self.excluded is None else self.excluded.followed_by(cart)
+        return type(self)(self.histories.followed_by(cart), self.at, self.users, excluded=excluded, cart=cart)
 
     def stacked(self, more: "Query") -> Self:
-        """These requests, then those of `more`. Neither has priors."""
+        """These requests, then those of `more`. Neither has priors or a cart."""
         both = [each.excluded or each.histories.keep(each.histories.items < 0) for each in (self, more)]
         at, users = np.append(self.at, more.at), np.append(self.users, more.users)
         return type(self)(
@@ -66,11 +72,9 @@ class Query:
 
     def within(self, item_count: int) -> Self:
         """Without the items that a model of this catalogue does not know. A history may become empty."""
-        histories, excluded = self.histories, self.excluded
-        excluded = None if excluded is None else excluded.keep(excluded.items < item_count)
-        return type(self)(
-            histories.keep(histories.items < item_count), self.at, self.users, self.priors, excluded
-        )
+        histories = self.histories.keep(self.histories.items < item_count)
+        excluded, cart = (each and each.keep(each.items < item_count) for each in (self.excluded, self.cart))
+        return type(self)(histories, self.at, self.users, self.priors, excluded, cart)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,14 @@
 """Scores into lists and ranks. Evaluation, export and the server all rank here."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
 from asrep.kernels.dense import largest
+from asrep.scoring.caps import Caps, capped
 from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Cases, Query, Scorer
 
@@ -24,10 +25,10 @@ class Lists:
     scores: Floats
 
 
-def chunks(query: Query, item_count: int) -> Iterator[Ints]:
+def chunks(query: Query, item_count: int, retriever: Retriever | None = None) -> Iterator[Ints]:
     """Rows of `query` in groups whose scores take bounded memory. Requests close in time go together."""
     order = np.argsort(query.at, kind="stable")
-    size = min(max(_SCORES_PER_CHUNK // item_count, 32), 1024)
+    size = min(max(_SCORES_PER_CHUNK // item_count, 32 if retriever is None else 64), 1024)
     for start in range(0, len(order), size):
         yield order[start : start + size]
 
@@ -78,6 +79,24 @@ def best(scores: Floats, k: int, candidates: Ints | None = None) -> Lists:
     return Lists(items, np.where(places < 0, np.float32(-np.inf), scores[rows, places]))
 
 
+def best_within(
+    scores: Floats, k: int, query: Query, caps: Sequence[Caps | None], candidates: Ints | None = None
+) -> Lists:
+    """As `best`, with the limits of each request. `caps` may be empty."""
+    if not any(caps):
+        return best(scores, k, candidates)
+    shape, h = (len(scores), min(k, scores.shape[1])), query.histories
+    lists = Lists(np.full(shape, -1), np.full(shape, -np.inf, np.float32))
+    for row, own in enumerate(caps):
+        among = None if candidates is None else candidates[row]
+        places = capped(
+            scores[row], shape[1], own or Caps(), h.items[h.offsets[row] : h.offsets[row + 1]], among
+        )
+        lists.items[row, : len(places)] = places if among is None else among[places]
+        lists.scores[row, : len(places)] = scores[row, places]
+    return lists
+
+
 def best_of(
     prediction: Prediction,
     query: Query,
@@ -85,21 +104,25 @@ def best_of(
     *,
     repeats: bool,
     allowed: Bools | None = None,
+    caps: Sequence[Caps | None] = (),
     retriever: Retriever | None = None,
 ) -> Lists:
-    """The top `k` for one chunk of requests: retrieve candidates, then rank them exactly.
+    """The top `k` for one chunk of requests: retrieve candidates, rank them exactly, and apply the limits.
 
     Without a retriever, or where its candidates cannot fill every list, the whole catalogue is ranked.
     """
     k = min(k, prediction.item_count)
-    if retriever is not None:
+    if retriever is not None and (retriever.approximate or not any(caps)):
         spare = sum(int(barred.lengths.max()) for barred in _barred(query, repeats=repeats))
-        candidates = prediction.propose(k + spare, retriever, allowed)
-        scores = eligible_scores(prediction, query, repeats=repeats, allowed=allowed, candidates=candidates)
-        lists = best(scores, k, candidates)
-        if lists.items.shape[1] == k and (lists.items >= 0).all():
-            return lists
-    return best(eligible_scores(prediction, query, repeats=repeats, allowed=allowed), k)
+        candidates = prediction.propose(k * (4 if any(caps) else 1) + spare, retriever, allowed)
+        if candidates is not None and candidates.shape[1] >= k:
+            scores = eligible_scores(
+                prediction, query, repeats=repeats, allowed=allowed, candidates=candidates
+            )
+            lists = best_within(scores, k, query, caps, candidates)
+            if (lists.items >= 0).all():
+                return lists
+    return best_within(eligible_scores(prediction, query, repeats=repeats, allowed=allowed), k, query, caps)
 
 
 def top_k(
@@ -109,16 +132,23 @@ def top_k(
     *,
     repeats: bool,
     allowed: Bools | None = None,
+    caps: Caps | None = None,
     retriever: Retriever | None = None,
 ) -> Lists:
-    """`best_of` for any number of requests, a chunk at a time."""
-    if len(query) == 1:  # spares a single request a copy of itself
-        return best_of(scorer.predict(query), query, k, repeats=repeats, allowed=allowed, retriever=retriever)
+    """`best_of` for any number of requests under the same rules, a chunk at a time."""
     shape = len(query), min(k, scorer.item_count)
     lists = Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
-    for rows in chunks(query, scorer.item_count):
-        part, mask = query.take(rows), allowed if allowed is None or allowed.ndim == 1 else allowed[rows]
-        found = best_of(scorer.predict(part), part, k, repeats=repeats, allowed=mask, retriever=retriever)
+    for rows in chunks(query, scorer.item_count, retriever):
+        part = query.take(rows)
+        found = best_of(
+            scorer.predict(part),
+            part,
+            k,
+            repeats=repeats,
+            allowed=allowed,
+            caps=[caps] * len(rows),
+            retriever=retriever,
+        )
         lists.items[rows], lists.scores[rows] = found.items, found.scores
     return lists
 

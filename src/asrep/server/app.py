@@ -1,79 +1,49 @@
 """The routes."""
 
-import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated
 
-from fastapi import APIRouter, FastAPI, Response, Security
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import TypeAdapter
 from starlette.routing import Route
 
-from asrep.data.histories import NO_TIME, Bools, iso_time
-from asrep.lifecycle.export import exported_users
-from asrep.recommender.answers import Priors, Recommendations
+from asrep import __version__
+from asrep.data.attributes import NumberAttribute
+from asrep.data.histories import NO_TIME, iso_time
+from asrep.recommender.answers import Audience, History, Priors, Recommendations
 from asrep.recommender.engine import Engine
-from asrep.recommender.requests import Request, request_of
+from asrep.recommender.export import exported_users
+from asrep.recommender.people import audience_of, history_of
+from asrep.recommender.requests import id_of, ids_of, request_of
 from asrep.server import schemas
-from asrep.server.batching import Batcher
 from asrep.server.guard import Guard
-from asrep.server.live import DenyFile, LiveModel
-from asrep.server.metrics import Metrics
 from asrep.server.page import page
-from asrep.server.routing import FAULTS, JsonRoute
+from asrep.server.routing import FAULTS, Encoded, JsonRoute
 from asrep.server.search import search
+from asrep.server.service import Service
 
-POLL_SECONDS = 0.5
-_MATCHES = 10
-
-
-class Service:
-    """The state of one server."""
-
-    def __init__(self, model: Path, deny: Path | None, device: str) -> None:
-        self.metrics = Metrics()
-        self.live = LiveModel(model, device, self.metrics)
-        self._deny = DenyFile(deny, self.metrics) if deny else None
-        self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
-        self.batcher = Batcher(self._recommend)
-
-    def _allowed(self, engine: Engine) -> Bools | None:
-        return self._deny.allowed(engine) if self._deny else None
-
-    def _recommend(self, requests: list[Request]) -> list[Recommendations]:
-        engine = self.live.engine
-        answers = engine.recommend(requests, self._allowed(engine))
-        for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
-            self.metrics.lists.labels(source).inc(count)
-        self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in answers))
-        return answers
-
-    def similar(self, request: Request) -> Recommendations:
-        engine = self.live.engine
-        return engine.similar(request, self._allowed(engine))
-
-    @asynccontextmanager
-    async def watching(self, _: FastAPI) -> AsyncIterator[None]:
-        async def watch() -> None:
-            while True:
-                await asyncio.sleep(POLL_SECONDS)
-                await asyncio.to_thread(self.live.refresh)
-
-        task = asyncio.create_task(watch())
-        yield
-        task.cancel()
+_encode = TypeAdapter(Recommendations).dump_json
 
 
-def make_app(model: Path, *, deny: Path | None, key: str | None, device: str) -> FastAPI:
-    service = Service(model, deny, device)
+def make_app(
+    model: Path,
+    *,
+    deny: Path | None,
+    key: str | None,
+    device: str,
+    loopback: bool = False,
+    exact: bool = False,
+) -> FastAPI:
+    """`loopback` says that it will listen on loopback only."""
+    service = Service(model, deny, device, keyed=key is not None, loopback=loopback, exact=exact)
     app = FastAPI(
         title="asrep",
         summary="Next-item recommendations. Later versions may add fields to any answer.",
-        version=version("asrep"),
+        version=__version__,
         lifespan=service.watching,
         # FastAPI's viewers of the OpenAPI document load their scripts from other hosts.
         docs_url=None,
@@ -96,21 +66,49 @@ def _add_questions(app: FastAPI, service: Service) -> None:
     batcher, live = service.batcher, service.live
 
     @router.post("/v1/recommend")
-    async def recommend(body: schemas.RecommendBody) -> Recommendations:
+    async def recommend(body: schemas.RecommendBody, request: Request) -> Recommendations:
         """The best next items for a history, a known user, or a known user with newer events."""
-        return (await batcher.recommend([body.request()]))[0]
+        return (await batcher.recommend([service.request(body, request)]))[0]
 
-    @router.post("/v1/recommend/batch")
-    async def recommend_batch(body: schemas.BatchBody) -> schemas.Batch:
+    @router.post("/v1/recommend/batch", response_model=schemas.Batch)
+    async def recommend_batch(body: schemas.BatchBody, request: Request) -> Encoded:
         """Several requests at once."""
-        results = await batcher.recommend([each.request() for each in body.requests])
-        return schemas.Batch.model_construct(results=results)
+        engine, bodies = live.engine, body.requests
+
+        def encoded(part: slice) -> bytes:
+            requests = [service.request(each, request) for each in bodies[part]]
+            return b",".join(map(_encode, service.recommend(engine, requests)))
+
+        costs = [
+            max((each.k + len(each.history) + len(each.allow or ()) / 10) / 40, 1) + 10 * each.explain
+            for each in bodies
+        ]
+        return Encoded(b'{"results":[' + b",".join(await batcher.sliced(costs, encoded)) + b"]}")
+
+    @router.post("/v1/together")
+    async def together(body: schemas.TogetherBody, request: Request) -> Recommendations:
+        """What else goes in a basket with these items."""
+        cart, asked = ids_of("items", body.items), service.request(body, request)
+        return await service.answer(lambda engine, allowed: engine.together(cart, asked, allowed))
+
+    @router.post("/v1/rank")
+    async def rank(body: schemas.RankBody, request: Request) -> Recommendations:
+        """The given items in order, with unknown ones last."""
+        given, asked = ids_of("items", body.items), service.request(body, request)
+        return await service.answer(lambda engine, allowed: engine.rank(given, asked, allowed))
 
     @router.post("/v1/similar")
-    async def similar(body: schemas.SimilarBody) -> Recommendations:
+    async def similar(body: schemas.SimilarBody, request: Request) -> Recommendations:
         """The items most like one item."""
-        request = request_of([body.item], k=body.k, allow=body.allow, deny=body.deny)
-        return await batcher.alone(lambda: service.similar(request))
+        asked = service.request(body, request)
+        return await service.answer(lambda engine, allowed: engine.similar(asked, allowed))
+
+    @router.post("/v1/audience")
+    async def audience(body: schemas.AudienceBody, request: Request) -> Audience:
+        """The stored users most likely to want these items. This is personal data."""
+        service.require_personal_data(request)
+        items = ids_of("items", body.items)
+        return await batcher.slow(lambda: audience_of(live.engine, items, body.k, new_buyers=body.new_buyers))
 
     @router.post("/v1/priors")
     async def priors(body: schemas.HistoryBody) -> Priors:
@@ -121,7 +119,7 @@ def _add_questions(app: FastAPI, service: Service) -> None:
     @router.post("/page/search", include_in_schema=False)
     async def search_items(body: schemas.SearchBody) -> schemas.Matches:
         """For the page alone, so it may change with it."""
-        return await batcher.alone(lambda: _matches(live.engine, body))
+        return await batcher.slow(lambda: _matches(live.engine, body))
 
     # Unlike `include_router`, this adds no step to the way of every request.
     app.router.routes += router.routes
@@ -137,9 +135,24 @@ def _add_status(app: FastAPI, service: Service) -> None:
         return schemas.Health(status="ok")
 
     @app.get("/v1/model", dependencies=_KEYED, responses={401: FAULTS[401]})
-    def model() -> schemas.Details:
+    def model(request: Request) -> schemas.Details:
         """The model being served."""
-        return _details(service.live.engine)
+        return _details(service.live.engine, personal=service.gives_personal_data(request))
+
+    @app.get(
+        "/v1/history", dependencies=_KEYED, responses={status: FAULTS[status] for status in (401, 403, 422)}
+    )
+    def history(
+        user: Annotated[str, Query(description="A user of the log.")], request: Request, response: Response
+    ) -> History:
+        """A user's stored events; none for an unknown user. This is personal data."""
+        service.require_personal_data(request)
+        response.headers["Cache-Control"] = "no-store"
+        return history_of(service.live.engine, id_of(user))
+
+    @app.exception_handler(RequestValidationError)
+    async def without_user(_request: Request, _error: RequestValidationError) -> Response:
+        return JSONResponse({"detail": "user: Field required, as in /v1/history?user=ID."}, 422)
 
     @app.get(
         "/metrics",
@@ -158,12 +171,12 @@ def _add_status(app: FastAPI, service: Service) -> None:
 
 def _matches(engine: Engine, body: schemas.SearchBody) -> schemas.Matches:
     ids, titles = engine.snapshot.items.ids, engine.snapshot.titles
-    found = search(engine.snapshot, body.text, _MATCHES)
-    items = [schemas.Match(item=ids[item], title=titles[item] or None) for item in found]
-    return schemas.Matches(items=items, model_id=engine.model_id)
+    found = search(engine.snapshot, body.text, body.count + 1)
+    items = [schemas.Match(item=ids[item], title=titles[item] or None) for item in found[: body.count]]
+    return schemas.Matches(items=items, more=len(found) > body.count, model_id=engine.model_id)
 
 
-def _details(engine: Engine) -> schemas.Details:
+def _details(engine: Engine, *, personal: bool) -> schemas.Details:
     snapshot = engine.snapshot
     return schemas.Details(
         model_id=engine.model_id,
@@ -176,4 +189,10 @@ def _details(engine: Engine) -> schemas.Details:
         repeats=snapshot.repeats,
         priors=engine.has_priors,
         notes=list(snapshot.training.notes),
+        columns=[
+            schemas.Column(name=name, kind="number" if isinstance(column, NumberAttribute) else "text")
+            for name, column in snapshot.item_table.attributes.items()
+        ],
+        types=list(snapshot.events.types),
+        personal=personal,
     )

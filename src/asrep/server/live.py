@@ -57,6 +57,7 @@ class LiveModel:
         snapshot = engine.snapshot
         # A trial builds the tables of ids ahead of the first real request, and shows that the model works.
         engine.recommend([request_of(snapshot.items.ids[:1]), request_of()])
+        engine.together(snapshot.items.ids[:1], request_of())
         self.engine = engine
         self._metrics.model.info({"id": engine.model_id, "name": snapshot.name})
         self._metrics.last_event.set(0 if snapshot.end == NO_TIME else snapshot.end / SECOND)

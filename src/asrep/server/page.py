@@ -7,10 +7,11 @@ from importlib.resources import files
 
 def page() -> tuple[str, dict[str, str]]:
     """The document, and headers that let nothing run in it but its own script and style."""
-    html, style, script = (
+    html, style, *scripts = (
         files("asrep.server").joinpath("static", name).read_text("utf-8")
-        for name in ("page.html", "page.css", "page.js")
+        for name in ("page.html", "page.css", "connection.js", "lists.js", "rules.js", "page.js")
     )
+    script = "\n".join(['"use strict";', *scripts])
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

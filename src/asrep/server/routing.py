@@ -1,6 +1,7 @@
 """How a route with a JSON body is read and answered, and how faults become statuses."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from fastapi import HTTPException, Request, Response
@@ -14,6 +15,10 @@ from asrep.server.schemas import MAX_BODY, Fault
 
 FAULTS: dict[int | str, dict[str, Any]] = {
     401: {"model": Fault, "description": "The API key is missing or wrong."},
+    403: {
+        "model": Fault,
+        "description": "The request is for personal data, which this server does not give.",
+    },
     413: {"model": Fault, "description": f"The body is over {MAX_BODY:,} bytes."},
     422: {"model": Fault, "description": "The request is malformed, or past a limit."},
     503: {"model": Fault, "description": "The server is overloaded."},
@@ -22,17 +27,26 @@ FAULTS: dict[int | str, dict[str, Any]] = {
 _BRANCHES = {"id", "event", "str", "int", "float"}
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """An answer that is JSON already."""
+
+    content: bytes
+
+
 class JsonRoute(APIRoute):
-    """For an endpoint with the one parameter `body`.
+    """For an endpoint with the parameter `body`, and perhaps `request`.
 
     FastAPI still documents it from its annotations. But bytes become the body, and the answer becomes bytes,
     in one call of pydantic each, at a fraction of the cost of FastAPI's general machinery.
     """
 
     def get_route_handler(self) -> Callable[[Request], Any]:
-        endpoint: Callable[[Any], Awaitable[Any]] = self.endpoint
+        endpoint: Callable[..., Awaitable[Any]] = self.endpoint
         hints = get_type_hints(endpoint)
-        parse, dump = hints["body"].model_validate_json, TypeAdapter(hints["return"]).dump_json
+        parse, dump = hints["body"].model_validate_json, TypeAdapter(self.response_model).dump_json
+
+        asks_who = "request" in hints
 
         async def handle(request: Request) -> Response:
             try:
@@ -40,7 +54,11 @@ class JsonRoute(APIRoute):
             except ValidationError as error:
                 raise HTTPException(422, _cause(error)) from None
             try:
-                return Response(dump(await endpoint(body)), media_type="application/json")
+                answer = await endpoint(body, request) if asks_who else await endpoint(body)
+                return Response(
+                    answer.content if isinstance(answer, Encoded) else dump(answer),
+                    media_type="application/json",
+                )
             except InputError as error:
                 raise HTTPException(422, str(error)) from None
             except OverloadedError as error:

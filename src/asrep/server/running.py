@@ -8,7 +8,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from asrep.server.addresses import listen
+from asrep.server.addresses import is_loopback, listen
 from asrep.server.app import make_app
 
 log = logging.getLogger(__name__)
@@ -34,15 +34,19 @@ def server_for(app: FastAPI) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def run_server(model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: str) -> None:
+def run_server(
+    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: str, exact: bool = False
+) -> None:
     """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    server = server_for(make_app(model, deny=deny, key=key, device=device))
+    server = server_for(
+        make_app(model, deny=deny, key=key, device=device, loopback=is_loopback(host), exact=exact)
+    )
     listener, url = listen(host, port)
     # Once it has stopped, Uvicorn raises the signal again, which by default would end us with a failure.
     for stop in signal.SIGTERM, signal.SIGINT:
         signal.signal(stop, server.handle_exit)
-    # A full collection would walk all of PyTorch's objects, and hold up requests for tens of milliseconds.
+    # A full collection would walk every imported object, and hold up requests meanwhile.
     gc.collect()
     gc.freeze()
     log.info("Listening on %s, %s an API key.", url, "with" if key else "without")

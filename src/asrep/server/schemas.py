@@ -1,10 +1,12 @@
 """The bodies of requests and answers, and their limits."""
 
-from typing import Annotated
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from asrep.recommender.answers import Recommendations
+from asrep.recommender.people import MAX_AUDIENCE_ITEMS
 from asrep.recommender.requests import Request, request_of
 
 MAX_BODY = 1 << 20
@@ -12,6 +14,9 @@ MAX_HISTORY = 1_000
 MAX_K = 1_000
 MAX_BATCH = 256
 MAX_LISTED = 50_000
+MAX_CART = 100
+MAX_RANKED = 10_000
+MAX_AUDIENCE = 100_000
 
 Id = str | int
 Time = Annotated[str | float, Field(description="ISO 8601, or Unix seconds or milliseconds; UTC by default.")]
@@ -23,10 +28,11 @@ class Body(BaseModel):
 
 
 class Event(Body):
-    """An item with its time. Events of equal time are one basket."""
+    """An item with its time and type. Events of equal time are one basket."""
 
     item: Id
     time: Time | None = None
+    type: Id | None = None
 
 
 def _form(entry: object) -> str:
@@ -42,31 +48,65 @@ class HistoryBody(Body):
         default_factory=list, max_length=MAX_HISTORY, fail_fast=True, description="Oldest first."
     )
 
-    def entries(self) -> list[Id | tuple[Id, Time | None]]:
-        return [entry if isinstance(entry, Id) else (entry.item, entry.time) for entry in self.history]
+    def entries(self) -> list[Id | dict[str, object]]:
+        return [entry if isinstance(entry, Id) else vars(entry) for entry in self.history]
 
 
-class ListBody(Body):
+class RulesBody(Body, ABC):
+    filter: dict[str, Any] | None = Field(
+        None,
+        description=(
+            'By catalogue column: a value, a list of values, or an object with "min", "max", "in" or "not".'
+        ),
+    )
+    max_per: dict[str, int] | None = Field(
+        None, description="By catalogue column, the most items that share a value."
+    )
+    max_repeats: int | None = Field(None, ge=0, description="The most items from the history.")
+    explain: bool = Field(False, description="Give each item's `reason` and `because`.")
+    exact: bool = Field(False, description="Score every item, even in a large catalogue.")
+
+    def request(self) -> Request:
+        """Every field is the argument of `request_of` with that name, apart from the items asked about."""
+        fields = {
+            name: value for name, value in vars(self).items() if name not in ("history", "item", "items")
+        }
+        return request_of(self.entries(), **fields)
+
+    @abstractmethod
+    def entries(self) -> list[Id | dict[str, object]]:
+        """The history."""
+
+
+class ListBody(RulesBody):
     k: int = Field(10, ge=1, le=MAX_K, description="Items in the list.")
     allow: Listed | None = Field(None, description="Only these items may be listed.")
     deny: Listed | None = Field(None, description="These items may not be listed.")
 
 
-class RecommendBody(ListBody, HistoryBody):
+class PersonBody(HistoryBody):
     user: Id | None = Field(None, description="A user of the log. `history` follows their stored one.")
     at: Time | None = Field(None, description="The time of the request. Later events are ignored.")
+
+
+class RecommendBody(PersonBody, ListBody):
     repeats: bool | None = Field(None, description="Whether items of the history may be listed.")
 
-    def request(self) -> Request:
-        return request_of(
-            self.entries(),
-            user=self.user,
-            k=self.k,
-            at=self.at,
-            allow=self.allow,
-            deny=self.deny,
-            repeats=self.repeats,
-        )
+
+class TogetherBody(RecommendBody):
+    items: list[Id] = Field(
+        min_length=1, max_length=MAX_CART, fail_fast=True, description="The product, or the cart."
+    )
+
+
+class RankBody(PersonBody, RulesBody):
+    items: list[Id] = Field(max_length=MAX_RANKED, fail_fast=True, description="The items to put in order.")
+
+
+class AudienceBody(Body):
+    items: list[Id] = Field(min_length=1, max_length=MAX_AUDIENCE_ITEMS, fail_fast=True)
+    k: int = Field(100, ge=1, le=MAX_AUDIENCE, description="Users in the audience.")
+    new_buyers: bool = Field(False, description="Only users who have had none of the items.")
 
 
 class BatchBody(Body):
@@ -76,9 +116,15 @@ class BatchBody(Body):
 class SimilarBody(ListBody):
     item: Id
 
+    def entries(self) -> list[Id | dict[str, object]]:
+        return [self.item]
+
 
 class SearchBody(Body):
-    text: str = Field("", max_length=200, description="Part of an id or a title, in any case.")
+    text: str = Field(
+        "", max_length=200, description="Part of an id or a title, in any case, with or without accents."
+    )
+    count: int = Field(10, ge=1, le=MAX_K)
 
 
 class Batch(BaseModel):
@@ -96,7 +142,15 @@ class Matches(BaseModel):
     """An exact id first, then by number of events."""
 
     items: list[Match]
+    more: bool
     model_id: str
+
+
+class Column(BaseModel):
+    """A column of the catalogue that rules can name."""
+
+    name: str
+    kind: Literal["number", "text"]
 
 
 class Details(BaseModel):
@@ -110,6 +164,9 @@ class Details(BaseModel):
     repeats: bool = Field(description="Whether items of a history are listed, unless a request says.")
     priors: bool = Field(description="Whether /v1/priors works with this model.")
     notes: list[str]
+    columns: list[Column]
+    types: list[str] = Field(description="The types of event that the model tells apart.")
+    personal: bool = Field(description="Whether /v1/history and /v1/audience are on.")
 
 
 class Health(BaseModel):

@@ -1,10 +1,12 @@
-"""A snapshot as the bytes of its files, and back: JSON and safetensors, never pickle."""
+"""A snapshot as files, and back: JSON and safetensors, never pickle."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -17,8 +19,10 @@ from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.models.base import Model, State
 from asrep.models.table import MODELS
+from asrep.models.trending import Trending
 from asrep.runtime.run import Epoch
 from asrep.store import format1
+from asrep.store.arrays import Content, arrays_in, content_of
 from asrep.store.head import FORMAT
 from asrep.store.snapshot import Snapshot, Training, dataset_of
 
@@ -30,10 +34,11 @@ TRAINING = "training.json"
 NAMES = MODEL, IDS, WEIGHTS, DATA, TRAINING
 
 FALLBACK = "trending"
+Restored = TypeVar("Restored", bound=Model)
 _HISTORY_ARRAYS = "items", "times", "opens", "offsets"
 
 
-def checksums(files: Mapping[str, bytes]) -> dict[str, str]:
+def checksums(files: Mapping[str, Content]) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
 
 
@@ -46,10 +51,16 @@ def _json(value: object, indent: int | None = 2) -> bytes:
     return json.dumps(value, indent=indent, sort_keys=True).encode() + b"\n"
 
 
-def _safetensors(arrays: Mapping[str, NDArray[Any] | None]) -> bytes:
-    return safetensors.numpy.save(
-        {key: np.ascontiguousarray(a) for key, a in arrays.items() if a is not None}
-    )
+def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any] | None]) -> None:
+    path.touch()
+    mode = path.stat().st_mode  # the library's own file would be private to its owner
+    try:
+        safetensors.numpy.save_file(
+            {key: np.ascontiguousarray(a) for key, a in arrays.items() if a is not None}, path
+        )
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(mode)
 
 
 def _history_arrays(histories: Histories | None, prefix: str = "") -> dict[str, NDArray[Any]]:
@@ -65,8 +76,14 @@ def _histories(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Historie
     return Histories(items, times, opens, offsets, optional)
 
 
-def encode(snapshot: Snapshot) -> dict[str, bytes]:
-    """The content of each file."""
+def model_id_of(snapshot: Snapshot) -> str:
+    """The id that the snapshot gets when it is saved."""
+    with TemporaryDirectory(prefix="asrep-") as scratch:
+        return model_id(write(snapshot, Path(scratch)))
+
+
+def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
+    """Write the files into the folder `place`, and return their checksums."""
     events, table = snapshot.events, snapshot.item_table
     parts = State.of_parts(**snapshot.parts)
     state = State.of_parts(model=snapshot.model.state(), fallback=snapshot.fallback.state(), parts=parts)
@@ -108,25 +125,24 @@ def encode(snapshot: Snapshot) -> dict[str, bytes]:
         "labels": labels,
         "forgotten": sorted(snapshot.forgotten),
     }
-    return {
-        MODEL: _json(description),
-        IDS: _json(ids, indent=None),
-        WEIGHTS: _safetensors(state.arrays),
-        DATA: _safetensors(arrays),
-        TRAINING: _json(asdict(snapshot.training)),
-    }
+    (place / MODEL).write_bytes(_json(description))
+    (place / IDS).write_bytes(_json(ids, indent=None))
+    (place / TRAINING).write_bytes(_json(asdict(snapshot.training)))
+    _write_arrays(place / WEIGHTS, state.arrays)
+    _write_arrays(place / DATA, arrays)
+    return checksums({name: content_of(place / name) for name in NAMES})
 
 
-def forgotten_in(files: Mapping[str, bytes]) -> frozenset[str]:
+def forgotten_in(files: Mapping[str, Content]) -> frozenset[str]:
     """The digests of the users removed from a version."""
-    return frozenset(json.loads(files[IDS])["forgotten"])
+    return frozenset(json.loads(bytes(files[IDS]))["forgotten"])
 
 
-def decode(files: Mapping[str, bytes]) -> Snapshot:
-    """The inverse of `encode`, for files of any format."""
-    description, ids, training = (json.loads(files[name]) for name in (MODEL, IDS, TRAINING))
-    state = State(safetensors.numpy.load(files[WEIGHTS]), description["choices"])
-    arrays = safetensors.numpy.load(files[DATA])
+def decode(files: Mapping[str, Content]) -> Snapshot:
+    """The inverse of `write`, for files of any format."""
+    description, ids, training = (json.loads(bytes(files[name])) for name in (MODEL, IDS, TRAINING))
+    state = State(arrays_in(files[WEIGHTS]), description["choices"])
+    arrays = arrays_in(files[DATA])
     if "format" not in description:
         description, state = format1.migrated(description, state)
     events = Events(
@@ -148,16 +164,15 @@ def decode(files: Mapping[str, bytes]) -> Snapshot:
     )
     data = dataset_of(events, table.first(description["item_count"]), repeats=description["repeats"])
 
-    def restored(part: str, name: str) -> Model:
-        kind = MODELS[name]
+    def restored(part: str, kind: type[Restored]) -> Restored:
         config = kind.config_type.model_validate(description["settings"][part])
         return kind.restore(state.part(part), config, data)
 
     parts = state.part("parts")
     return Snapshot(
         name=description["name"],
-        model=restored("model", description["name"]),
-        fallback=restored("fallback", FALLBACK),
+        model=restored("model", MODELS[description["name"]]),
+        fallback=restored("fallback", Trending),
         parts={name: parts.part(name) for name in parts.choices},
         repeats=description["repeats"],
         events=events,

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 from asrep.store import files
+from asrep.store.arrays import Content, content_of
 from asrep.store.head import (
     HEAD,
     VERSION_NAME,
@@ -26,8 +27,8 @@ from asrep.store.head import (
     Head,
     Version,
     read_head,
+    sync_file,
     sync_folder,
-    write_durably,
     write_head,
 )
 from asrep.store.snapshot import Snapshot, user_digest
@@ -168,13 +169,15 @@ class Writer:
         return self._add(_load_version(self.folder, version).forgetting(digests))
 
     def _add(self, snapshot: Snapshot) -> Version:
-        contents = files.encode(snapshot)
-        sums = files.checksums(contents)
-        version = Version(name=f"{files.model_id(sums)}-{secrets.token_hex(4)}", sha256=sums)
-        place = self.folder / VERSIONS / version.name
-        place.mkdir(parents=True)
-        for name, content in contents.items():
-            write_durably(place / name, content)
+        # Under a version's name from the start, so that the next writer removes it if this one is killed.
+        suffix = secrets.token_hex(4)
+        draft = self.folder / VERSIONS / f"{'0' * 16}-{suffix}"
+        draft.mkdir(parents=True)
+        sums = files.write(snapshot, draft)
+        for name in files.NAMES:
+            sync_file(draft / name)
+        version = Version(name=f"{files.model_id(sums)}-{suffix}", sha256=sums)
+        place = draft.rename(draft.with_name(version.name))
         for folder in place, place.parent, self.folder:
             sync_folder(folder)
         return version
@@ -196,8 +199,9 @@ class Writer:
         for place in (self.folder / VERSIONS).iterdir():
             if re.match(VERSION_NAME, place.name) and place.name not in named and not place.is_symlink():
                 with suppress(OSError):
-                    for name in files.NAMES:
-                        (place / name).unlink(missing_ok=True)
+                    # safetensors writes under a temporary name first.
+                    for path in *(place / name for name in files.NAMES), *place.glob(".tmp*"):
+                        path.unlink(missing_ok=True)
                     place.rmdir()
 
 
@@ -218,13 +222,12 @@ def _forgotten(folder: Path, version: Version) -> frozenset[str]:
     return files.forgotten_in(_read_files(folder, version, [files.IDS]))
 
 
-def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mapping[str, bytes]:
-    """Read rather than mapped: the bytes in use are the bytes checked, whatever befalls the files later."""
+def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mapping[str, Content]:
     place = Path(VERSIONS, version.name)
     contents = {}
     for name in names:
         try:
-            contents[name] = (folder / place / name).read_bytes()
+            contents[name] = content_of(folder / place / name)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise DamagedError(folder, f"{place / name} is missing") from error
     for name, checksum in files.checksums(contents).items():

@@ -67,17 +67,17 @@ def write_head(folder: Path, head: Head) -> None:
     """The moment at which a change takes effect: a rename, which is whole or absent after any crash."""
     draft = folder / f".{HEAD}.new"
     try:
-        write_durably(draft, head.model_dump_json(indent=2).encode() + b"\n")
+        draft.write_bytes(head.model_dump_json(indent=2).encode() + b"\n")
+        sync_file(draft)
         draft.replace(folder / HEAD)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(folder)
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
+def sync_file(path: Path) -> None:
+    """Make a file's content survive a power cut."""
+    with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 

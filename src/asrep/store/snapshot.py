@@ -16,7 +16,12 @@ from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.models.base import Model, State
+from asrep.models.trending import Trending
 from asrep.runtime.run import Epoch
+
+# The names of a snapshot's parts: the weights of two other questions, the index of a large catalogue, and
+# the scores of the last checks of an update.
+TOGETHER, AUDIENCE, INDEX, GATE = "together", "audience", "index", "gate"
 
 
 def dataset_of(events: Events, items: Items, *, repeats: bool) -> Dataset:
@@ -62,7 +67,7 @@ class Snapshot:
 
     name: str  # in the table of models
     model: Model
-    fallback: Model
+    fallback: Trending
     parts: Mapping[str, State] = field(default_factory=dict)  # whatever else answers, by name
     repeats: bool
     events: Events  # every event so far; it may have users and items past those that the model knows
@@ -93,6 +98,17 @@ class Snapshot:
         """The stored histories, with only the items that the model knows. Returned purchases are marked."""
         stored, count = self.events.histories, self.model.item_count
         return stored if count == len(self.events.items) else stored.keep(stored.items < count)
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The events and items as the model sees them."""
+        return dataset_of(self.events, self.item_table.first(self.model.item_count), repeats=self.repeats)
+
+    @cached_property
+    def offered(self) -> Bools | None:
+        """[items] which may be listed; None for all."""
+        catalogued = self.item_table.catalogued
+        return catalogued[: self.model.item_count] if self.catalog_only and catalogued is not None else None
 
     @cached_property
     def item_events(self) -> Ints:

@@ -57,6 +57,7 @@ class Validation:
     cases: Cases
     repeats: bool
     scorer: Callable[[], Scorer]  # over the module's weights as they are now
+    give_up: tuple[int, float] = (0, 0.0)  # from this many epochs on, a stage that is below this score stops
 
     def measure(self) -> float:
         """NDCG without a cut-off, which is less noisy than at 10 since every case counts."""
@@ -91,7 +92,7 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
     """Train `stage.module` in place, continuing from its checkpoint if the run has one."""
     module, validation = stage.module, stage.validation
     weights = {name: parameter.data for name, parameter in module.named_parameters()}
-    held_out = validation and (validation.cases, validation.repeats)
+    held_out = validation and (validation.cases, validation.repeats, validation.give_up)
     settings = {name: getattr(config, name) for name in LoopConfig.model_fields}
     checkpoint = Checkpoint(run, stage.name, module.state_dict(), stage.depends_on, held_out, settings)
     optimiser, gradients = Optimiser(module, config), Gradients(module)
@@ -100,6 +101,9 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
     record: list[Epoch] = []
 
     def finished() -> bool:
+        epochs, least = validation.give_up if validation else (0, 0.0)
+        if len(record) >= max(epochs, 1) and max(each.validation or 0.0 for each in record) < least:
+            return True
         return len(record) >= config.epochs or len(record) - _best_epoch(record) >= config.patience
 
     if saved := checkpoint.load():

@@ -74,9 +74,10 @@ def train_stage(
     repeats: bool,
     config: NetworkConfig,
     run: Run,
+    give_up: tuple[int, float] = (0, 0.0),
 ) -> TrainingResult:
-    """One stage of training, stopped early on `cases` if there are any."""
-    validation = Validation(cases, repeats, lambda: encoder_of(network)) if cases else None
+    """One stage of training, stopped early on `cases` if there are any. See `Validation` for `give_up`."""
+    validation = Validation(cases, repeats, lambda: encoder_of(network), give_up) if cases else None
     depends_on = config.model_dump(include=set(NetworkConfig.model_fields)), network.architecture, objective
     loss = SequenceLoss(network, objective, config)
     return train(Stage(name, network, loss, depends_on, validation, objective.ema), config, run)

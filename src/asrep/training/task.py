@@ -14,3 +14,4 @@ class Task(Dataset):
     # Requests at the cut-off, or for the last baskets. No empty history among them, and never zero cases.
     validation: Cases | None = None
     replay: Replay | None = None  # the validation period, where it was held out by date; never zero cases
+    rare_repeats: bool = False  # `repeats` is on only for a model that learns them, so baselines go without

@@ -71,7 +71,10 @@ def file_system(address: str) -> tuple[Any, str]:
         )
     try:
         # A cached file system remembers its listings, and would not see a new export.
-        return _guarded(partial(fsspec.url_to_fs, address, skip_instance_cache=True), "The address failed")
+        system, path = _guarded(
+            partial(fsspec.url_to_fs, address, skip_instance_cache=True), "The address failed"
+        )
+        return system, path
     except ImportError:
         needed = _PACKAGES.get(scheme, "fsspec's package for them")
     raise InputError(f"To use {scheme}:// addresses, install {needed}.")

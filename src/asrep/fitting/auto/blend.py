@@ -2,27 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from asrep.data.histories import Bools, Floats, Ints
+from asrep.data.histories import Bools, Floats, Histories, Ints
 from asrep.kernels.sparse import Pairs
-from asrep.models.auto import Auto
-from asrep.models.blend import CONTEXTS, Blend, RepeatCorrection, contexts_of
+from asrep.models.blend import Blend, RepeatCorrection
 from asrep.models.signals.recency import Recency
-from asrep.scoring.query import Cases
+from asrep.scoring.prediction import Term
+from asrep.scoring.query import Cases, Query
 from asrep.scoring.ranking import best, chunks, eligible_scores
 
-_TARGETS = 6  # the most that a case gives
+_TARGETS = 16  # the most that a case gives
 _LEADERS, _DRAWS = 40, 50  # the rivals of a case
 _FLATTENING = 0.5  # of the scores, so that the draws also cover what other weights would rank high
-_SHARPNESS = 2.0
-_LIKELIHOOD = 0.05  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
-_PULL, _CONTEXT_PULL = 0.3, 1.0  # towards the default weights, against the sum of the gain over the cases
+_OWN_DRAWS = 0.5  # beside a weight of one for the whole catalogue
+_SHARPNESS = 1.5
+_LIKELIHOOD = 0.03  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
+_PULL, _CONTEXT_PULL = 1.0, 10.0  # towards the default weights, against the sum of the gain over the cases
 _STEPS, _BATCH, _RATE = 300, 256, 0.05
-_HIDDEN, _CORRECTED_FROM = 16, 2000  # own items among the targets, for a correction to be fitted
+_HIDDEN, _CORRECTED_FROM = 16, 500  # own items among the targets, for a correction to be fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,50 +33,88 @@ class Sample:
 
     features: Floats  # [cases, targets + rivals, features], laid out as `Blend.matrix`
     contexts: Floats  # [cases, CONTEXTS]
-    gains: (
-        Floats  # [cases, targets] the weight of each target in its case's NDCG; 0 for none or a certain miss
-    )
-    counts: Floats  # [cases, rivals] how many items of the catalogue each rival stands for
+    gains: Floats  # [cases, targets] each one's weight in its case's NDCG; 0 for none or a certain miss
+    counts: Floats  # [cases, targets + rivals] how many items of the catalogue each stands for
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
         return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
 
 
-def _rivals(scores: Floats, random: np.random.Generator) -> tuple[Ints, Floats]:
-    """The leaders, and a draw from the rest at even steps through their flattened probabilities."""
-    leaders = best(scores, _LEADERS).items
-    leaders = np.pad(leaders, ((0, 0), (0, _LEADERS - leaders.shape[1])), constant_values=-1)
-    rest = torch.from_numpy(scores).scatter_(1, torch.from_numpy(leaders.clip(0)), -torch.inf)
-    chances = rest.mul_(_FLATTENING).softmax(1).nan_to_num_()
-    totals = chances.cumsum(1)
+class Blended(Protocol):
+    """What a blend weighs: `auto`, or `together`."""
+
+    item_count: int
+
+    def terms(self, query: Query) -> dict[str, Term]: ...
+
+    def contexts(self, query: Query) -> Floats: ...
+
+
+def _rivals(
+    scores: Floats, own: Histories, held: Histories, targets: Ints, random: np.random.Generator
+) -> tuple[Ints, Floats]:
+    """The leaders and a draw from the rest; and how many items each of `targets` and of these stands for.
+
+    The draw takes even steps through flattened probabilities, of which a user's `own` items have a fixed
+    share. A target counts as if it had been drawn. Otherwise the fit would learn that whatever is seldom
+    drawn is a target.
+    """
+    rows, leaders = np.arange(len(scores))[:, None], best(scores, _LEADERS)
+    leading = scores[rows, targets] >= leaders.scores[:, -1:]
+    scores[rows, leaders.items.clip(0)] = -np.inf
+    chances = torch.from_numpy(scores).mul_(_FLATTENING).softmax(1).nan_to_num_().numpy()
+    own_chances = chances[own.owners, own.items]
+    chances[own.owners, own.items] += (
+        _OWN_DRAWS * own_chances / (np.bincount(own.owners, own_chances) + 1e-30)[own.owners]
+    )
+    of_targets = chances[rows, targets]
+    chances[held.owners, held.items] = 0
+    totals = torch.from_numpy(chances).cumsum(1)
     steps = torch.from_numpy((np.arange(_DRAWS) + random.random((len(scores), 1))) / _DRAWS).float()
-    drawn = torch.searchsorted(totals, steps * totals[:, -1:]).clamp_(max=scores.shape[1] - 1)
-    counts = (_DRAWS * chances.gather(1, drawn)).reciprocal().nan_to_num_(posinf=0)
-    return np.hstack([leaders.clip(0), drawn.numpy()]), np.hstack([leaders >= 0, counts.numpy()])
+    drawn = torch.searchsorted(totals, steps * totals[:, -1:]).clamp_(max=scores.shape[1] - 1).numpy()
+    step, of_drawn = totals[:, -1:].numpy() / _DRAWS, chances[rows, drawn]
+    missed = np.isin(
+        rows * scores.shape[1] + leaders.items, held.owners * scores.shape[1] + held.items, kind="sort"
+    )
+    padding = (0, 0), (0, _LEADERS - leaders.items.shape[1])
+    counts = [
+        np.where(leading, 1, np.maximum(step / np.maximum(of_targets, 1e-12), 1)),
+        np.pad((leaders.items >= 0) & ~missed, padding),
+        np.where(of_drawn > 0, step / np.maximum(of_drawn, 1e-12), 0),
+    ]
+    return np.hstack([np.pad(leaders.items.clip(0), padding), drawn]), np.hstack(counts, dtype=np.float32)
+
+
+def targets_a_case(targets: Histories) -> int:
+    """Enough for most of these baskets."""
+    return min(int(np.quantile(targets.lengths, 0.9, method="higher")), _TARGETS)
 
 
 def sample(
-    model: Auto, blend: Blend, cases: Cases, random: np.random.Generator, *, repeats: bool
+    model: Blended, blend: Blend, cases: Cases, random: np.random.Generator, *, repeats: bool, most: int
 ) -> list[Sample]:
-    """The features of each case's targets, and of rivals drawn under `blend`. The cases come in any order."""
-    parts = []
+    """The features of each case's targets, and of rivals drawn under `blend`. The cases come in any order.
+
+    A case gives at most `most` targets; see `targets_a_case`.
+    """
+    parts, ideal = [], np.cumsum(1 / np.log2(np.arange(2, 12)))
     for rows in chunks(cases.query, model.item_count):
         chunk, places = cases.take(rows), np.arange(len(rows))[:, None]
-        terms, contexts, held = model.terms(chunk.query), contexts_of(chunk.query, model.end), chunk.targets
+        terms, contexts, held = model.terms(chunk.query), model.contexts(chunk.query), chunk.targets
         scores = eligible_scores(
             blend.predict(terms, contexts, model.item_count), chunk.query, repeats=repeats
         )
         # Even steps through a large basket take each of its items about equally often.
-        sizes, slots = held.lengths[:, None], np.arange(_TARGETS)
-        steps = (slots + random.random((len(rows), 1))) * np.maximum(sizes / _TARGETS, 1)
+        sizes, slots = held.lengths[:, None], np.arange(most)
+        strides = np.maximum(sizes / most, 1)
+        steps = (slots + random.random((len(rows), 1))) * strides
         targets = held.items.take(held.offsets[:-1, None] + steps.astype(np.int64), mode="clip")
         usable = (slots < sizes) & (targets < model.item_count)
         targets = targets * usable
-        gains = (usable & np.isfinite(scores[places, targets])) / np.minimum(sizes, _TARGETS)
-        known = held.items < model.item_count
-        scores[held.owners[known], held.items[known]] = -np.inf
-        rivals, counts = _rivals(scores, random)
+        gains = (usable & np.isfinite(scores[places, targets])) * strides / ideal.take(sizes - 1, mode="clip")
+        own, known = chunk.query.histories.distinct(), held.keep(held.items < model.item_count)
+        rivals, counts = _rivals(scores, own, known, targets, random)
         pairs = Pairs.of_table(np.hstack([targets, rivals]))
         features = np.hstack([terms[name].features(pairs) for name in blend.weights])
         parts.append(
@@ -122,29 +162,27 @@ def _own_inputs(features: Floats, contexts: Floats, own: Bools) -> Floats:
 
 def _gain(scores: Tensor, gains: Tensor, counts: Tensor) -> Tensor:
     """Smoothed NDCG, in which a rival counts towards a rank by a sigmoid of its lead; and log-likelihood."""
-    targets, rivals = scores.split([_TARGETS, scores.shape[1] - _TARGETS], 1)
-    ranks = (
-        1 + ((_SHARPNESS * (rivals[:, None] - targets[:, :, None])).sigmoid() @ counts[:, :, None])[:, :, 0]
-    )
+    sizes = [gains.shape[1], scores.shape[1] - gains.shape[1]]
+    (targets, rivals), (alike, counts) = scores.split(sizes, 1), counts.split(sizes, 1)
+    ahead = ((_SHARPNESS * (rivals[:, None] - targets[:, :, None])).sigmoid() @ counts[:, :, None])[:, :, 0]
     others = (rivals + counts.clamp(min=1e-20).log()).logsumexp(1, keepdim=True)
-    total: Tensor = (
-        gains * (1 / (1 + ranks).log2() - _LIKELIHOOD * torch.nn.functional.softplus(others - targets))
-    ).sum()
+    losses = torch.nn.functional.softplus(others - targets - alike.log())
+    total: Tensor = (gains * (1 / ((3 + alike) / 2 + ahead).log2() - _LIKELIHOOD * losses)).sum()
     return total
 
 
 def fitted(default: Blend, sample: Sample, random: np.random.Generator) -> Blend:
     """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few."""
     features, contexts, origin = sample.features, sample.contexts, torch.from_numpy(default.matrix)
-    leaders = features[:: len(features) // 512 + 1, : _TARGETS + _LEADERS]
+    leaders = features[:: len(features) // 512 + 1, : sample.gains.shape[1] + _LEADERS]
     by_feature = _whitening((leaders - leaders.mean(1, keepdims=True)).reshape(-1, features.shape[2]), 0.02)
     by_context = _whitening(contexts, 0.1)
-    pulls = torch.tensor([_PULL, *[_CONTEXT_PULL] * (len(CONTEXTS) - 1)])[:, None]
+    pulls = torch.tensor([_PULL, *[_CONTEXT_PULL] * (contexts.shape[1] - 1)])[:, None]
     steps = torch.zeros_like(origin, requires_grad=True)
     groups, correction, own = [{"params": [steps]}], None, np.zeros(features.shape[:2], bool)
     if Recency.name in default.weights:
         own = features[:, :, default.columns[Recency.name].start] > 0
-    if (own[:, :_TARGETS] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
+    if (own[:, : sample.gains.shape[1]] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
         correction = _Correction(_own_inputs(features, contexts, own), random)
         groups.append({"params": list(correction.parameters()), "lr": _RATE / 4, "weight_decay": 0.1})  # type: ignore[dict-item]
     optimiser = torch.optim.AdamW(groups, _RATE, weight_decay=0, fused=True)

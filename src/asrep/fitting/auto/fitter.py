@@ -1,4 +1,4 @@
-"""Fitting `auto`: the networks, then the other signals, then their blend."""
+"""Fitting `auto`: the counted signals, then the networks, then their blend."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ from asrep.models.signals.base import Signal
 from asrep.models.signals.network import Networks
 from asrep.models.signals.table import SIGNALS
 from asrep.runtime.run import Run
+from asrep.training.loop import Validation
 from asrep.training.memory import network_needs, require_memory
 from asrep.training.objectives import has_sequences
 from asrep.training.task import Task
@@ -35,15 +36,15 @@ class Effort:
 
 
 EFFORTS = {
-    "low": Effort(0, 2500, without=("follows", "goes_with")),
+    "low": Effort(0, 4000, without=("follows", "goes_with")),
     "default": Effort(1, 8000),
-    "high": Effort(3, 16000, 8192),
+    "high": Effort(3, 16000, 8192, recipe=Recipe(trailing_events=6_000_000)),
 }
 
 
 def refit_epochs(epochs: int) -> int:
     """How long to continue, with the validation period added, from weights that took `epochs` to learn."""
-    return min(max(epochs // 4, 2), epochs)
+    return max(epochs // 4, min(epochs // 2, 2), 1)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ class AutoFitter(Fitter[Auto]):
         validation = None
         if config.early_stopping:
             validation = ValidationSet.of(task, min(effort.cases, most), run.random("validation"))
-        signals: dict[str, Signal] = {}
+        kinds = [
+            kind for name, kind in SIGNALS.items() if name not in effort.without and kind.suits(featured)
+        ]
+        signals = {kind.name: kind.fit(featured) for kind in kinds}
         trainer, notes = NetworkTrainer(featured, config, effort.recipe, run), []
         if effort.networks and has_sequences(task.histories):
             require_memory(
@@ -67,17 +71,16 @@ class AutoFitter(Fitter[Auto]):
                 if validation
                 else None
             )
-            members = [trainer.trained(number, cases) for number in range(effort.networks)]
-            signals[Networks.name] = Networks(members)
+            others = Auto(config, signals, Blend.default(signals), content, task)
+            rival = Validation(cases, task.repeats, lambda: others).measure() if cases else 0.0
+            members = [trainer.trained(number, cases, rival) for number in range(effort.networks)]
+            signals = {Networks.name: Networks(members), **signals}
             epochs = ", ".join(str(member.epochs) for member in members)
             notes.append(f"Epochs{' that validation kept' * bool(cases)}: {epochs}.")
         elif effort.networks:
             notes.append(
                 "No history has two baskets, so there is no order for a network to learn, and auto uses none."
             )
-        for name, kind in SIGNALS.items():
-            if name not in effort.without and kind.suits(featured):
-                signals[name] = kind.fit(featured)
         model = Auto(config, signals, Blend.default(signals), content, task)
         if validation:
             blend, verdict = chosen_blend(model, validation, run)

@@ -20,6 +20,7 @@ from asrep.training.task import Task
 # The share of further training that is averaged. More would keep the old weights, and new items' start.
 _CONTINUED_AVERAGED = 0.4
 _MOST_TYPES = 16
+_TRAILING = 0.9
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Recipe:
     fade: float = 0.6
     gaps: bool = True
     averaged_epochs: float = 4.0  # a long average gives part of what an ensemble does
+    trailing_events: int = 1_400_000  # over all epochs, for a network that trails the other signals
 
 
 class NetworkTrainer:
@@ -39,8 +41,12 @@ class NetworkTrainer:
         self._task, self._config, self._recipe, self._run = task, config, recipe, run
         self.record: list[Epoch] = []
 
-    def trained(self, number: int, cases: Cases | None) -> EnsembleMember:
-        """From random weights. With `cases`, it keeps its best epoch."""
+    def trained(self, number: int, cases: Cases | None, rival: float = 0.0) -> EnsembleMember:
+        """From random weights. With `cases`, it keeps its best epoch.
+
+        A network that stays well below `rival`, the score of the other signals, adds little to their blend.
+        It gets only a small budget.
+        """
         task, gaps = self._task, self._recipe.gaps and self._task.end != NO_TIME
         types = task.histories.optional.get("types")
         architecture = architecture_of(
@@ -52,9 +58,21 @@ class NetworkTrainer:
         network = new_network(
             architecture, task.item_count, self._config, self._own_run(number), task.items.content
         )
-        ema = EmaSchedule(self._recipe.averaged_epochs)
+        ema, budget = (
+            EmaSchedule(self._recipe.averaged_epochs),
+            self._recipe.trailing_events // len(task.histories.items),
+        )
         return self._member(
-            network, self._train(network, number, "training", self._config.epochs, ema, cases)
+            network,
+            self._train(
+                network,
+                number,
+                "training",
+                self._config.epochs,
+                ema,
+                cases,
+                (max(budget, 2), _TRAILING * rival),
+            ),
         )
 
     def continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
@@ -86,6 +104,7 @@ class NetworkTrainer:
         epochs: int,
         ema: EmaSchedule,
         cases: Cases | None = None,
+        give_up: tuple[int, float] = (0, 0.0),
     ) -> int:
         """Returns the epoch that was kept."""
         task, recipe, name = self._task, self._recipe, f"network {number + 1}, " * bool(number) + stage
@@ -93,7 +112,14 @@ class NetworkTrainer:
             task.bounded, horizon=recipe.horizon, fade=recipe.fade, target_types=task.target_types, ema=ema
         )
         result = train_stage(
-            name, network, objective, cases, task.repeats, self._config.lasting(epochs), self._own_run(number)
+            name,
+            network,
+            objective,
+            cases,
+            task.repeats,
+            self._config.lasting(epochs),
+            self._own_run(number),
+            give_up,
         )
         self.record += result.record
         return result.epochs

@@ -23,7 +23,7 @@ class Novelty(Signal):
 
     def __init__(self, table: Floats) -> None:
         self.features = {"trained count": -0.6, "untrained": 0.0, "age": 0.0}
-        self._table = table
+        self._table, self._term = table, ItemFeatures(table[None])
 
     @classmethod
     def _of(cls, trained: Floats, data: Dataset) -> Self:
@@ -43,7 +43,7 @@ class Novelty(Signal):
         return self._of(np.pad(self._table[0], (0, data.item_count - self._table.shape[1])), data)
 
     def term(self, query: Query) -> ItemFeatures:
-        return ItemFeatures(self._table[None])
+        return self._term
 
     def state(self) -> State:
         return State({"table": self._table})

@@ -1,122 +1,175 @@
-"use strict";
-// Ids and titles come from the shop's files, so they enter the page only as text nodes.
+// What the page shows, and what its controls change.
 
-const byId = (id) => document.getElementById(id);
-const scores = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
-let key = "";
-let chosen = [];
+const WATCH_MS = 3000;
+const PAGE_SIZE = 10;
+const MOST_MATCHES = 1000;
+const SHOWN_EVENTS = 50;
+const MODES = {
+  home: { heading: "Recommendations", action: "Add" },
+  product: { heading: "Bought together", action: "View" },
+  cart: { heading: "Bought together", action: "Add" },
+};
 
-async function ask(path, body) {
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) },
-    body: body && JSON.stringify(body),
-  }).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  const locked = response.status === 401;
-  byId("unlock").hidden = !locked;
-  document.querySelector("main").hidden = locked;
-  if (locked) throw new Error(key ? "That key is wrong." : "");
-  if (response.ok) return response.json();
-  const fault = await response.json().catch(() => ({})); // a proxy's own errors are not JSON
-  throw new Error(fault.detail ?? `The server answered with status ${response.status}.`);
-}
+// Kept for as long as the tab is open, so that a reload loses nothing. The key is not part of it.
+const state = { mode: "home", user: "", history: [], product: [], cart: [], rules: [], maxRepeats: "" };
+Object.assign(state, JSON.parse(sessionStorage.getItem("asrep")));
+let model = null;
+let matchCount = PAGE_SIZE;
 
-const faults = new Map();
+/** The list in `state` that a chosen item joins. */
+const chosenList = () => (state.mode === "home" ? "history" : state.mode);
 
-// Answers can arrive out of order, so only those to the latest call are shown.
-function view(load, show) {
-  let latest = 0;
-  return async () => {
-    const call = ++latest;
-    let fault = "";
-    try {
-      const answer = await load();
-      if (call === latest) show(answer);
-    } catch (error) {
-      fault = error.message;
-    }
-    if (call !== latest) return;
-    faults.set(load, fault);
-    const text = [...faults.values()].find(Boolean) ?? "";
-    Object.assign(byId("fault"), { textContent: text, hidden: !text });
-  };
-}
-
-function element(tag, className, ...children) {
-  const node = Object.assign(document.createElement(tag), { className });
-  node.append(...children);
-  return node;
-}
-
-function fill(name, note, entries, action, onClick) {
-  byId(`${name}-note`).textContent = note;
-  const rows = entries.map((entry, place) => {
-    const label = element("div", "", element("bdi", "title", entry.title ?? entry.item));
-    label.title = entry.title ?? entry.item; // the row shows two lines at most
-    if (entry.title) label.append(element("bdi", "id", entry.item));
-    const row = element("li", "", label);
-    if ("score" in entry) row.append(element("span", "score", scores.format(entry.score)));
-    if (action) {
-      const button = element("button", "", action);
-      button.ariaLabel = `${action} ${entry.title ?? entry.item}`;
-      button.onclick = () => onClick(entry, place);
-      row.append(button);
-    }
-    return row;
-  });
-  byId(name).replaceChildren(...rows);
-}
-
-const add = ({ item, title }) => setHistory([...chosen, { item, title }]);
-
-function setHistory(entries) {
-  chosen = entries;
-  byId("clear").hidden = !chosen.length;
-  const note = chosen.length ? "Oldest first." : "Add items from the catalogue, oldest first.";
-  fill("history", note, chosen, "Remove", (_, place) => setHistory(chosen.toSpliced(place, 1)));
+function change(changes) {
+  Object.assign(state, changes);
+  sessionStorage.setItem("asrep", JSON.stringify(state));
+  showState([]);
   recommend();
 }
 
-const search = view(
-  () => ask("page/search", { text: byId("search").value }),
-  ({ items }) => fill("matches", items.length ? "Most frequent first." : "Nothing matches.", items, "Add", add),
-);
+function choose({ item, title }) {
+  const name = chosenList();
+  change({ [name]: [...(name === "product" ? [] : state[name]), { item, title }] });
+  byId("latest-text").textContent = `${name === "product" ? "Viewing" : `Added to the ${name}:`} ${title ?? item}`;
+  byId("latest").hidden = false;
+}
+
+function showState(unknown) {
+  const remove = (name) => (_, place) => change({ [name]: state[name].toSpliced(place, 1) });
+  const { mode, history } = state;
+  const hint = mode === "home" ? "Add items from the catalogue, oldest first." : "Add items on the home page.";
+  fill("history", history.length ? "Oldest first." : hint, marked(history, unknown), "Remove", remove("history"));
+  byId("clear").hidden = !history.length;
+  byId("given-part").hidden = mode === "home";
+  byId("similar-part").hidden = mode !== "product";
+  if (mode !== "home") {
+    byId("given-heading").textContent = mode === "cart" ? "Cart" : "Product";
+    const note = state[mode].length ? "" : "Choose from the catalogue.";
+    fill("given", note, marked(state[mode], unknown), "Remove", remove(mode));
+  }
+  byId("list-heading").textContent = MODES[mode].heading;
+  showRules(state.rules, (place) => remove("rules")(null, place));
+}
+
+function listNote(list, asked) {
+  if (!list.items.length) return "No item is eligible.";
+  if (list.items[0].source === "fallback") {
+    return `${asked ? "The model knows none of this, so" : "With no history,"} this is what is trending.`;
+  }
+  if (state.mode === "home") return "What is likely to come next.";
+  const known = state[state.mode].some(({ item }) => !list.unknown.includes(item));
+  return known ? "What else goes in this basket." : "With no known item here, this is what is likely to come next.";
+}
+
+function showStored(stored) {
+  let note = "";
+  if (!model.personal) note = "Stored histories are off, since this server has no API key.";
+  else if (stored && !stored.events.length) note = "The model has no history for this customer.";
+  else if (stored) note = `Stored events: ${stored.events.length.toLocaleString("en")}. Newest first.`;
+  const events = (stored?.events ?? []).slice(-SHOWN_EVENTS).reverse();
+  const remarkOf = ({ time, type }) => [time?.slice(0, 16).replace("T", " "), type].filter(Boolean).join(" · ");
+  fill("stored", note, events.map((event) => ({ ...event, remark: remarkOf(event) })));
+}
+
+function showPriors(priors) {
+  let note = "What the model imagines came before.";
+  if (!state.history.length) note = "Items that the model imagines came before a short history.";
+  else if (!priors?.items.length) note = "None for this history.";
+  byId("priors-part").hidden = !priors;
+  fill("priors", note, priors?.items);
+}
+
+function showModel(details) {
+  const swapped = model && model.model_id !== details.model_id;
+  if (swapped || !model) offerColumns(details.columns);
+  model = details;
+  const [users, items] = [model.users, model.items].map((count) => count.toLocaleString("en"));
+  byId("details").textContent = `Model ${model.model_id} (${model.model}), ${users}\u00a0users, ${items}\u00a0items`;
+  if (swapped) [search, recommend].forEach((update) => update());
+}
+
+async function loadLists() {
+  const details = await ask("v1/model");
+  const ids = (entries) => entries.map((entry) => entry.item);
+  const [history, items] = [ids(state.history), state.mode === "home" ? [] : ids(state[state.mode])];
+  const rules = { ...ruleFields(state.rules, state.maxRepeats), explain: details.personal || !state.user };
+  const body = { ...rules, history, user: state.user || null };
+  const [list, similar, stored, priors] = await Promise.all([
+    items.length ? ask("v1/together", { ...body, items }) : ask("v1/recommend", body),
+    state.mode === "product" && items.length ? ask("v1/similar", { ...rules, item: items[0] }) : null,
+    details.personal && state.user ? ask(`v1/history?${new URLSearchParams({ user: state.user })}`) : null,
+    details.priors ? ask("v1/priors", { history }) : null,
+  ]);
+  return { details, list, similar, stored, priors, asked: history.length || items.length || state.user };
+}
 
 const recommend = view(
-  async () => {
-    const body = { history: chosen.map((entry) => entry.item) };
-    const model = await ask("v1/model");
-    return Promise.all([model, ask("v1/recommend", body), model.priors ? ask("v1/priors", body) : null]);
+  loadLists,
+  ({ details, list, similar, stored, priors, asked }) => {
+    showModel(details);
+    const known = [...(stored?.events ?? []), ...state.history, ...state.product, ...state.cart];
+    const { action } = MODES[state.mode];
+    fill("recommendations", listNote(list, asked), withReasons(list, known), action, choose);
+    fill("similar", "", similar?.items, action, choose);
+    showState(list.unknown);
+    showStored(stored);
+    showPriors(priors);
   },
-  ([model, list, priors]) => {
-    const [users, items] = [model.users, model.items].map((count) => count.toLocaleString("en"));
-    byId("details").textContent = `Model ${model.model_id} (${model.model}), ${users}\u00a0users, ${items}\u00a0items`;
-
-    let note = "What is likely to come next.";
-    if (!list.items.length) note = "No item is eligible.";
-    else if (list.items[0].source === "fallback") note = "With no history, this is what is trending.";
-    fill("recommendations", note, list.items, "Add", add);
-
-    if (!priors) note = "This model generates none for a request.";
-    else if (!chosen.length) note = "Items that the model imagines came before a short history.";
-    else if (!priors.items.length) note = "None for this history.";
-    else note = "What the model imagines came before.";
-    fill("priors", note, priors?.items ?? []);
+  (note) => {
+    fill("recommendations", note);
+    ["similar", "stored", "priors"].forEach((name) => fill(name, ""));
   },
 );
 
-function start() {
-  setHistory(chosen);
+const search = view(
+  () => ask("page/search", { text: byId("search").value, count: matchCount }),
+  ({ items, more }) => {
+    fill("matches", items.length ? "Most frequent first." : "Nothing matches.", items, MODES[state.mode].action, choose);
+    byId("more").hidden = !more || matchCount === MOST_MATCHES;
+  },
+);
+
+const watch = view(() => ask("v1/model"), showModel);
+
+function showMatches(count) {
+  matchCount = Math.min(count, MOST_MATCHES);
   search();
 }
 
-byId("search").oninput = search;
-byId("clear").onclick = () => setHistory([]);
-byId("unlock").onsubmit = (event) => {
-  event.preventDefault();
-  key = byId("key").value.trim();
-  start();
+function onSubmit(id, act) {
+  byId(id).onsubmit = (event) => {
+    event.preventDefault();
+    act();
+  };
+}
+
+byId("search").oninput = () => showMatches(PAGE_SIZE);
+byId("more").onclick = () => showMatches(2 * matchCount);
+byId("clear").onclick = () => change({ history: [] });
+byId("max-repeats").oninput = ({ target }) => target.validity.valid && change({ maxRepeats: target.value });
+byId("modes").onchange = ({ target }) => {
+  change({ mode: target.value });
+  search();
 };
-start();
+onSubmit("customer", () => change({ user: byId("user").value.trim() }));
+onSubmit("rule", () => {
+  const [column, kind, value] = ["rule-column", "rule-kind", "rule-value"].map((id) => byId(id).value);
+  change({ rules: [...state.rules, { column, kind, value }] });
+  byId("rule-value").value = "";
+});
+onSubmit("unlock", () => {
+  key = byId("key").value.trim();
+  [search, recommend, watch].forEach((update) => update());
+});
+
+byId("user").value = state.user;
+byId("max-repeats").value = state.maxRepeats;
+byId("modes").elements.mode.value = state.mode;
+change({});
+search();
+
+/** Notices a new model, or a server that has gone, while nobody touches the page. */
+async function keepWatching() {
+  if (!document.hidden && byId("unlock").hidden) await watch();
+  setTimeout(keepWatching, WATCH_MS);
+}
+setTimeout(keepWatching, WATCH_MS);

@@ -1,19 +1,21 @@
 """`asrep.evaluate`: the whole experiment in one call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
 
 from asrep.data.catalog import read_catalog
+from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.data.table_writer import check_table_path
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
-from asrep.experiments.compare import compare
+from asrep.experiments.compare import Questions, compare
 from asrep.experiments.figures import summarise, write_per_user
 from asrep.experiments.plan import Splitting, plan_for
 from asrep.experiments.saved import saved_plan
+from asrep.recommender.rules import switch
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
@@ -28,6 +30,10 @@ def evaluate(
     test_cutoff: float | str | date | None = None,
     validation_cutoff: float | str | date | None = None,
     rolling: int = 1,
+    refresh: float | None = None,
+    tasks: Sequence[str] | None = None,
+    target: str | Iterable[str] | None = None,
+    catalog_only: bool = False,
     baseline: str | None = None,
     config: str | Path | Mapping[str, object] | None = None,
     settings: Mapping[str, object] | None = None,
@@ -42,8 +48,8 @@ def evaluate(
 ) -> Evaluation:
     """Split the log, train each model, and score it on events that it has not seen.
 
-    `config`, `settings`, `catalog`, `text_model`, `repeats`, `seed`, `device` and `progress` are as in
-    `train`. Each model takes the settings that it has.
+    `config`, `settings`, `catalog`, `text_model`, `catalog_only`, `repeats`, `target`, `seed`, `device` and
+    `progress` are as in `train`. Each model takes the settings that it has.
 
     Args:
         events: From `read_events`.
@@ -53,14 +59,24 @@ def evaluate(
         test_cutoff: A date (in UTC unless it says otherwise), or the share of events before it. Default 0.9.
         validation_cutoff: Likewise. By default, validation gets as many events as the test.
         rolling: How many test cut-offs to pool, stepping back from `test_cutoff`.
+        refresh: Under replay, refresh every model's counts this many days apart. By default, never.
+        tasks: What to score besides the next item: "together", "audience", or both.
         baseline: The model that the others are tested against. By default, the strongest simple baseline.
         seeds: How many seeds to average over, counting up from `seed`.
         per_user: A .csv, .parquet or .jsonl file to write each user's metrics to.
+
+    Example:
+        >>> result = evaluate(events, models=["next-item", "popular"], refresh=1)
+        >>> result.models["next-item"].replay["ndcg@10"] > result.models["popular"].replay["ndcg@10"]
+        True
     """
     if not isinstance(events, Events):
         raise InputError("evaluate takes what read_events returns: asrep.evaluate(asrep.read_events(log)).")
     if isinstance(models, str):
         raise InputError(f"models must be a list, such as [{models!r}].")
+    events, repeats = with_targets(events, target), switch("repeats", repeats)
+    asked = [tasks] if isinstance(tasks, str) else list(tasks or ())
+    questions = Questions(asked, refresh, bool(switch("catalog_only", catalog_only)))
     if per_user is not None:
         check_table_path(Path(per_user))
     run = Run(seed=seed, device=pick_device(device), progress=progress)
@@ -75,7 +91,14 @@ def evaluate(
     else:
         plan = saved_plan(events, splitting, *folder.load(Path(saved)), described, repeats)
     comparison = compare(
-        plan, run, models=models, config=config, settings=settings, baseline=baseline, seeds=seeds
+        plan,
+        run,
+        models=models,
+        config=config,
+        settings=settings,
+        baseline=baseline,
+        seeds=seeds,
+        questions=questions,
     )
     if per_user is not None:
         write_per_user(comparison, Path(per_user))

@@ -1,15 +1,17 @@
 """`asrep.train`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from asrep.api.recommender import Recommender
 from asrep.data.catalog import read_catalog
+from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
 from asrep.recommender.engine import Engine
-from asrep.recommender.public import Recommender
+from asrep.recommender.rules import switch
 from asrep.runtime.devices import pick_device
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
@@ -24,6 +26,8 @@ def train(
     catalog: object = None,
     text_model: str | None = None,
     repeats: bool | None = None,
+    target: str | Iterable[str] | None = None,
+    catalog_only: bool = False,
     seed: int = 0,
     device: str = "auto",
     progress: bool = False,
@@ -38,12 +42,19 @@ def train(
         catalog: A file or table of item titles, descriptions, categories or vectors.
         text_model: The sentence-transformers model for the catalogue's text.
         repeats: Whether items of a history may be recommended again. By default, by the log's repeat rate.
+        target: The types of event to predict, such as "purchase". All types are input. By default, all.
+        catalog_only: Learn from the items that are not in `catalog`, but never list them.
         seed: The same seed gives the same model on the same CPU.
         device: auto, cpu, cuda or cuda:N.
         progress: Report on standard error.
+
+    Example:
+        >>> train(events, model="popular")
+        Recommender(popular, 60 users, 5 items)
     """
     if not isinstance(events, Events):
         raise InputError("train takes what read_events returns: asrep.train(asrep.read_events(log)).")
+    events, repeats = with_targets(events, target), switch("repeats", repeats)
     choice = choose(model, config, settings or {})
     run = Run(seed=seed, device=pick_device(device), progress=progress)
     described = (
@@ -51,7 +62,14 @@ def train(
         if catalog is None
         else read_catalog(catalog, text_model=text_model, log=events, device=run.device)
     )
-    snapshot = train_snapshot(events, choice, run, catalog=described, repeats=repeats)
+    snapshot = train_snapshot(
+        events,
+        choice,
+        run,
+        catalog=described,
+        repeats=repeats,
+        catalog_only=bool(switch("catalog_only", catalog_only)),
+    )
     if progress:
         for note in (*(described.notes if described else ()), *snapshot.training.notes):
             say(note)

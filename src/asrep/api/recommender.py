@@ -1,0 +1,327 @@
+"""The trained model that `asrep.train` and `asrep.load` return."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+
+from asrep.api.table import RecommendationTable
+from asrep.data.events import Events
+from asrep.errors import AsrepError, InputError
+from asrep.recommender.answers import Audience, History, Priors, Recommendations
+from asrep.recommender.engine import Engine
+from asrep.recommender.export import Export, given_histories, stored_users
+from asrep.recommender.people import audience_of, history_of
+from asrep.recommender.requests import Entry, Id, Time, id_of, ids_of, request_of
+from asrep.recommender.rules import Filter, switch, whole_number
+from asrep.runtime.devices import pick_device
+from asrep.runtime.run import Run
+from asrep.store import folder
+
+
+class Recommender:
+    """Recommends in the log's own ids. It never changes, and several threads may use it at once.
+
+    Get one from `asrep.train` or `asrep.load`; the constructor is internal.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __repr__(self) -> str:
+        snapshot = self._engine.snapshot
+        return f"Recommender({snapshot.name}, {len(snapshot.users)} users, {len(snapshot.items)} items)"
+
+    @property
+    def model_id(self) -> str:
+        """A digest of the weights, histories and settings. Every answer carries it."""
+        return self._engine.model_id
+
+    def recommend(
+        self,
+        history: Iterable[Entry] = (),
+        k: int = 10,
+        *,
+        user: Id | None = None,
+        at: Time | None = None,
+        allow: Iterable[Id] | None = None,
+        deny: Iterable[Id] | None = None,
+        repeats: bool | None = None,
+        filter: Filter | None = None,
+        max_per: Mapping[str, int] | None = None,
+        max_repeats: int | None = None,
+        explain: bool = False,
+        exact: bool = False,
+    ) -> Recommendations:
+        """The `k` best next items, or all that are eligible if those are fewer.
+
+        Args:
+            history: Oldest first. An entry is an id, `(id, time)` or `{"item": id, "time": time, "type":
+                type}`, and equal times make a basket. Unknown items and types are reported.
+            user: A user of the log, whose stored history comes before `history`. With no history from
+                either, the answer is what is trending, marked "fallback".
+            at: The time of the request; later events are ignored. By default the end of the log, or the
+                history's newest event if that is later. A time is a datetime, ISO 8601 text, or Unix
+                seconds or milliseconds, in UTC unless it says otherwise.
+            allow: Only these items may be listed.
+            deny: These items may not be listed.
+            repeats: Whether items of the history may be listed. By default, as in training.
+            filter: By catalogue column: a value, a list of values, or a mapping with "min", "max", "in" or
+                "not". An item must meet them all. Text is compared in any case.
+            max_per: By catalogue column, the most items of the list that may share a value.
+            max_repeats: The most items of the list that may come from the history.
+            explain: Give each item a `reason`, and in `because` the history's items behind it.
+            exact: Score every item, even where the model has an index for a large catalogue.
+
+        Example:
+            >>> [entry.item for entry in model.recommend(["tent"], k=1).items]
+            ['stove']
+            >>> model.recommend(["tent"], filter={"price": {"max": 10}}, explain=True).items[0].item
+            'mug'
+        """
+        request = request_of(
+            history,
+            user=user,
+            k=k,
+            at=at,
+            allow=allow,
+            deny=deny,
+            repeats=repeats,
+            filter=filter,
+            max_per=max_per,
+            max_repeats=max_repeats,
+            explain=explain,
+            exact=exact,
+        )
+        return self._engine.recommend([request])[0]
+
+    def recommend_many(
+        self,
+        users: Iterable[Id] | None = None,
+        k: int = 10,
+        *,
+        histories: object = None,
+        allow: Iterable[Id] | None = None,
+        deny: Iterable[Id] | None = None,
+        repeats: bool | None = None,
+        filter: Filter | None = None,
+        max_per: Mapping[str, int] | None = None,
+        max_repeats: int | None = None,
+        explain: bool = False,
+        exact: bool = False,
+        titles: bool = False,
+    ) -> RecommendationTable:
+        """A list for each of many users, as one table. The other arguments are as in `recommend`.
+
+        Args:
+            users: Users of the log; an unknown one gets the fallback. By default, all of them.
+            histories: In place of `users`: a table or file of events, or what `read_events` returns. Each of
+                its users gets a list for the history that it gives.
+            titles: Add the column "title".
+
+        Example:
+            >>> model.recommend_many(["user-1", "user-2"], k=2).to_pandas().shape
+            (4, 5)
+        """
+        request = request_of(
+            k=k,
+            allow=allow,
+            deny=deny,
+            repeats=repeats,
+            filter=filter,
+            max_per=max_per,
+            max_repeats=max_repeats,
+            explain=explain,
+            exact=exact,
+        )
+        if histories is None:
+            subjects = stored_users(self._engine, None if users is None else ids_of("users", users))
+            given: tuple[str, ...] = ()
+        elif users is None:
+            from asrep.data.reading import read_events
+
+            events = histories if isinstance(histories, Events) else read_events(histories, keep_odd=True)
+            subjects, given = given_histories(self._engine, events), events.items.ids
+        else:
+            raise InputError("Pass users or histories, not both.")
+        export = Export(self._engine, subjects, request, titles=titles)
+        unknown = self._engine.unknown([*given, *(request.allow or ())])
+        return RecommendationTable(export, tuple(dict.fromkeys(unknown)))
+
+    def together(
+        self,
+        items: Iterable[Id],
+        k: int = 10,
+        *,
+        user: Id | None = None,
+        history: Iterable[Entry] = (),
+        at: Time | None = None,
+        allow: Iterable[Id] | None = None,
+        deny: Iterable[Id] | None = None,
+        repeats: bool | None = None,
+        filter: Filter | None = None,
+        max_per: Mapping[str, int] | None = None,
+        max_repeats: int | None = None,
+        explain: bool = False,
+        exact: bool = False,
+    ) -> Recommendations:
+        """What else goes in a basket with `items`, for a product page or the cart. It never lists those.
+
+        With a `user` or a `history` the list is personal. The other arguments are as in `recommend`.
+
+        Example:
+            >>> model.together(["stove"], k=1).items[0].item
+            'gas'
+        """
+        request = request_of(
+            history,
+            user=user,
+            k=k,
+            at=at,
+            allow=allow,
+            deny=deny,
+            repeats=repeats,
+            filter=filter,
+            max_per=max_per,
+            max_repeats=max_repeats,
+            explain=explain,
+            exact=exact,
+        )
+        return self._engine.together(ids_of("items", items), request)
+
+    def rank(
+        self,
+        items: Iterable[Id],
+        history: Iterable[Entry] = (),
+        *,
+        user: Id | None = None,
+        at: Time | None = None,
+        filter: Filter | None = None,
+        max_per: Mapping[str, int] | None = None,
+        max_repeats: int | None = None,
+        explain: bool = False,
+        exact: bool = False,
+    ) -> Recommendations:
+        """The given items, best first, for search results or a category page.
+
+        Each comes back once unless a rule drops it, and unknown ones come last in their given order. The
+        other arguments are as in `recommend`.
+
+        Example:
+            >>> [entry.item for entry in model.rank(["new", "mug", "stove"], ["tent"]).items]
+            ['stove', 'mug', 'new']
+        """
+        request = request_of(
+            history,
+            user=user,
+            at=at,
+            filter=filter,
+            max_per=max_per,
+            max_repeats=max_repeats,
+            explain=explain,
+            exact=exact,
+        )
+        return self._engine.rank(ids_of("items", items), request)
+
+    def similar(
+        self,
+        item: Id,
+        k: int = 10,
+        *,
+        allow: Iterable[Id] | None = None,
+        deny: Iterable[Id] | None = None,
+        filter: Filter | None = None,
+        max_per: Mapping[str, int] | None = None,
+        max_repeats: int | None = None,
+        explain: bool = False,
+        exact: bool = False,
+    ) -> Recommendations:
+        """The items whose embeddings are nearest to that of `item`.
+
+        The other arguments are as in `recommend`.
+        A model without embeddings gives what it recommends after `item`. An unknown item gets the fallback.
+        """
+        return self._engine.similar(
+            request_of(
+                [id_of(item)],
+                k=k,
+                allow=allow,
+                deny=deny,
+                filter=filter,
+                max_per=max_per,
+                max_repeats=max_repeats,
+                explain=explain,
+                exact=exact,
+            )
+        )
+
+    def audience(self, items: Iterable[Id], k: int = 100, *, new_buyers: bool = False) -> Audience:
+        """The `k` stored users most likely to want any of the items. `new_buyers` have had none of them.
+
+        Example:
+            >>> len(model.audience(["mug"], k=5, new_buyers=True).users)
+            5
+        """
+        only_new = bool(switch("new_buyers", new_buyers))
+        return audience_of(self._engine, ids_of("items", items), whole_number("k", k, 1), new_buyers=only_new)
+
+    def history(self, user: Id) -> History:
+        """A user's stored events, oldest first. An unknown user has none.
+
+        Example:
+            >>> [event.item for event in model.history("user-1")]
+            ['tent', 'gas', 'stove']
+        """
+        return history_of(self._engine, id_of(user))
+
+    def update(
+        self,
+        events: object = None,
+        trend_only: bool = False,
+        *,
+        catalog: object = None,
+        force: bool = False,
+        seed: int = 0,
+    ) -> "Recommender":
+        """A new model that has taken in a later export, as `asrep update` makes it. This one stays as it is.
+
+        Args:
+            events: What `read_events` returns, or a file or table to read as the first log was. It may
+                overlap earlier exports. None, with a `catalog`, brings no new events.
+            trend_only: Store the events and refresh the counts, without training.
+            catalog: A newer catalogue, whose attributes replace the stored ones.
+            force: Skip the checks of the export, and the comparison with this model.
+
+        Raises:
+            InputError: The export's ids or times are written otherwise than the stored ones.
+            AsrepError: The new model would be significantly worse than this one.
+
+        Example:
+            >>> later = pd.DataFrame({"user": ["new"], "item": ["tent"], "time": ["2024-03-01"]})
+            >>> len(model.update(later, trend_only=True).history("new"))
+            1
+        """
+        from asrep.lifecycle.update import read_update, update_snapshot
+
+        current, device = self._engine.snapshot, self._engine.device
+        export, described = read_update(current, events, catalog, device=device)
+        options = {
+            "trend_only": bool(switch("trend_only", trend_only)),
+            "force": bool(switch("force", force)),
+        }
+        result = update_snapshot(current, export, Run(seed=seed, device=device), catalog=described, **options)
+        if result.refused:
+            raise AsrepError(" ".join(result.notes[-2:]) + " Pass force=True to update all the same.")
+        return Recommender(Engine(result.snapshot, device=device))
+
+    def priors(self, history: Iterable[Entry]) -> Priors:
+        """The items that the model generates ahead of a history. InputError if it never generates any."""
+        return self._engine.priors(request_of(history))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model folder, atomically. A model already there is kept as the previous one."""
+        folder.save(Path(path), self._engine.snapshot)
+
+
+def load(path: str | PathLike[str], *, device: str = "auto") -> Recommender:
+    """Open a model folder. `device` is auto, cpu, cuda or cuda:N, whichever the model was trained on."""
+    return Recommender(Engine(*folder.load(Path(path)), pick_device(device)))

@@ -1,0 +1,120 @@
+"""`evaluate --task together`: the model's lists for replayed carts, beside simple methods."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from asrep.data.dataset import Dataset
+from asrep.data.histories import DAY
+from asrep.data.orders import as_orders, has_baskets
+from asrep.evaluation.carts import Carts
+from asrep.evaluation.case_results import LIST_LENGTH, CaseResults, score_cases
+from asrep.evaluation.replay import Replay
+from asrep.evaluation.statistics import compared
+from asrep.kernels.sparse import Pairs
+from asrep.models.base import Model, State
+from asrep.models.signals.counts import span_days
+from asrep.models.together import Together
+from asrep.scoring.prediction import ItemFeatures, Prediction, SparseFeatures
+from asrep.scoring.query import Cases, Query, Scorer
+
+_CARTS = 5_000
+# Each simple method's half-life as a share of the log's length, and whether it is a cosine.
+_SIMPLE = {
+    f"{name}{fading}": (share, name == "cosine")
+    for name in ("co-purchase counts", "cosine")
+    for fading, share in (("", np.inf), (", faded", 1 / 4), (", faded fast", 1 / 32))
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedOrders:
+    """Scores an item by the orders that it shares with those of the cart. Popularity breaks ties."""
+
+    orders: csr_array  # [orders, items]
+    by_item: csr_array  # its transpose
+    item_count: int
+
+    @classmethod
+    def of(cls, data: Dataset, half_life_share: float, cosine: bool) -> "_SharedOrders":
+        h = as_orders(data.targets, baskets=has_baskets(data.histories))
+        half_life = half_life_share * (span_days(data.histories) or 1.0) * DAY
+        orders = csr_array(
+            (np.ones(len(h.items), np.float32), (h.baskets, h.items)),
+            (len(h.basket_offsets) - 1, data.item_count),
+        )
+        orders = (
+            orders.sign()
+            * (0.5 ** ((data.end - h.times[h.opens]) / half_life / 2)).astype(np.float32)[:, None]
+        )
+        if cosine:
+            orders = orders * (orders.power(2).sum(0) + 1) ** -0.5
+        return cls(orders.tocsr(), orders.T.tocsr(), data.item_count)
+
+    def predict(self, query: Query) -> Prediction:
+        assert query.cart is not None
+        ones = np.ones(len(query.cart.items), np.float32)
+        shared = (
+            csr_array((ones, query.cart.items, query.cart.offsets), (len(query), self.item_count))
+            @ self.by_item
+            @ self.orders
+        )
+        term = SparseFeatures(
+            Pairs(shared.indptr.astype(np.int64), shared.indices.astype(np.int64)),
+            shared.data[:, None],
+            self.item_count,
+        )
+        ties = ItemFeatures(np.diff(self.by_item.indptr).astype(np.float32)[None, None] * np.float32(1e-9))
+        return Prediction.of(len(query), self.item_count, shared=term, ties=ties)
+
+
+def score_together(
+    model: Model,
+    weights: State | None,
+    fitted_on: Dataset,
+    replay: Replay,
+    refresh_days: float | None,
+    seed: int,
+) -> dict[str, Any] | None:
+    """The figures that docs/evaluation.md lists for the task. None if no later order has two items."""
+    results: dict[str, list[CaseResults]] = defaultdict(list)
+    users: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    def score(name: str, scorer: Scorer, cases: Cases) -> None:
+        results[name].append(score_cases(scorer, None, cases, repeats=fitted_on.repeats, seed=None))
+
+    def joined(name: str) -> CaseResults:
+        return CaseResults.joined(results[name], np.arange(sum(len(each.lengths) for each in results[name])))
+
+    every, overlaps = Carts.of(replay, fitted_on, _CARTS, np.random.default_rng(seed)), []
+    for current, carts in every.rounds(replay, model, fitted_on, refresh_days):
+        together, customers = Together(current.model, current.data, weights), carts.customers()
+        guests = carts.as_guests().cases(together)
+        score("guests", together, guests)
+        users["guests"].append(carts.users)
+        for name, settings in _SIMPLE.items():
+            score(name, _SharedOrders.of(current.data, *settings), guests)
+        sellers = np.argsort(-together.purchases.trend.tables[0, 0])[:LIST_LENGTH]
+        overlaps.append(np.isin(results["guests"][-1].lists, sellers).mean(1))
+        if len(customers):
+            cases = customers.cases(together)
+            score("customers", together, cases)
+            score(
+                "cart ignored",
+                current.model,
+                Cases(replace(customers.query, excluded=cases.query.excluded), cases.targets),
+            )
+            users["customers"].append(customers.users)
+    if not results:
+        return None
+    figures: dict[str, Any] = {"customers": None}
+    for who, rivals in ("guests", _SIMPLE), ("customers", ["cart ignored"]):
+        if users[who]:
+            others = {name: joined(name).full for name in rivals}
+            figures[who] = compared(joined(who).full, others, "ndcg@10", np.concatenate(users[who]))
+    lists = joined("guests").lists
+    coverage = len(np.unique(lists[lists >= 0])) / current.model.item_count
+    return {**figures, "coverage": coverage, "top_seller_overlap": float(np.concatenate(overlaps).mean())}

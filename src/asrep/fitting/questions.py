@@ -1,0 +1,104 @@
+"""Fitting the weights of `together` and `audience` for a model, on the validation period."""
+
+import numpy as np
+import torch
+
+from asrep.evaluation.audience_task import later_buyers
+from asrep.evaluation.carts import Carts
+from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
+from asrep.models.audience import FEATURES, Audience, has_had
+from asrep.models.base import Model, State
+from asrep.models.together import Together
+from asrep.runtime import workers
+from asrep.runtime.run import Run
+from asrep.store.snapshot import AUDIENCE, TOGETHER
+from asrep.training.task import Task
+
+_LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
+_LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
+_SCORES = 1 << 27  # over the cases and the catalogue, so that a large catalogue gets fewer cases
+_PULL = 20.0  # towards the default weights of `audience`, against the sum of the log-likelihood
+
+
+def question_weights(
+    model: Model, task: Task, run: Run, wanted: tuple[str, ...] = (TOGETHER, AUDIENCE)
+) -> dict[str, State]:
+    """By question, for a model that was fitted on `task`.
+
+    One with too few cases keeps its default weights.
+    """
+    fitters = {TOGETHER: _together, AUDIENCE: _audience}
+    shares = workers.sharded(
+        len(wanted), lambda rows: {wanted[row]: fitters[wanted[row]](model, task, run) for row in rows}
+    )
+    return {name: state for share in shares for name, state in share.items() if state}
+
+
+def _together(model: Model, task: Task, run: Run) -> State | None:
+    if (replay := task.replay) is None:
+        return None
+    random, most = run.random("together"), min(_CARTS, _SCORES // 2 // task.item_count)
+    carts = Carts.of(replay, task, 100 * _CARTS, random)
+    nights = replay.refresh_times(1, carts.query.at)
+    order = random.permutation(np.unique(nights))
+    # A few nights, or as many as a small shop needs.
+    totals = np.cumsum([np.count_nonzero(nights == night) for night in order])
+    rows = np.flatnonzero(
+        np.isin(nights, order[: int(np.clip(np.searchsorted(totals, most) + 1, _NIGHTS, 4 * _NIGHTS))])
+    )
+    carts = carts.take(np.sort(random.permutation(rows)[:most]))
+    if len(carts) < _LEAST_CARTS:
+        return None
+    samples, default = [], None
+    # Every fourth cart meets counts that were never refreshed.
+    stale = np.arange(len(carts)) % 4 == 0
+    for part, days in (stale, None), (~stale, 1):
+        for current, own in carts.take(np.flatnonzero(part)).rounds(replay, model, task, days):
+            together = Together(current.model, current.data, default.state() if default else None)
+            default = together.blend
+            for each in filter(len, [own.as_guests(), own.customers()]):
+                samples += sample(
+                    together,
+                    default,
+                    each.cases(together),
+                    random,
+                    repeats=task.repeats,
+                    most=targets_a_case(carts.hidden),
+                )
+    return fitted(default, Sample.joined(samples), random).state() if default else None
+
+
+def _audience(model: Model, task: Task, run: Run) -> State | None:
+    """A softmax over the users for each item, fitted to who had it in the validation period."""
+    if (replay := task.replay) is None:
+        return None
+    random, audience = run.random("audience"), Audience(model, task, None)
+    users = np.flatnonzero(task.histories.lengths[: replay.user_count])
+    # Half are the most active, since those make most of any audience.
+    most = min(_USERS, _SCORES // task.item_count)
+    users = np.union1d(
+        users[np.argsort(-audience.activity[users, 0])[: most // 2]], random.permutation(users)[: most // 2]
+    )
+    items, bought = later_buyers(replay, users, _ITEMS, random, least=2)
+    if bought.sum() < _LEAST_BUYS:
+        return None
+    table = np.empty((len(items), len(users), len(FEATURES)), np.float32)
+    for rows, part in audience.features(users, items, len(task.histories)):
+        table[:, rows] = part.swapaxes(0, 1)
+    had = torch.from_numpy(has_had(table))
+    features, origin = torch.from_numpy(table), torch.from_numpy(audience.weights)
+    # Each item counts the same, as it does in recall.
+    shares = torch.from_numpy((bought / bought.sum(0) * bought.sum(0).mean()).T.astype(np.float32))
+    weights = origin.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        scores = torch.where(had, *(features @ weights).unbind(2)[::-1])
+        total = _PULL / 2 * (weights - origin).square().sum() - (shares * scores.log_softmax(1)).sum()
+        mean = total / shares.sum()
+        torch.autograd.backward(mean)
+        return mean
+
+    optimiser.step(loss)
+    return State({"weights": weights.numpy(force=True)})

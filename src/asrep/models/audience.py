@@ -1,0 +1,131 @@
+"""`audience`: who is most likely to want an item. A model's scores, calibrated and weighed by activity."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from asrep.data.dataset import Dataset
+from asrep.data.histories import DAY, NO_TIME, Bools, Floats, Histories, Ints
+from asrep.models.base import State
+from asrep.models.calibration import score_scale, usual_requests
+from asrep.models.lookalikes import Lookalikes
+from asrep.models.signals.counts import span_days
+from asrep.scoring.query import Query, Scorer
+from asrep.scoring.ranking import chunks
+
+_SPAN_SHARES = np.array([[1 / 2], [1 / 8], [1 / 64]])  # the half-lives, as shares of the log's length
+_SHORTLIST = 10_000  # users of each kind that are scored: past buyers, and the most active
+# Each with its default weights: for a user who has not had the item, and for one who has. Stored weights
+# refer to these, so they may not change.
+FEATURES = {
+    "constant": (0.0, 2.5),
+    "rarity": (0.0, 0.6),
+    "score": (0.7, 0.6),
+    "normaliser": (0.0, 0.0),  # the log-sum-exp of the user's scores, which makes them comparable
+    "lookalike": (0.7, 0.25),
+    "had often": (0.0, 0.4),
+    "had lately": (0.0, 0.3),
+    "events, slow": (0.1, 0.4),
+    "events, fast": (-0.1, 0.0),
+    "events, fastest": (0.0, 0.0),
+    "baskets, slow": (0.1, 0.2),
+    "baskets, fast": (0.1, 0.2),
+    "baskets, fastest": (0.0, 0.0),
+    "new items, slow": (0.5, 0.0),
+    "new items, fast": (0.2, 0.0),
+    "new items, fastest": (0.0, 0.0),
+}
+
+
+def has_had(features: Floats) -> Bools:
+    """Which pairs of [..., FEATURES] are of a user who has had the item."""
+    return features[..., list(FEATURES).index("had often")] > 0
+
+
+class Audience:
+    """Scores pairs of a stored user and an item. Without stored weights it uses default ones."""
+
+    def __init__(self, model: Scorer, data: Dataset, stored: State | None) -> None:
+        self._model, self._data, self._scale = model, data, score_scale(model, data)
+        usual = model.predict(usual_requests(data, 32)).scores() * np.float32(self._scale)
+        self._usual_scores, self._usual_top = np.median(usual, 0), usual.max(1).mean()
+        self._half_lives = (span_days(data.histories) or 1.0) * _SPAN_SHARES
+        self.weights = stored.arrays["weights"] if stored else np.array([*FEATURES.values()], np.float32)
+        recent = data.recent_targets
+        self.lookalikes = Lookalikes(recent, self._fades(recent)[0].astype(np.float32), data.item_count)
+        self.activity = np.concatenate([self._activity(h) for h in data.targets.chunks()])  # [histories, 9]
+        self._by_activity = np.argsort(-self.activity[:, [0, 1, 3, 4]].sum(1), kind="stable")
+
+    def _fades(self, h: Histories) -> np.ndarray:
+        """[half-lives, events]"""
+        fades: np.ndarray = 0.5 ** np.minimum(
+            (self._data.end // 2 - h.times // 2) / (DAY / 2) / self._half_lives, 60
+        )
+        return fades
+
+    def _activity(self, h: Histories) -> Floats:
+        fades = self._fades(h)
+        (order, starts), first = h.by_item, np.zeros(len(h.items), bool)
+        first[order[starts]] = True
+        sums = [np.bincount(h.owners, row, len(h)) for row in (*fades, *(fades * h.opens), *(fades * first))]
+        activity: Floats = np.log(np.array(sums, np.float32).T + np.float32(0.1))
+        return activity
+
+    def purchases(self, users: Ints, items: Ints) -> Floats:
+        """[2, users, items] how often each had each of the ascending `items`: in all, and lately."""
+        h = self._data.targets.take(users)
+        h = h.keep(np.isin(h.items, items))
+        places, size = h.owners * len(items) + items.searchsorted(h.items), len(users) * len(items)
+        counts = np.array(
+            [np.bincount(places, weights, size) for weights in (None, self._fades(h)[1])], np.float32
+        )
+        return counts.reshape(2, len(users), len(items))
+
+    def features(self, users: Ints, items: Ints, learned_users: int) -> Iterator[tuple[Ints, Floats]]:
+        """Places in `users`, a chunk at a time, with their [users, items, FEATURES].
+
+        The model was trained on the users below `learned_users`.
+        """
+        known, lifts = np.where(users < learned_users, users, -1), self.lookalikes.lifts(users, items)
+        query = Query(self._data.histories.take(users), np.full(len(users), NO_TIME), known)
+        for rows in chunks(query, max(self._model.item_count, len(items) * len(FEATURES))):
+            scores = self._model.predict(query.take(rows)).scores()
+            scores *= np.float32(self._scale)
+            own, top = scores[:, items], scores.max(1, keepdims=True)
+            scores -= top
+            normaliser = top + np.log(np.exp(scores, out=scores).sum(1, keepdims=True))
+            had, activity = (
+                np.log1p(self.purchases(users[rows], items)),
+                self.activity[users[rows]].T[:, :, None],
+            )
+            # Against the item's usual score, so that one weight for the constant fits all items.
+            columns = [
+                np.float32(1),
+                self.lookalikes.rarity[items],
+                own - self._usual_scores[items],
+                normaliser - self._usual_top,
+                lifts[rows],
+                *had,
+                *activity,
+            ]
+            yield rows, np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float32)
+
+    def scores(self, users: Ints, items: Ints, learned_users: int) -> Floats:
+        """[users, items] the log-probability that each has each item soon, up to a constant an item."""
+        scores = np.empty((len(users), len(items)), np.float32)
+        for rows, features in self.features(users, items, learned_users):
+            both = features @ self.weights
+            scores[rows] = np.where(has_had(features), both[..., 1], both[..., 0])
+        return scores
+
+    def buyers(self, items: Ints) -> Bools:
+        """[histories] who has had any of the items."""
+        h = self._data.targets
+        found = np.zeros(len(h), bool)
+        found[h.offsets.searchsorted(np.flatnonzero(np.isin(h.items, items)), "right") - 1] = True
+        return found
+
+    def shortlist(self, eligible: Bools, buyers: Bools, k: int) -> Ints:
+        """The eligible users who are worth scoring: the most active of the buyers, and of the others."""
+        order, most = self._by_activity, max(_SHORTLIST, 2 * k)
+        return np.sort(np.concatenate([order[(eligible & kind)[order]][:most] for kind in (buyers, ~buyers)]))

@@ -1,0 +1,84 @@
+"""The state of one server, and what it does for each kind of request."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fastapi import FastAPI, HTTPException
+from fastapi import Request as HttpRequest
+
+from asrep.data.histories import Bools
+from asrep.recommender.answers import Recommendations
+from asrep.recommender.engine import Engine
+from asrep.recommender.requests import Request
+from asrep.server.addresses import is_loopback
+from asrep.server.batching import Batcher
+from asrep.server.live import DenyFile, LiveModel
+from asrep.server.metrics import Metrics
+from asrep.server.schemas import RulesBody
+
+POLL_SECONDS = 0.5
+
+
+class Service:
+    """`keyed` says that it has an API key, and `loopback` that it listens on loopback only."""
+
+    def __init__(
+        self, model: Path, deny: Path | None, device: str, *, keyed: bool, loopback: bool, exact: bool
+    ) -> None:
+        self.metrics = Metrics()
+        self.live = LiveModel(model, device, self.metrics)
+        self._deny = DenyFile(deny, self.metrics) if deny else None
+        self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
+        self._keyed, self._loopback, self._exact = keyed, loopback, exact
+        self.batcher = Batcher(lambda requests: self.recommend(self.live.engine, requests))
+
+    def _allowed(self, engine: Engine) -> Bools | None:
+        return self._deny.allowed(engine) if self._deny else None
+
+    def gives_personal_data(self, http: HttpRequest) -> bool:
+        """Without a key, the Host must be loopback too. Any other came by a proxy, or by DNS rebinding."""
+        return self._keyed or (self._loopback and is_loopback(http.url.hostname or ""))
+
+    def require_personal_data(self, http: HttpRequest) -> None:
+        if not self.gives_personal_data(http):
+            raise HTTPException(
+                403,
+                "Stored histories, audiences and the reasons for a stored user are personal data. "
+                "They are off "
+                "beyond loopback, since this server has no API key. Start it with ASREP_API_KEY set.",
+            )
+
+    def request(self, body: RulesBody, http: HttpRequest) -> Request:
+        """The body's request, if the client may ask it."""
+        request = body.request()
+        if request.explain and request.user is not None:  # `because` names items of the stored history
+            self.require_personal_data(http)
+        request.exact |= self._exact
+        return request
+
+    def recommend(self, engine: Engine, requests: list[Request]) -> list[Recommendations]:
+        """On the scoring thread."""
+        answers = engine.recommend(requests, self._allowed(engine))
+        for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
+            self.metrics.lists.labels(source).inc(count)
+        self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in answers))
+        return answers
+
+    async def answer(self, ask: Callable[[Engine, Bools | None], Recommendations]) -> Recommendations:
+        """Any other list, from the current model and under the deny file."""
+        engine = self.live.engine
+        return await self.batcher.alone(lambda: ask(engine, self._allowed(engine)))
+
+    @asynccontextmanager
+    async def watching(self, _: FastAPI) -> AsyncIterator[None]:
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(POLL_SECONDS)
+                await asyncio.to_thread(self.live.refresh)
+
+        task = asyncio.create_task(watch())
+        yield
+        task.cancel()
