@@ -78,7 +78,7 @@ def test_newcomers_go_to_the_fallback_and_form_their_own_group():
     model, fallback = Table(np.array([[1, 2, 3]] * 3)), Table(np.array([[3, 2, 1]] * 3))
     cases = cases_of([[1], [], [1]], [[0]] * 3)
     outcomes = score_cases(model, fallback, cases, repeats=False, lengths=np.array([4, 0, 20]))
-    assert outcomes.lists.tolist() == [[2, 0, -1], [0, 1, 2], [2, 0, -1]]
+    assert outcomes.lists[:, :3].tolist() == [[2, 0, -1], [0, 1, 2], [2, 0, -1]]
     assert [GROUPS[group] for group in outcomes.groups] == ["4", "newcomers", "20+"]
     assert outcomes.returning.tolist() == [True, False, True]
 

@@ -18,7 +18,7 @@ from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.statistics import holm
 from asrep.models.table import DEFAULT_MODEL, MODELS
 
-SIMPLE = ["popular", "trending", "buy-again"]
+SIMPLE = ["popular", "trending", "buy-again", "recent", "next-item"]
 SET_TINY = [f"--set={key}={value}" for key, value in TINY.items()]
 
 
@@ -67,7 +67,7 @@ def test_the_default_model_meets_the_baselines_that_suit_the_log(small_shop):
         key: value for key, value in TINY.items() if key in MODELS[DEFAULT_MODEL].config_type.model_fields
     }
     result = asrep.evaluate(small_shop, settings=quick, repeats=False)
-    assert list(result.models) == [DEFAULT_MODEL, "popular", "trending"]
+    assert list(result.models) == [DEFAULT_MODEL, "popular", "trending", "next-item"]
     result = asrep.evaluate(replace(small_shop, benchmark=True), config={"model": "popular"}, repeats=True)
     assert (result.protocol.split, list(result.models)) == ("last", SIMPLE)
     assert result.protocol.baseline == max(SIMPLE, key=lambda name: result.models[name].full["ndcg@10"])
@@ -179,7 +179,7 @@ def test_a_saved_model_scores_the_same_whether_or_not_the_log_overlaps(
     alone, overlapping = (
         asrep.evaluate(log, saved=shipped) for log in (asrep.read_events(later), small_shop)
     )
-    assert list(alone.models) == ["saved", "popular", "trending"]
+    assert list(alone.models) == ["saved", "popular", "trending", "next-item"]
     assert alone.models == overlapping.models
     assert alone.models["saved"].full == alone.models["popular"].full
     old = (small_shop.histories.times < old_log[0]).sum()

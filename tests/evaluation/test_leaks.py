@@ -67,9 +67,9 @@ def test_replacing_every_test_item_changes_no_model(split):
 def test_without_early_stopping_replacing_every_validation_item_changes_no_model():
     changed = with_other_items(held_out("last", age=1))
     models = [name for name, kind in MODELS.items() if "early_stopping" in kind.config_type.model_fields]
-    assert fitted(changed, "last", models, early_stopping=False) == fitted(
-        EVENTS, "last", models, early_stopping=False
-    )
+    # Every other entry is the fallback, which has no such setting.
+    one, other = (fitted(each, "last", models, early_stopping=False)[::2] for each in (changed, EVENTS))
+    assert one == other
 
 
 def test_by_date_models_are_refitted_on_the_validation_period():

@@ -7,11 +7,10 @@ import pyarrow.parquet
 import pytest
 from product.shops import contents, ids, write_csv
 
+import asrep
 from asrep.data.table_writer import write_table
 
 COLUMNS = ["user", "rank", "item", "score", "source"]
-import asrep
-
 PLAIN = ["007", "7", "1e5", "NA", "NULL", "#9", "-5", "123456789012345678901", 'a,"b"', "two\nlines", "é猫"]
 FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)"]
 

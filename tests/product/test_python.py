@@ -165,7 +165,7 @@ def test_the_seed_decides_the_model(model, log):
 def test_the_shipped_model_has_learned_from_the_newest_event(rows, tmp_path):
     log = write_csv(tmp_path / "log.csv", [*rows, (rows[0][0], "newest", rows[-1][2] + 1)])
     popular = quick_model(log, "popular")._engine.snapshot
-    assert int(popular.model.state().arrays["counts"].sum()) == len(rows) + 1
+    assert int(popular.model.state().arrays["counts"].sum()) == len({row[:2] for row in rows}) + 1
     assert quick_model(log, "sasrec").recommend(["newest"]).unknown == ()
 
 

@@ -12,7 +12,7 @@ START = 1_700_000_000
 
 @pytest.fixture(scope="module")
 def clicks():
-    """Each visitor clicks on a few items, puts one in the cart somewhere between, and in the end buys that."""
+    """Each visitor clicks on a few items, puts one in the cart, and in the end buys that."""
     random, rows = np.random.default_rng(0), []
     for user in range(1500):
         items, carted = random.choice(30, 4, replace=False), random.integers(4)

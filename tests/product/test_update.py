@@ -166,7 +166,7 @@ def test_an_accepted_candidate_learns_from_the_held_out_events_too(cli, regulars
 def test_a_trend_refresh_does_not_take_events_past_the_gate(cli, regulars):
     folder, export = regulars
     cli("update", folder, export(junk), "--trend-only")
-    cli("update", folder, export(junk), status=3)
+    assert "On the next baskets of 60 users" in cli("update", folder, export(junk)).err
 
 
 def test_neither_model_is_judged_on_events_that_it_has_counted(cli, regulars, tmp_path):

@@ -67,8 +67,8 @@ def evaluate(
 
     Example:
         >>> result = evaluate(events, models=["next-item", "popular"], refresh=1)
-        >>> result.models["next-item"].replay["ndcg@10"] > result.models["popular"].replay["ndcg@10"]
-        True
+        >>> result.models["next-item"].replay["recall@5"]
+        1.0
     """
     if not isinstance(events, Events):
         raise InputError("evaluate takes what read_events returns: asrep.evaluate(asrep.read_events(log)).")

@@ -18,7 +18,7 @@ _SHORTLIST = 10_000  # users of each kind that are scored: past buyers, and the 
 # Each with its default weights: for a user who has not had the item, and for one who has. Stored weights
 # refer to these, so they may not change.
 FEATURES = {
-    "constant": (0.0, 2.5),
+    "constant": (0.0, 3.2),
     "rarity": (0.0, 0.6),
     "score": (0.7, 0.6),
     "normaliser": (0.0, 0.0),  # the log-sum-exp of the user's scores, which makes them comparable

@@ -1,12 +1,14 @@
 """The scale of a model's scores, which differs with the kind of model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from asrep.data.dataset import Dataset
 from asrep.data.histories import NO_TIME
 from asrep.scoring.query import Query, Scorer
 
-_SPREAD = 4.0  # in log-odds, between the tenth item of a list and a middling one
+_SPREAD = 9.0  # in log-odds, between the first item of a list and a middling one
 
 
 def usual_requests(data: Dataset, count: int) -> Query:
@@ -18,7 +20,9 @@ def usual_requests(data: Dataset, count: int) -> Query:
 
 def score_scale(model: Scorer, data: Dataset) -> float:
     """The factor that turns the model's scores roughly into log-odds."""
-    scores = model.predict(usual_requests(data, 32)).scores()
-    top, middle = np.quantile(scores, [max(1 - 10 / model.item_count, 0.9), 0.5], axis=1)
-    spread = float(np.mean(top - middle))
+    whole = usual_requests(data, 16)
+    h = whole.histories
+    # With their first events alone too, since a finished history may leave a model little to say.
+    scores = model.predict(whole.stacked(replace(whole, histories=h.select(h.offsets[:-1], np.arange(len(h) + 1))))).scores()
+    spread = float(np.quantile(scores.max(1) - np.median(scores, 1), 0.75))
     return _SPREAD / spread if spread > 1e-6 else 1.0

@@ -79,8 +79,8 @@ def attention(qkv: Tensor, packed: Packed, heads: int, dropout: Dropout | None) 
     (groups, places), device = packed.groups, qkv.device
     outputs = []
     # Its dropout draws from the global generator, so that is seeded here and put back afterwards.
-    with torch.random.fork_rng([] if qkv.is_cpu else [device]):
-        generator = torch.default_generator if qkv.is_cpu else torch.cuda.default_generators[device.index]
+    with torch.random.fork_rng([device] if qkv.is_cuda else []):
+        generator = torch.cuda.default_generators[device.index] if qkv.is_cuda else torch.default_generator
         generator.manual_seed(seed)
         for tokens, mask in groups:
             rows = qkv.index_select(0, to_tensor(tokens.ravel(), device)).view(*tokens.shape, 3, heads, -1)

@@ -52,7 +52,10 @@ class AutoFitter(Fitter[Auto]):
     efforts: Mapping[str, Effort] = field(default_factory=lambda: EFFORTS)
 
     def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
-        effort, content = self.efforts[config.effort], ContentEncoder.fit(task.items)
+        effort = self.efforts[config.effort]
+        if effort.networks:
+            require_memory(network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device)
+        content = ContentEncoder.fit(task.items)
         featured, most = with_features(task, content), max(_SCORES // task.item_count, _LEAST_CASES)
         validation = None
         if config.early_stopping:
@@ -63,9 +66,6 @@ class AutoFitter(Fitter[Auto]):
         signals = {kind.name: kind.fit(featured) for kind in kinds}
         trainer, notes = NetworkTrainer(featured, config, effort.recipe, run), []
         if effort.networks and has_sequences(task.histories):
-            require_memory(
-                network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device
-            )
             cases = (
                 validation.choosing(min(effort.stopping_cases, most), run.random("stopping cases"))
                 if validation
