@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from data.logs import CLEAN, contents, csv_of, refused, shop_rows
 
+import asrep
 from asrep.data import large_arrays, log_session, reading
 from asrep.data.summary import summarise
+from asrep.data.synthetic import shop
+from asrep.lifecycle import train
+from asrep.training.examples import windows
 
 
 @pytest.fixture
@@ -51,3 +55,16 @@ def test_memory_that_runs_out_is_no_traceback(read, monkeypatch):
     monkeypatch.setattr(reading, "build_events", lambda *_, **__: np.empty(2**60, np.int8))
     with refused("with 4 rows", "the memory ran out"):
         read(CLEAN)
+
+
+def test_a_large_log_trains_on_the_same_examples_and_validates_on_a_sample(make_large, monkeypatch):
+    events = shop(users=200, items=40)[0]
+    small, owners = windows(events.histories, 4, 0, every=True)
+    make_large()
+    large, large_owners = windows(events.histories, 4, 0, every=True)
+    assert (large.to_lists(), large_owners.tolist()) == (small.to_lists(), owners.tolist())
+
+    monkeypatch.setattr(train, "_CHOSEN_ON", 500)
+    snapshot = asrep.train(events, settings={"dim": 8, "epochs": 1})._engine.snapshot
+    assert "Validation used 50% of the users" in snapshot.training.notes[0]
+    assert len(snapshot.histories.items) == len(events.histories.items)

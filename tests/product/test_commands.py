@@ -167,3 +167,10 @@ def test_the_demo_writes_a_model_and_a_report_without_a_text_model(cli, tmp_path
     best = asrep.load(tmp_path / "demo" / "model").recommend([item]).items[0]
     assert best.title
     assert best.source == "model"
+
+
+def test_train_tells_how_far_the_whole_job_has_come(cli, log, tmp_path):
+    said = cli("train", log, "--out", tmp_path / "model", *quick_flags("auto")).err
+    shares = [int(share) for share in re.findall(r"\[(\d+)% of the job, about \d+ (?:s|min) left\]", said)]
+    assert len(set(shares)) > 3
+    assert shares == sorted(shares)

@@ -68,7 +68,12 @@ def test_a_batch_answers_each_request_as_it_would_alone(client):
         client.ask("/v1/recommend/batch", requests=requests)["results"], requests, strict=True
     ):
         alone = client.ask(**request)
-        assert together == {**alone, "items": [{**entry, "score": pytest.approx(entry["score"], abs=1e-4)} for entry in alone["items"]]}
+        assert together == {
+            **alone,
+            "items": [
+                {**entry, "score": pytest.approx(entry["score"], abs=1e-4)} for entry in alone["items"]
+            ],
+        }
     assert client.ask("/v1/recommend/batch", requests=[]) == {"results": []}
 
 
@@ -109,7 +114,14 @@ def test_the_openapi_document_states_the_limits_and_the_faults(client):
     document = client.get("/openapi.json").json()
     fields = document["components"]["schemas"]["RecommendBody"]["properties"]
     assert (fields["k"]["maximum"], fields["history"]["maxItems"]) == (1000, 1000)
-    assert set(document["paths"]["/v1/recommend"]["post"]["responses"]) == {"200", "401", "403", "413", "422", "503"}
+    assert set(document["paths"]["/v1/recommend"]["post"]["responses"]) == {
+        "200",
+        "401",
+        "403",
+        "413",
+        "422",
+        "503",
+    }
 
 
 def test_metrics_count_requests_lists_and_unknown_items(serve, shared_model, snapshot):

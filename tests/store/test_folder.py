@@ -211,7 +211,9 @@ def test_a_newer_format_is_neither_read_nor_written_over(models, folder):
 @pytest.mark.parametrize("field", [b'"name": "buy-again"', b'"half_life_days": 0.0'])
 def test_a_model_or_setting_of_a_later_release_asks_for_an_upgrade(models, folder, monkeypatch, field):
     later, write = b'"name": "novel"' if b"name" in field else b'"novel": 1', files._json
-    monkeypatch.setattr(files, "_json", lambda *given, **options: write(*given, **options).replace(field, later))
+    monkeypatch.setattr(
+        files, "_json", lambda *given, **options: write(*given, **options).replace(field, later)
+    )
     models[2].save(folder)
     with pytest.raises(asrep.InputError, match=r"needs 'novel'.*Upgrade asrep"):
         asrep.load(folder)

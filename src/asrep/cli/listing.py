@@ -139,7 +139,9 @@ def _filter(conditions: Sequence[str]) -> dict[str, dict[str, Any]]:
                 f"not {text!r}."
             )
         name, sign, value = match.groups()
-        column = columns.setdefault(next((each for each in columns if each.casefold() == name.casefold()), name), {})
+        column = columns.setdefault(
+            next((each for each in columns if each.casefold() == name.casefold()), name), {}
+        )
         if sign in ("=", "==", "!="):
             column.setdefault("not" if sign == "!=" else "in", []).append(value)
             continue

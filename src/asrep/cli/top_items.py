@@ -12,8 +12,8 @@ from asrep.data.summary import ItemCount, commonest_items
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.api.recommender import Recommender
     from asrep.data.catalog import Catalog
+    from asrep.recommender.engine import Engine
 
 DENY_HINT = (
     "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
@@ -22,15 +22,22 @@ DENY_HINT = (
 _SAMPLE = 200  # users
 
 
-def say_top_items(events: Events, catalog: "Catalog | None", model: "Recommender") -> None:
+def say_top_items(events: Events, catalog: "Catalog | None", engine: "Engine") -> None:
     """For a model that was trained on `events`. The lists are those of a sample of its users."""
-    users = np.random.default_rng(0).choice(len(events.users), min(_SAMPLE, len(events.users)), replace=False)
-    lists = [model.recommend(user=user).items for user in events.users.take(users).ids]
-    counts = Counter((entry.item, entry.title or "") for entries in lists for entry in entries)
+    from asrep.recommender.export import Export, Subjects, exported_users
+    from asrep.recommender.queries import stored_query
+    from asrep.recommender.requests import request_of
+
+    users = np.random.default_rng(0).permutation(exported_users(engine))[:_SAMPLE]
+    subjects = Subjects(
+        "user", [""] * len(users), lambda places: stored_query(engine.snapshot, users[places])
+    )
+    rows = Export(engine, subjects, request_of(), titles=True).rows(np.arange(len(users)))
+    counts = Counter(zip(rows["item"], rows["title"], strict=True))
     recommended = [ItemCount(item, title, count) for (item, title), count in counts.most_common(10)]
     for line in (
         *item_lines("Commonest items", commonest_items(events, catalog), "events"),
-        *item_lines(f"Most recommended items, in the lists of {len(lists)} users", recommended, "lists"),
+        *item_lines(f"Most recommended items, in the lists of {len(users)} users", recommended, "lists"),
         DENY_HINT,
     ):
         say(line)

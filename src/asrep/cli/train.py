@@ -53,7 +53,6 @@ def train(
     """Train a model to ship: choose on held-out events, then learn from every event."""
     from dataclasses import replace
 
-    from asrep.api.recommender import Recommender
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
@@ -95,7 +94,7 @@ def train(
         if not workers.leads():
             return
         model_id = folder.save(out, snapshot)
-    say_top_items(events, described, Recommender(Engine(snapshot, model_id)))
+    say_top_items(events, described, Engine(snapshot, model_id))
     for note in snapshot.training.notes:
         say(note)
     print(f"Saved {choice.name} model {model_id} to {out}")

@@ -6,19 +6,31 @@ from functools import cached_property
 import numpy as np
 
 from asrep.data import large_arrays
-from asrep.data.histories import NO_TIME, Bools, Histories
+from asrep.data.histories import NO_TIME, Bools, Histories, ranges
 from asrep.data.items import Items
 
 # The longest history that `bounded` keeps: this many times the 99th percentile, and at least the second.
 _LONG_TIMES, _LONG_LEAST = 4, 200
-_RECENT = 4_000_000  # events
+_RECENT = 5_000_000  # events
 
 
 def are_targets(histories: Histories, target_types: tuple[int, ...]) -> Bools:
     """[events] whether each is of a type to predict. With no types named, all are."""
     if not target_types:
         return np.ones(len(histories.items), bool)
-    return np.isin(histories.column("types"), target_types, kind="table")
+    wanted = np.isin(np.arange(256), target_types)
+    return large_arrays.elementwise(wanted.take, histories.column("types"))
+
+
+def newest_events(histories: Histories) -> Histories:
+    """For work that holds all its events in memory: of a long log, the newest few million."""
+    times = histories.times
+    if len(times) <= _RECENT:
+        return histories
+    if times[0] == NO_TIME:
+        return large_arrays.keep(histories, np.repeat([True, False], [_RECENT, len(times) - _RECENT]))
+    since = np.quantile(times[:: len(times) // _RECENT + 1], 1 - _RECENT / len(times), method="lower")
+    return large_arrays.keep(histories, times >= since)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,20 +55,12 @@ class Dataset:
     def targets(self) -> Histories:
         """The histories with only the events to predict."""
         h = self.histories
-        return h.keep(are_targets(h, self.target_types)) if self.target_types else h
+        return large_arrays.keep(h, are_targets(h, self.target_types)) if self.target_types else h
 
     @cached_property
     def recent_targets(self) -> Histories:
         """`targets`, of a long log only the newest few million."""
-        h = self.targets
-        if len(h.items) <= _RECENT:
-            return h
-        if self.end == NO_TIME:
-            return large_arrays.keep(h, np.arange(len(h.items)) < _RECENT)
-        since = np.quantile(
-            h.times[:: len(h.items) // _RECENT + 1], 1 - _RECENT / len(h.items), method="lower"
-        )
-        return large_arrays.keep(h, h.times >= since)
+        return newest_events(self.targets)
 
     @cached_property
     def longest(self) -> int:
@@ -69,4 +73,6 @@ class Dataset:
         h = self.histories
         if h.lengths.max() <= self.longest:
             return h
-        return h.keep(np.arange(len(h.items)) >= (h.offsets[1:] - self.longest).repeat(h.lengths))
+        long, kept = np.flatnonzero(h.lengths > self.longest), np.ones(len(h.items), bool)
+        kept[ranges(h.offsets[long], h.lengths[long] - self.longest)] = False
+        return large_arrays.keep(h, kept)

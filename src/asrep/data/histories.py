@@ -1,10 +1,9 @@
 """Many histories as flat arrays plus offsets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -144,16 +143,6 @@ class Histories:
         """The histories at `rows`, in that order."""
         lengths = self.lengths[rows]
         return self.select(ranges(self.offsets[rows], lengths), offsets_of(lengths))
-
-    def chunks(self, events: int = 1 << 22) -> Iterator[Self]:
-        """Consecutive histories, about this many events at a time, so that work takes bounded memory."""
-        if len(self.items) <= events:
-            yield self
-            return
-        bounds = np.unique([*np.searchsorted(self.offsets, np.arange(0, len(self.items), events)), len(self)])
-        for first, last in pairwise(bounds):
-            offsets = self.offsets[first : last + 1]
-            yield self.select(slice(offsets[0], offsets[-1]), offsets - offsets[0])
 
     def keep(self, mask: Bools) -> Self:
         """The same histories with only the events where `mask` is true."""

@@ -1,4 +1,4 @@
-"""Parts of a log: its k-core, and what is left when ids without events are taken out."""
+"""Parts of a log: its k-core, a sample of its users, and what is left without the unused ids."""
 
 from dataclasses import replace
 
@@ -63,3 +63,16 @@ def _with_used_ids(events: Events) -> Events:
         returns=returns if returns is not None and len(returns.items) else None,
         titles=tuple(title for title, kept in zip(events.titles, items, strict=False) if kept),
     )
+
+
+def sample_of_users(events: Events, size: int) -> Events:
+    """Every so-manyth history, for about `size` events in all; or the whole log if it has no more."""
+    step = -(-len(events.histories.items) // size)
+    if step <= 1:
+        return events
+    rows = np.arange(0, len(events.histories), step)
+    users, returns = (
+        events.users.take(rows[rows < len(events.users)]),
+        events.returns and events.returns.take(rows),
+    )
+    return replace(events, histories=events.histories.take(rows), users=users, returns=returns)

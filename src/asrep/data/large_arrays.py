@@ -7,16 +7,16 @@ A long array is mapped from a temporary file, so the system can take its pages b
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from asrep.data.histories import Bools, Histories, Ints
+from asrep.data.histories import NEVER, Bools, Histories, Ints
 from asrep.errors import InputError
 
-MAPPED_FROM = 16_000_000  # entries
+MAPPED_FROM = 8_000_000  # entries
 BATCH = 1_000_000
 
 
@@ -76,6 +76,9 @@ def bincount(values: NDArray[Any], size: int, mask: Bools | None = None) -> Ints
 def chunks(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
     """Runs of whole histories with about a batch of events each: their rows, their events, and a view."""
     offsets, first = histories.offsets, 0
+    if len(histories) and len(histories.items) <= BATCH:
+        yield slice(0, len(histories)), slice(0, len(histories.items)), histories
+        return
     while first < len(histories):
         last = min(len(histories), int(np.searchsorted(offsets, offsets[first] + BATCH)))
         events = slice(int(offsets[first]), int(offsets[last]))
@@ -95,6 +98,8 @@ def chunks(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
 
 def keep(histories: Histories, mask: Bools) -> Histories:
     """`histories.keep(mask)`."""
+    if len(mask) <= BATCH or mask.all():
+        return histories.keep(mask)
     opens = empty(int(np.count_nonzero(mask)), bool)
     offsets = np.zeros(len(histories) + 1, np.int64)
     for rows, events, chunk in chunks(histories):
@@ -104,4 +109,29 @@ def keep(histories: Histories, mask: Bools) -> Histories:
     optional = {name: compress(values, mask) for name, values in histories.optional.items()}
     return Histories(
         compress(histories.items, mask), compress(histories.times, mask), opens, offsets, optional
+    )
+
+
+def without_returns(histories: Histories) -> Histories:
+    """`histories.without_returns()`."""
+    returned = histories.optional.get("returned")
+    return histories if returned is None else keep(histories, returned == NEVER)
+
+
+def stacked(parts: Iterable[Histories], like: Histories, most: int) -> Histories:
+    """The histories of all parts, which have the columns of `like` and together at most `most` events."""
+
+    def columns(h: Histories) -> list[NDArray[Any]]:
+        return [h.items, h.times, h.opens, *h.optional.values()]
+
+    arrays, offsets = [empty(most, each.dtype) for each in columns(like)], [np.zeros(1, np.int64)]
+    end = 0
+    for part in parts:
+        for array, values in zip(arrays, columns(part), strict=True):
+            array[end : end + len(values)] = values
+        offsets.append(end + part.offsets[1:])
+        end += len(part.items)
+    items, times, opens, *optional = (array[:end] for array in arrays)
+    return Histories(
+        items, times, opens, np.concatenate(offsets), dict(zip(like.optional, optional, strict=True))
     )

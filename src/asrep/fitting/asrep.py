@@ -13,7 +13,7 @@ from asrep.models.asrep import ASReP, forward_type
 from asrep.models.base import Model
 from asrep.models.priors import PriorsConfig, Reverse, prior_counts
 from asrep.runtime import workers
-from asrep.runtime.progress import bar
+from asrep.runtime.progress import bar, part
 from asrep.runtime.run import Run
 from asrep.training.checkpoints import Checkpoint
 from asrep.training.networks import stopping_cases
@@ -56,19 +56,23 @@ class ASRePFitter(Fitter[ASReP]):
         return replace(task, histories=histories, validation=cases)
 
     def fit(self, task: Task, config: PriorsConfig, run: Run) -> ASReP:
-        generator = self.generator.fit(task, self.kind.generator_config(config), run)
+        with part(0.45):
+            generator = self.generator.fit(task, self.kind.generator_config(config), run)
         augmented, tuning = (
             self.augmented(generator, task, config, run),
             config.lasting(config.tuning_epochs or config.epochs),
         )
-        return self.kind(config, generator, self._forward(generator, config).fit(augmented, tuning, run))
+        with part(0.55):
+            return self.kind(config, generator, self._forward(generator, config).fit(augmented, tuning, run))
 
     def refit(self, model: ASReP, task: Task, run: Run) -> ASReP:
-        generator, config = self.generator.refit(model.generator, task, run), model.config
+        with part(0.45):
+            generator, config = self.generator.refit(model.generator, task, run), model.config
         augmented = self.augmented(generator, task, config, run)
-        return self.kind(
-            config, generator, self._forward(generator, config).refit(model.forward, augmented, run)
-        )
+        with part(0.55):
+            return self.kind(
+                config, generator, self._forward(generator, config).refit(model.forward, augmented, run)
+            )
 
     def update(self, model: ASReP, task: Task, run: Run) -> ASReP:
         generator, config = self.generator.update(model.generator, task, run), model.config

@@ -12,7 +12,7 @@ from asrep.evaluation.folds import Fold
 from asrep.fitting.table import FITTERS
 from asrep.models.base import Model
 from asrep.models.choice import Choice
-from asrep.runtime.progress import say
+from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 
@@ -90,12 +90,14 @@ class Procedure:
         if validation is None or not validates(choice):
             model = fitter.fit(task, choice.config, run)
             return model, model
-        chosen = self.choose(choice, validation, run)
+        with part(0.7):
+            chosen = self.choose(choice, validation, run)
         if not refit:
             return chosen, chosen
-        if run.progress and chosen.record:
-            say(f"Refitting on all {len(task.histories.items):,} events.")
-        return chosen, fitter.refit(chosen, task, run)
+        if run.progress:
+            say(f"Refitting on all {len(task.histories.items):,} events.{standing()}")
+        with part(0.3):
+            return chosen, fitter.refit(chosen, task, run)
 
 
 def validates(choice: Choice) -> bool:

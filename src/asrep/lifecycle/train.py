@@ -6,23 +6,28 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
+from asrep.data.k_core import sample_of_users
 from asrep.data.summary import require_learnable
+from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.evaluation.folds import candidates, validation_fold
 from asrep.fitting.procedure import Procedure, TrainingSet, validates
 from asrep.fitting.questions import question_weights
 from asrep.lifecycle.indexing import with_index
+from asrep.models.base import State
 from asrep.models.choice import Choice, choose
 from asrep.models.trending import Trending
 from asrep.runtime import workers
-from asrep.runtime.progress import say
+from asrep.runtime.progress import job, part, say, standing
 from asrep.runtime.run import Run
 from asrep.store.files import FALLBACK
 from asrep.store.folder import LOCK, exclusive
 from asrep.store.snapshot import Snapshot, Training
 
+_CHOSEN_ON = 5_000_000  # events; a longer log is validated on a sample of its users
 _CHECKPOINT = re.compile(r".+-[0-9a-f]{24}\.(safetensors|\d+\.partial)")
 
 
@@ -40,22 +45,20 @@ def train_snapshot(
     if catalog_only and catalog is None:
         raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
     procedure, listed = Procedure.of(events, catalog, repeats), catalog.items if catalog else None
-    fold, items = validation_fold(events, listed), candidates(events, events.histories, listed)
-    numbers = items.find(events.items.ids)
-    returns = events.returns and events.returns.renumbered(numbers)
-    events = replace(
-        events, items=items, histories=events.histories.renumbered(numbers), returns=returns, titles=()
-    )
-    whole = TrainingSet(items, events.histories.without_returns())
-
+    sample, items = sample_of_users(events, _CHOSEN_ON), candidates(events, events.histories, listed)
+    fold, sampled = validation_fold(sample, listed), len(sample.users) / max(len(events.users), 1)
+    events = _in_catalogue(events, items)
+    whole = TrainingSet(items, large_arrays.without_returns(events.histories))
     if run.progress and fold and validates(choice):
         say(f"Fitting {choice.name}, with {fold.size:,} later baskets held out.")
-    chosen, model = procedure.choose_then_refit(choice, fold, whole, run)
-    parts = (
-        {}
-        if fold is None or model is chosen
-        else question_weights(chosen, procedure.task(choice, fold, validated=True), run)
-    )
+    parts: dict[str, State] = {}
+    with job():
+        with part(0.9):
+            chosen, model = procedure.choose_then_refit(choice, fold, whole, run)
+        if fold and model is not chosen:
+            if run.progress:
+                say(f"Weighing the signals for together and audience.{standing()}")
+            parts = question_weights(chosen, procedure.task(choice, fold, validated=True), run)
     fallback, quiet = model, replace(run, progress=False, on_epoch=None)
     if choice.name != FALLBACK:
         fallback = procedure.choose_then_refit(choose(FALLBACK, None, {}), fold, whole, quiet)[1]
@@ -64,6 +67,8 @@ def train_snapshot(
     table, notes = procedure.task(choice, whole).items, list(chosen.notes)
     if fold is None and validates(choice):
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
+    if sampled < 1:
+        notes.insert(0, f"Validation used {sampled:.0%} of the users. The final fit used all.")
     if catalog and not model.has_content:
         notes.append(_without_content(choice))
     refit = () if model is chosen else (replace(each, stage=f"refit: {each.stage}") for each in model.record)
@@ -82,6 +87,14 @@ def train_snapshot(
         training=Training(epochs=(*chosen.record, *refit), notes=tuple(notes)),
     )
     return with_index(snapshot, trained=True)
+
+
+def _in_catalogue(events: Events, items: Vocabulary) -> Events:
+    """With the items numbered as in `items`, which has all that have events."""
+    numbers, h = items.find(events.items.ids), events.histories
+    histories = replace(h, items=large_arrays.elementwise(numbers.take, h.items))
+    returns = events.returns and events.returns.renumbered(numbers)
+    return replace(events, items=items, histories=histories, returns=returns, titles=(), unfiltered=None)
 
 
 def _without_content(choice: Choice) -> str:

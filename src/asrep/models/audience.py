@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
 from asrep.data.histories import DAY, NO_TIME, Bools, Floats, Histories, Ints
 from asrep.models.base import State
@@ -53,7 +54,9 @@ class Audience:
         self.weights = stored.arrays["weights"] if stored else np.array([*FEATURES.values()], np.float32)
         recent = data.recent_targets
         self.lookalikes = Lookalikes(recent, self._fades(recent)[0].astype(np.float32), data.item_count)
-        self.activity = np.concatenate([self._activity(h) for h in data.targets.chunks()])  # [histories, 9]
+        self.activity = np.concatenate(
+            [self._activity(h) for _, _, h in large_arrays.chunks(data.targets)]
+        )  # [histories, 9]
         self._by_activity = np.argsort(-self.activity[:, [0, 1, 3, 4]].sum(1), kind="stable")
 
     def _fades(self, h: Histories) -> np.ndarray:

@@ -23,6 +23,8 @@ def score_scale(model: Scorer, data: Dataset) -> float:
     whole = usual_requests(data, 16)
     h = whole.histories
     # With their first events alone too, since a finished history may leave a model little to say.
-    scores = model.predict(whole.stacked(replace(whole, histories=h.select(h.offsets[:-1], np.arange(len(h) + 1))))).scores()
+    scores = model.predict(
+        whole.stacked(replace(whole, histories=h.select(h.offsets[:-1], np.arange(len(h) + 1))))
+    ).scores()
     spread = float(np.quantile(scores.max(1) - np.median(scores, 1), 0.75))
     return _SPREAD / spread if spread > 1e-6 else 1.0

@@ -115,10 +115,11 @@ class Export:
         with bar("Recommending", count, shown=progress) as advance:
             for start in range(0, count, step):
                 size = min(step, count - start)
-                yield from workers.sharded(size, lambda rows: self._rows(start + rows))  # noqa: B023
+                yield from workers.sharded(size, lambda rows: self.rows(start + rows))  # noqa: B023
                 advance(size)
 
-    def _rows(self, places: Ints) -> "Batch":
+    def rows(self, places: Ints) -> "Batch":
+        """The rows of the subjects at these places."""
         engine, request, subjects = self.engine, self.request, self.subjects
         query, shape = subjects.query(places), (len(places), min(request.k, len(self._ids)))
         items, scores, sources = (

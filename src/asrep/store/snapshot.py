@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, Ints
@@ -26,7 +27,7 @@ TOGETHER, AUDIENCE, INDEX, GATE = "together", "audience", "index", "gate"
 
 def dataset_of(events: Events, items: Items, *, repeats: bool) -> Dataset:
     """The events as a model sees them: within `items`, which are the first of theirs, and none returned."""
-    histories = events.histories.without_returns()
+    histories = large_arrays.without_returns(events.histories)
     if len(items) < len(events.items):
         histories = histories.keep(histories.items < len(items))
     return Dataset(histories=histories, items=items, repeats=repeats, target_types=events.target_types)

@@ -1,9 +1,11 @@
 """Histories into what a network reads and what it should predict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.histories import Bools, Histories, Ints, offsets_of, ranges
 from asrep.nn.losses import Targets
 from asrep.scoring.packing import MASK, cut_baskets
@@ -23,6 +25,21 @@ def windows(histories: Histories, max_length: int, salt: int, *, every: bool) ->
     Windows are counted from the newest event, and only the newest is kept unless `every` is set. Returns
     them with the history that each came from. A history of one basket has nothing to predict, and no window.
     """
+    if len(histories.items) < large_arrays.MAPPED_FROM:
+        return _windows(histories, max_length, salt, every)
+    sources = []
+
+    def parts() -> Iterator[Histories]:
+        for rows, _, chunk in large_arrays.chunks(histories):
+            part, owners = _windows(chunk, max_length, salt, every)
+            sources.append(owners + rows.start)
+            yield part
+
+    # A basket is in two windows at most: as a target, and as an input.
+    return large_arrays.stacked(parts(), histories, 2 * len(histories.items)), np.concatenate(sources)
+
+
+def _windows(histories: Histories, max_length: int, salt: int, every: bool) -> tuple[Histories, Ints]:
     h = cut_baskets(histories, max_length, salt)
     starts = h.basket_offsets
     inputs = np.flatnonzero((h.ages > 0)[starts[:-1]])  # the baskets that have a successor

@@ -16,7 +16,7 @@ from asrep.errors import AsrepError
 from asrep.evaluation.metrics import ndcg
 from asrep.models.settings import LoopConfig
 from asrep.runtime import workers
-from asrep.runtime.progress import bar, say
+from asrep.runtime.progress import bar, say, standing
 from asrep.runtime.run import Epoch, Run
 from asrep.scoring.query import Cases, Scorer
 from asrep.scoring.ranking import target_ranks
@@ -25,6 +25,7 @@ from asrep.training.optimiser import Optimiser
 from asrep.training.parallel import Gradients
 
 _SNAPSHOTS = 8  # an epoch, for the moving average: a fixed number, as each touches every weight
+_USUAL_EPOCHS = 10
 _OPENING_EPOCHS = 8  # until the average's window is fully open, so that the random start is soon forgotten
 # A stage has diverged once its loss is past both of these, or a weight is past the last.
 _DIVERGED_TIMES, _DIVERGED_LOSS = 3, 15.0  # times the first step's loss; and outright
@@ -142,8 +143,15 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
                 {"best": best, **({} if finished() else live)}, {"record": [*map(asdict, record)]}
             )
         if run.progress:
+            # Early stopping may come at any epoch, so this is a guess.
+            expected = min(
+                config.epochs, max(_USUAL_EPOCHS, number + config.patience) if validation else math.inf
+            )
             measured = "" if score is None else f", validation NDCG {score:.4f}"
-            say(f"{stage.name}: epoch {number}, loss {loss:.4f}{measured}, {record[-1].seconds:.1f} s")
+            say(
+                f"{stage.name}: epoch {number}, loss {loss:.4f}{measured}, {record[-1].seconds:.1f} "
+                f"s{standing(number / expected)}"
+            )
         if run.on_epoch:
             run.on_epoch(record[-1])
     _assign(weights, best)

@@ -14,6 +14,8 @@ from asrep.models.settings import update_epochs
 from asrep.models.signals.base import Signal
 from asrep.models.signals.network import Networks
 from asrep.models.signals.table import SIGNALS
+from asrep.runtime import workers
+from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
 from asrep.training.loop import Validation
 from asrep.training.memory import network_needs, require_memory
@@ -38,13 +40,22 @@ class Effort:
 EFFORTS = {
     "low": Effort(0, 4000, without=("follows", "goes_with")),
     "default": Effort(1, 8000),
-    "high": Effort(3, 16000, 8192, recipe=Recipe(trailing_events=6_000_000)),
+    "high": Effort(3, 16000, 8192),
 }
 
 
 def refit_epochs(epochs: int) -> int:
     """How long to continue, with the validation period added, from weights that took `epochs` to learn."""
     return max(epochs // 4, min(epochs // 2, 2), 1)
+
+
+def _shared(makers: Mapping[str, Callable[[Task], Signal]], task: Task) -> dict[str, Signal]:
+    """The signals by name. Under torchrun, each worker makes some and sends the others their arrays."""
+    if workers.count() == 1:
+        return {name: make(task) for name, make in makers.items()}
+    own = {name: makers[name](task).state() for name in list(makers)[workers.rank() :: workers.count()]}
+    states = {name: state for share in workers.gathered(own) for name, state in share.items()}
+    return {name: SIGNALS[name].restore(states[name], task) for name in makers}
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,9 @@ class AutoFitter(Fitter[Auto]):
     def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
         effort = self.efforts[config.effort]
         if effort.networks:
-            require_memory(network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device)
+            require_memory(
+                network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device
+            )
         content = ContentEncoder.fit(task.items)
         featured, most = with_features(task, content), max(_SCORES // task.item_count, _LEAST_CASES)
         validation = None
@@ -63,7 +76,8 @@ class AutoFitter(Fitter[Auto]):
         kinds = [
             kind for name, kind in SIGNALS.items() if name not in effort.without and kind.suits(featured)
         ]
-        signals = {kind.name: kind.fit(featured) for kind in kinds}
+        with part(0.12 if effort.networks else 0.3):
+            signals = _shared({kind.name: kind.fit for kind in kinds}, featured)
         trainer, notes = NetworkTrainer(featured, config, effort.recipe, run), []
         if effort.networks and has_sequences(task.histories):
             cases = (
@@ -73,7 +87,10 @@ class AutoFitter(Fitter[Auto]):
             )
             others = Auto(config, signals, Blend.default(signals), content, task)
             rival = Validation(cases, task.repeats, lambda: others).measure() if cases else 0.0
-            members = [trainer.trained(number, cases, rival) for number in range(effort.networks)]
+            members = []
+            for number in range(effort.networks):
+                with part(0.7 / effort.networks):
+                    members.append(trainer.trained(number, cases, rival))
             signals = {Networks.name: Networks(members), **signals}
             epochs = ", ".join(str(member.epochs) for member in members)
             notes.append(f"Epochs{' that validation kept' * bool(cases)}: {epochs}.")
@@ -83,6 +100,8 @@ class AutoFitter(Fitter[Auto]):
             )
         model = Auto(config, signals, Blend.default(signals), content, task)
         if validation:
+            if run.progress:
+                say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")
             blend, verdict = chosen_blend(model, validation, run)
             model, notes = model.blended(blend), [*notes, *verdict]
         model.record, model.notes = tuple(trainer.record), tuple(notes)
@@ -104,18 +123,20 @@ class AutoFitter(Fitter[Auto]):
             NetworkTrainer(featured, config, effort.recipe, run),
             model.ids.find(task.items.ids.ids),
         )
-        signals: dict[str, Signal] = {}
-        for name, signal in model.signals.items():
-            if isinstance(signal, Networks):
-                members = signal.members
-                require_memory(
-                    network_needs(task.histories, task.item_count, config, networks=len(members)), run.device
-                )
-                signals[name] = Networks(
-                    [trainer.continued(n, old, rows, epochs(old.epochs)) for n, old in enumerate(members)]
-                )
-            else:
-                signals[name] = signal.refit(featured)
+        with part(0.3):
+            signals = _shared(
+                {name: each.refit for name, each in model.signals.items() if each is not model.networks},
+                featured,
+            )
+        if model.networks:
+            olds, members = model.networks.members, []
+            require_memory(
+                network_needs(task.histories, task.item_count, config, networks=len(olds)), run.device
+            )
+            for number, old in enumerate(olds):
+                with part(0.7 / len(olds)):
+                    members.append(trainer.continued(number, old, rows, epochs(old.epochs)))
+            signals = {Networks.name: Networks(members), **signals}
         continued = Auto(config, signals, model.blend, model.content, task)
         continued.record = tuple(trainer.record)
         return continued

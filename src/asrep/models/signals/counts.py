@@ -8,6 +8,7 @@ from typing import Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from asrep.data import large_arrays
 from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints
 from asrep.models.base import State
 
@@ -57,7 +58,7 @@ class FadedCounts:
     def latest(self) -> Floats:
         """[half-lives, items] at the end of the log."""
         counts = np.zeros((len(self.half_lives), self.item_count))
-        for h in self._histories.chunks():
+        for _, _, h in large_arrays.chunks(self._histories):
             items, times, weights = h.items, h.times, 1.0
             if self._people and len(items):
                 order, starts = h.by_item

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.dataset import Dataset, are_targets
 from asrep.data.histories import Bools, Floats, Histories, ranges
 from asrep.kernels.sparse import ItemMatrix, Pairs, strongest
@@ -32,7 +33,7 @@ class NextItem(Signal):
     def fit(cls, data: Dataset) -> Self:
         empty = ItemMatrix(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
         signal = cls(empty.grown(data.item_count))
-        for h in data.bounded.chunks():
+        for _, _, h in large_arrays.chunks(data.bounded):
             signal = signal._counting(h, are_targets(h, data.target_types), _NEIGHBOURS)
         return signal
 

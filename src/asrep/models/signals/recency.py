@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
 from asrep.data.histories import DAY, NO_TIME, Bools, Floats
 from asrep.models.base import State
@@ -37,7 +38,7 @@ class Recency(Signal):
     def _rates(data: Dataset) -> Floats:
         """[items] the share of an item's users who had it again, as the log of its ratio to the mean."""
         users, returning = np.zeros((2, data.item_count))
-        for h in data.histories.chunks():
+        for _, _, h in large_arrays.chunks(data.histories):
             order, starts = h.by_item
             first, last = order[starts], order[np.append(starts, len(order))[1:] - 1]
             users += np.bincount(h.items[first], minlength=data.item_count)

@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from asrep.data.dataset import Dataset
+from asrep.data.dataset import Dataset, newest_events
 from asrep.data.histories import Bools
 from asrep.kernels.sparse import ItemMatrix
 from asrep.models.base import State
@@ -29,7 +29,7 @@ class Regression(Signal):
     def fit(cls, data: Dataset) -> Self:
         from asrep.models.ridge import ridge_weights  # SciPy is slow to import, and answering needs none
 
-        return cls(ridge_weights(data.bounded, data.item_count, cls._config))
+        return cls(ridge_weights(newest_events(data.bounded), data.item_count, cls._config))
 
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
         return self.fit(data) if fresh is None else type(self)(self._weights.grown(data.item_count))
