@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-install
 
 demo: .venv/installed
 	$(BIN)/asrep demo --out demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q
+
+test-install: .venv/installed-dev
+	ASREP_TEST_INSTALL=1 $(BIN)/pytest -q -s tests/test_serving_install.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

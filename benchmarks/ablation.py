@@ -1,9 +1,11 @@
-"""What each part of `auto` is worth, on validation.
+"""What each signal of `auto` is worth, and the paper's priors, with the test period left out.
 
-    python benchmarks/ablation.py beauty phones movietweetings retail --checkpoints runs/auto
+    python benchmarks/ablation.py signals e-shop+catalog tmall+purchase movietweetings retail beauty
+    python benchmarks/ablation.py priors e-shop movietweetings --checkpoints runs/priors
 
-Each row leaves one part out and fits the blend again. The blend is fitted on one half of the validation
-cases and scored on the other, in turn. By date, this is the validation period of the last cut-off.
+For `signals`, each row leaves one out and fits the blend again. For `priors`, `asrep` is fine-tuned with and
+without them, and scored on histories of one and two events. Both use replay with nightly counts, on the tenth
+before the test period; Beauty uses its validation items.
 """
 
 import argparse
@@ -11,82 +13,100 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from asrep.models.auto.blend import Blend, fitted, sample
-from asrep.models.auto.member import Recipe
-from asrep.models.auto.model import Auto
-from asrep.models.auto.signals import LINEARS, Signals
 from logs import plan_of
 from recording import record
 
-from asrep.evaluation.case_results import score_cases
-from asrep.evaluation.folds import Fold
+from asrep.evaluation.case_results import score_cases, score_replay
+from asrep.evaluation.statistics import paired_test
+from asrep.experiments.plan import Plan
+from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
+from asrep.fitting.auto.validation import ValidationSet
+from asrep.models.base import Model
+from asrep.models.blend import Blend
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
 
-SHORT = 4  # training events
-RECIPES = {
-    "whole": Recipe(),
-    "sampled priors": Recipe(priors=False),
-    "reverse pre-training and priors": Recipe(reverse_epochs=0),
-    "several future targets": Recipe(horizon=1),
-    "gaps": Recipe(gaps=False),
-}
-SIGNALS = {
-    "the network": {"network"},
-    "linear": set(LINEARS),
-    "trend": {"trend"},
-    "repurchase": {"bought", "often bought", "lately bought"},
-}
+CASES = 6000
 
 
-def measured(signals: Signals, fold: Fold, left_out: dict[str, set[str]]) -> dict[str, dict[str, float]]:
-    cases, usual, random = fold.cases, Blend.usual(signals), np.random.default_rng(0)
-    lengths = cases.query.histories.lengths
-    halves = np.array_split(random.permutation(len(cases)), 2)
-    samples = [sample(usual, cases.take(half[:4096]), random) for half in halves]
-    rows = {}
-    for row, names in left_out.items():
-        kept = ~np.isin(signals.names, list(names))
-        if names and kept.all():
-            continue
-        ndcg, recall = np.empty((2, len(cases)))
-        for drawn, other in zip(samples, halves[::-1], strict=True):
-            drawn = replace(drawn, signals=drawn.signals * torch.from_numpy(kept))
-            blend = fitted(Blend(signals, usual.weights * kept), drawn)
-            outcomes = score_cases(blend, None, cases.take(other), repeats=signals.repeats)
-            ndcg[other], recall[other] = outcomes.full["ndcg@10"], outcomes.sampled["recall@5"]
-        short = lengths <= SHORT
-        rows[row] = {
-            "ndcg@10": ndcg.mean(),
-            "recall@5": recall.mean(),
-            "short ndcg@10": ndcg[short].mean(),
-            "short recall@5": recall[short].mean(),
-            "cases": len(cases),
-            "short cases": int(short.sum()),
-        }
-        print(row, {key: round(float(value), 4) for key, value in rows[row].items()}, flush=True)
-    return rows
+def scored(plan: Plan, model: Model, run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each case's NDCG@10, user and length."""
+    folds, trending = plan.periods[0], choose("trending", None, {})
+    if folds.test.replay is None:
+        results, users = (
+            score_cases(model, None, folds.test.cases, repeats=False, seed=None),
+            folds.test.cases.query.users,
+        )
+    else:
+        replay, task = (
+            folds.test.replay.sample(CASES, run.random("cases")),
+            plan.procedure.task(choose("auto", None, {}), folds.test),
+        )
+        results, users = score_replay(model, plan.fit(trending, folds, run)[1], task, replay, 1), replay.users
+    return results.full["ndcg@10"], users, results.lengths
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("logs", nargs="+")
-    parser.add_argument("--checkpoints", type=Path, required=True)
-    options = parser.parse_args()
-    choice, run = choose("auto", None, {}), Run(checkpoints=options.checkpoints)
-    for name in options.logs:
-        plan, figures = plan_of(name), {}
-        fold = plan.periods[-1].validation
-        for row, recipe in RECIPES.items():
-            kind = type("Ablated", (Auto,), {"recipes": {"default": (recipe,)}})
-            model = kind.fit(plan.task(choice, fold, fold.cases), choice.config, run)
-            print(name, *model.notes, sep="\n")
-            figures |= measured(
-                model.blend.signals, fold, {row: set(), **(SIGNALS if row == "whole" else {})}
-            )
-        record(f"ablation-{name}", figures)
+def signals(plan: Plan, run: Run) -> dict:
+    choice, folds, random = choose("auto", None, {}), plan.periods[0], run.random("ablation")
+    chosen, model = plan.fit(choice, folds, run)
+    task, default = (
+        plan.procedure.task(choice, folds.validation, validated=True),
+        Blend.default(chosen.signals),
+    )
+    validation, parts = ValidationSet.of(task, CASES, random), []
+    for (current,), rows in validation.rounds([chosen]):
+        cases = validation.cases.take(rows).answerable(current.item_count)[0]
+        parts += sample(
+            current,
+            chosen.blend,
+            cases,
+            random,
+            repeats=task.repeats,
+            most=targets_a_case(validation.cases.targets),
+        )
+    whole = Sample.joined(parts)
+
+    def without(name: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        kept = np.concatenate([np.full(each.shape[1], key != name) for key, each in default.weights.items()])
+        rest = replace(default, weights={key: each for key, each in default.weights.items() if key != name})
+        blend = fitted(
+            rest,
+            replace(whole, features=np.ascontiguousarray(whole.features[:, :, kept])),
+            run.random("blend"),
+        )
+        return scored(plan, model.blended(blend), run)
+
+    full, users, _ = without(None)
+    return {
+        "ndcg@10": full.mean(),
+        "gains": {name: vars(paired_test(full, without(name)[0], users)) for name in default.weights},
+    }
+
+
+def priors(plan: Plan, run: Run) -> dict:
+    choices = (choose("asrep", None, {"prior_count": count, "epochs": 12}) for count in (2, 0))
+    (with_them, users, lengths), (without, _, _) = (
+        scored(plan, plan.fit(each, plan.periods[0], run)[1], run) for each in choices
+    )
+    short = lengths <= 2
+    gain = paired_test(with_them[short], without[short], users[short])
+    return {
+        "cases": int(short.sum()),
+        "with": with_them[short].mean(),
+        "without": without[short].mean(),
+        "gain": vars(gain),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["signals", "priors"])
+    parser.add_argument("logs", nargs="+")
+    parser.add_argument("--checkpoints", type=Path)
+    options = parser.parse_args()
+    study = signals if options.study == "signals" else priors
+    for log in options.logs:
+        record(
+            f"{options.study}-{log}",
+            study(plan_of(log, validation=True), Run(checkpoints=options.checkpoints)),
+        )

@@ -19,7 +19,7 @@ def hardware() -> str:
 
 def record(name: str, figures: object) -> None:
     # Absolute paths mean nothing to another reader, so only their last part is kept.
-    arguments = [Path(word).name if Path(word).is_absolute() else word for word in sys.argv[1:]]
+    arguments = [re.sub(r"(^|=)/.*/", r"\1", word) for word in sys.argv[1:]]
     command = shlex.join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *arguments])
     text = json.dumps({"command": command, "hardware": hardware(), "figures": figures}, indent=1)
     RESULTS.mkdir(exist_ok=True)

@@ -1,105 +1,120 @@
-"""How time and memory grow, on the synthetic shop. Name one study:
+"""How time and memory grow, on made-up logs. Name one study:
 
-events     an epoch of the default network at 2 and at 20 million events, over 100,000 items
-catalogue  its step at 100,000 and at 1 million items
-whole      10 million events of 2 million users and 1 million items, from the file to lists for 10,000 users
-shortlist  how many of the exact generator's priors the shortlisted one finds, at 100,000 items
+events   `train` for one epoch a stage at 5 and at 50 million events, over 100,000 items
+workers  private memory of each of two workers under torchrun, beside one worker, at 2 million events
+index    the index beside exact scoring at these numbers of items: index 50000 1000000
+forced   the share of the exact top 10 that the index finds, for these model folders: forced NAME=FOLDER...
 """
 
-import json
+import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 
-import duckdb
-import numpy as np
-from asrep.models.auto.member import Epochs, Recipe, Teacher
-from asrep.nn.predictor import Predictor
-from measuring import python
+import psutil
+from measuring import seconds
+from reading import write_log
 from recording import record
 
 import asrep
-from asrep.data.histories import SECOND
 from asrep.data.synthetic import shop
+from asrep.lifecycle import indexing
+from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
-from asrep.models.priors import SHORTLIST, Reverse, Shortlist, generate
-from asrep.recommender.export import exported_users, lists_of
+from asrep.recommender.engine import Engine
 from asrep.runtime.run import Run
-from asrep.training.task import Task
+
+# The memory for events does not depend on the network's width, and a narrow one saves most of the time.
+NARROW = "--set=epochs=1", "--set=dim=32", "--set=negatives=256"
 
 
-def task_of(events: int, items: int) -> Task:
-    return Task(histories=shop(users=events // 5, items=items, titles=False)[0].histories, item_count=items)
-
-
-def epoch(events: str, items: str) -> None:
-    task, config = task_of(int(events), int(items)), choose("auto", None, {}).config
-    teacher = Teacher(task, None, config, Recipe(), Run(), "")
-    teacher.trained(Epochs(0, 1, 0), None)
-    print(json.dumps({"epoch_seconds": round(teacher.record[0].seconds, 1)}))
-
-
-def growth(small: tuple[int, int], large: tuple[int, int]) -> dict:
-    rows = []
-    for events, items in small, large:
-        usage, printed = python(__file__, "epoch", events, items)
-        rows.append({"events": events, "items": items, "peak_gb": usage["peak_gb"], **json.loads(printed)})
-    ratios = {key: round(rows[1][key] / rows[0][key], 2) for key in ("epoch_seconds", "peak_gb")}
-    return {"runs": rows, "ratios": ratios}
-
-
-def write(path: str) -> None:
-    h = shop(users=2_000_000, items=1_000_000, titles=False)[0].histories
-    # Skew leaves much of a large catalogue unsold, so one event of each item is planted.
-    items, random = h.items.copy(), np.random.default_rng(0)
-    items[random.choice(len(items), 1_000_000, replace=False)] = np.arange(1_000_000)
-    duckdb.register("log", {"user": h.owners, "item": items, "time": h.times // SECOND})
-    duckdb.table("log").write_csv(path)
-
-
-def recommend(folder: str) -> None:
-    engine, started = asrep.load(folder)._engine, time.perf_counter()
-    rows = sum(len(batch["item"]) for batch in lists_of(engine, exported_users(engine)[:10_000], 10))
-    sizes = {"users": len(engine.snapshot.users), "items": len(engine.snapshot.items)}
-    stages = [(each.stage, round(each.seconds)) for each in engine.snapshot.training.epochs]
-    print(
-        json.dumps(
-            {**sizes, "rows": rows, "listing_seconds": round(time.perf_counter() - started), "stages": stages}
-        )
+def watched(*arguments: object) -> dict[str, float]:
+    """Python's processor seconds, and the peak private memory of its largest process: what no file backs."""
+    process, peak, spent = (
+        psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL),
+        0,
+        0.0,
     )
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, *(each.memory_info().rss - each.memory_info().shared for each in family))
+            spent = max(spent, sum(sum(each.cpu_times()[:2]) for each in family))
+        time.sleep(0.1)
+    if process.returncode:
+        sys.exit(f"{arguments} failed.")
+    return {"seconds": round(spent), "private_gb": round(peak / 1e9, 2)}
 
 
-def whole() -> dict:
+def trained(rows: int, *launcher: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        log, model = Path(scratch, "log.csv"), Path(scratch, "model")
-        python(__file__, "write", log)
-        training, _ = python("-m", "asrep", "train", log, "--out", model, "--set=epochs=1")
-        listing, printed = python(__file__, "recommend", model)
-    return {"train": training, "recommend": listing, **json.loads(printed)}
+        write_log(log := Path(scratch, "log.csv"), rows, 100_000)
+        return {
+            "events": rows,
+            **watched(*launcher, "-m", "asrep", "train", log, "--out", Path(scratch, "model"), *NARROW),
+        }
 
 
-def shortlist() -> dict:
-    task = task_of(500_000, 100_000)
-    reverse = Reverse.fit(task, choose("asrep", None, {"epochs": 4}).config, Run())
-    context, counts = task.histories.take(np.arange(5000)).reversed(), np.ones(5000, np.int64)
-    exact = generate(Shortlist(Predictor(reverse.network), np.arange(task.item_count)), context, counts)
-    found = generate(reverse.shortlist, context, counts)
-    return {"items": task.item_count, "shortlist": SHORTLIST, "recall": (exact.items == found.items).mean()}
+def events() -> list[dict]:
+    return [trained(5_000_000), trained(50_000_000)]
 
 
-STUDIES = {
-    "events": lambda: growth((2_000_000, 100_000), (20_000_000, 100_000)),
-    "catalogue": lambda: growth((2_000_000, 100_000), (2_000_000, 1_000_000)),
-    "whole": whole,
-    "shortlist": shortlist,
-}
+def workers() -> dict:
+    torchrun = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    return {"one": trained(2_000_000), "two": trained(2_000_000, *torchrun)}
+
+
+def beside_exact(model: asrep.Recommender) -> dict[str, float]:
+    snapshot = model._engine.snapshot
+    users, tables, figures = (
+        snapshot.users.ids[:: len(snapshot.users) // 1000][:1000],
+        {},
+        {"items": len(snapshot.items)},
+    )
+    for name, exact in ("index", False), ("exact", True):
+        asked = cycle(users)
+        model.recommend(user=users[0], exact=exact)
+        figures[f"{name} request ms"] = round(
+            1e3 * seconds(lambda: model.recommend(user=next(asked), exact=exact), 200), 2
+        )
+        started = time.perf_counter()
+        tables[name] = model.recommend_many(users, exact=exact).to_pandas()
+        figures[f"{name} export ms a user"] = round(1e3 * (time.perf_counter() - started) / len(users), 3)
+    return {
+        **figures,
+        "found": len(tables["index"].merge(tables["exact"], on=["user", "item"])) / len(tables["exact"]),
+    }
+
+
+def index(*sizes: str) -> list[dict]:
+    found = []
+    for items in map(int, sizes or [1_000_000]):
+        log, catalog = shop(users=max(items // 4, 30_000), items=items, titles=False)
+        snapshot = train_snapshot(
+            log, choose("auto", None, {"epochs": 2}), Run(progress=True), catalog=catalog
+        )
+        found.append(beside_exact(asrep.Recommender(Engine(snapshot, "unsaved"))))
+        print(found[-1], flush=True)
+    return found
+
+
+def forced(*folders: str) -> dict:
+    indexing.INDEXED_FROM = 0
+    snapshots = {
+        name: asrep.load(folder)._engine.snapshot
+        for name, _, folder in (each.partition("=") for each in folders)
+    }
+    return {
+        name: beside_exact(asrep.Recommender(Engine(indexing.with_index(each, trained=True))))
+        for name, each in snapshots.items()
+    }
+
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:] or [""]
-    if name in STUDIES:
-        record(f"scale-{name}", STUDIES[name]())
-    elif step := {"epoch": epoch, "write": write, "recommend": recommend}.get(name):
-        step(*arguments)
-    else:
+    if not (study := {each.__name__: each for each in (events, workers, index, forced)}.get(name)):
         sys.exit(__doc__)
+    record(f"scale-{name}", study(*arguments))

@@ -21,10 +21,12 @@ from recording import record
 
 import asrep
 from asrep.data.histories import Histories
+from asrep.data.items import Items
+from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import last_folds
+from asrep.fitting.table import FITTERS
 from asrep.models.choice import choose
 from asrep.nn import ops
-from asrep.recommender.export import exported_users, lists_of
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 
@@ -53,7 +55,8 @@ def operations(histories: Histories, item_count: int, shape: dict) -> float:
 
 def our_epoch(histories: Histories, item_count: int, shape: dict) -> float:
     choice = choose("sasrec", None, {**shape, "epochs": 4, "early_stopping": False, "windows": False})
-    model = choice.kind.fit(Task(histories=histories, item_count=item_count), choice.config, Run())
+    items = Items.of(Vocabulary(tuple(map(str, range(item_count)))))
+    model = FITTERS["sasrec"].fit(Task(histories=histories, items=items), choice.config, Run())
     return statistics.median(epoch.seconds for epoch in model.record[1:])
 
 
@@ -90,8 +93,8 @@ def main() -> None:
         epochs[name] = {**beside(ours, theirs[name]["epoch"]), "share_of_product_speed": round(share, 2)}
 
     settings = {**SHAPES[RECOMMENDING], "epochs": 1, "early_stopping": False}
-    engine, default = asrep.train(events, model="sasrec", settings=settings)._engine, asrep.load(options.out)
-    everyone = seconds(lambda: list(lists_of(engine, exported_users(engine), 10)), 5)
+    sasrec, default = asrep.train(events, model="sasrec", settings=settings), asrep.load(options.out)
+    everyone = seconds(sasrec.recommend_many, 5)
     asked = cycle(
         [events.items.ids[item] for item in history] for history in beauty.take(np.arange(1000)).to_lists()
     )

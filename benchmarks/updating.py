@@ -54,9 +54,9 @@ def ndcg(folder: Path, later: Events) -> dict[str, float]:
     """By returning user, on the cases of `asrep evaluate --saved`."""
     snapshot, model_id = load(folder)
     fold = saved_plan(later, Splitting(), snapshot, model_id, None, None).periods[0].test
-    outcomes = score_cases(snapshot.model, snapshot.fallback, fold.everyone, repeats=snapshot.repeats)
-    users = later.users.take(fold.rows[outcomes.returning]).ids
-    return dict(zip(users, outcomes.full["ndcg@10"][outcomes.returning].tolist(), strict=True))
+    results = score_cases(snapshot.model, snapshot.fallback, fold.everyone, repeats=snapshot.repeats)
+    users = later.users.take(fold.rows[results.returning]).ids
+    return dict(zip(users, results.full["ndcg@10"][results.returning].tolist(), strict=True))
 
 
 def main() -> None:

@@ -27,6 +27,7 @@ from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
 _USER_FAULTS = InputError, PermissionError, FileNotFoundError, IsADirectoryError, NotADirectoryError
+_NOT_IN_SERVING = "torch", "scipy", "matplotlib", "jinja2", "pooch", "python_calamine"
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -96,6 +97,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             app(args=arguments, prog_name="asrep")
     except SystemExit as stop:
         return int(stop.code or 0)
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_IN_SERVING:
+            raise
+        say(f"Error: this needs {error.name}, and an install without it only answers. Install asrep in full.")
+        return 1
     except (AsrepError, OSError) as error:
         say(f"Error: {error}")
         return 2 if isinstance(error, _USER_FAULTS) else 1

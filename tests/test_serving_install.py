@@ -1,0 +1,70 @@
+"""The Dockerfile's own steps, in a clean environment.
+
+`make test-install` runs it, as it downloads packages.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+from store.stored_models import STORED
+
+import asrep
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.skipif(
+    not os.environ.get("ASREP_TEST_INSTALL"), reason="it installs packages: run `make test-install`"
+)
+def test_the_serving_install_answers_without_pytorch(tmp_path):
+    source, home = tmp_path / "source", tmp_path / "asrep"
+    build, image = (ROOT / "Dockerfile").read_text().replace("/opt/asrep", str(home)).split("\nFROM ")[1:]
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    shutil.copytree(
+        ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info")
+    )
+    for name in re.search(r"^COPY (.*) \./$", build, re.M)[1].split():
+        shutil.copy(ROOT / name, source)
+    for step in re.findall(r"^RUN (.*)", build, re.M):
+        subprocess.run(
+            [sys.executable if word == "python" else word for word in step.split()],
+            cwd=source,
+            env=environment,
+            check=True,
+        )
+    assert not [*home.glob("lib/*/site-packages/torch"), *home.glob("lib/*/site-packages/matplotlib")]
+    assert list(home.glob("lib/*/site-packages/asrep/kernels/_kernels*"))
+    size = sum(path.lstat().st_size for path in home.rglob("*"))
+    print(f"The install takes {size / 1e6:.0f} MB.")
+    assert size < 400e6
+
+    model, deny = STORED / "format-1" / "auto", tmp_path / "deny.txt"
+    deny.write_text("sku-2\n")
+    swaps = {"/model": str(model), "0.0.0.0": "127.0.0.1"}
+    command = [swaps.get(word, word) for word in json.loads(re.search(r"^CMD (.*)", image, re.M)[1])]
+    with subprocess.Popen(
+        [*command, "--port", "0", "--deny", deny], env=environment, stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+\d", line)))
+            answer = httpx.post(
+                f"{url}/v1/together", json={"items": ["sku-1"]}, trust_env=False, timeout=30
+            ).json()
+        finally:
+            server.terminate()
+    expected = asrep.load(model).together(["sku-1"], deny=["sku-2"])
+    assert [entry["item"] for entry in answer["items"]] == [entry.item for entry in expected.items]
+
+    export = [home / "bin" / "asrep", "recommend", model, "--all", "--out", tmp_path / "lists.parquet"]
+    subprocess.run(export, env=environment, check=True)
+    refusal = subprocess.run(
+        [export[0], "train", deny, "--out", tmp_path / "new"], env=environment, capture_output=True, text=True
+    )
+    assert (refusal.returncode, "only answers" in refusal.stderr) == (1, True)
