@@ -77,9 +77,8 @@ def beside_exact(model: asrep.Recommender) -> dict[str, float]:
     for name, exact in ("index", False), ("exact", True):
         asked = cycle(users)
         model.recommend(user=users[0], exact=exact)
-        figures[f"{name} request ms"] = round(
-            1e3 * seconds(lambda: model.recommend(user=next(asked), exact=exact), 200), 2
-        )
+        request = seconds(lambda a=asked, e=exact: model.recommend(user=next(a), exact=e), 200)
+        figures[f"{name} request ms"] = round(1e3 * request, 2)
         started = time.perf_counter()
         tables[name] = model.recommend_many(users, exact=exact).to_pandas()
         figures[f"{name} export ms a user"] = round(1e3 * (time.perf_counter() - started) / len(users), 3)

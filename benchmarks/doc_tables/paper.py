@@ -83,3 +83,12 @@ def pre_training() -> str:
 
     rows = [[name.capitalize(), *(cell for each in found for cell in cells(each[name]))] for name in found[0]]
     return markdown(["With", *(word for log in TABLE for word in (LOGS[log], "Difference"))], rows)
+
+
+def departures() -> str:
+    orders, rows = {"reversed": "Reversed", "stable": "Forward, as published"}, []
+    for log in TABLE:
+        for name, row in read(f"departures-{log}")["rows"].items():
+            order, epochs = name.split(":")
+            rows.append([LOGS[log], orders[order], epochs, recall(row), f"{TABLE[log]['asrep'][0]:.4f}"])
+    return markdown(["Data", "Same-day events", "Pre-training epochs", "Recall@5", "The paper"], rows)

@@ -27,7 +27,7 @@ from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
 
 _USER_FAULTS = InputError, PermissionError, FileNotFoundError, IsADirectoryError, NotADirectoryError
-_NOT_IN_SERVING = "torch", "scipy", "matplotlib", "jinja2", "pooch", "python_calamine"
+_NOT_IN_SERVING = "torch", "scipy", "matplotlib", "jinja2", "pooch"
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
