@@ -2,7 +2,7 @@
 
 events   `train` for one epoch a stage at 5 and at 50 million events, over 100,000 items
 workers  private memory of each of two workers under torchrun, beside one worker, at 2 million events
-index    the index beside exact scoring at these numbers of items: index 50000 1000000
+index    the index beside exact scoring at these numbers of items: index FOLDER 50000 1000000
 forced   the share of the exact top 10 that the index finds, for these model folders: forced NAME=FOLDER...
 """
 
@@ -26,6 +26,7 @@ from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
 from asrep.recommender.engine import Engine
 from asrep.runtime.run import Run
+from asrep.store import folder
 
 # The memory for events does not depend on the network's width, and a narrow one saves most of the time.
 NARROW = "--set=epochs=1", "--set=dim=32", "--set=negatives=256"
@@ -88,23 +89,23 @@ def beside_exact(model: asrep.Recommender) -> dict[str, float]:
     }
 
 
-def index(*sizes: str) -> list[dict]:
-    found = []
-    for items in map(int, sizes or [1_000_000]):
-        log, catalog = shop(users=max(items // 4, 30_000), items=items, titles=False)
-        snapshot = train_snapshot(
-            log, choose("auto", None, {"epochs": 2}), Run(progress=True), catalog=catalog
-        )
-        found.append(beside_exact(asrep.Recommender(Engine(snapshot, "unsaved"))))
-        print(found[-1], flush=True)
+def index(work: str, *sizes: str) -> list[dict]:
+    indexing.INDEXED_FROM, found = 0, []
+    for items in map(int, sizes):
+        if not (place := Path(work, str(items))).exists():
+            log, catalog = shop(users=max(items // 8, 20_000), items=items, titles=False)
+            folder.save(
+                place,
+                train_snapshot(log, choose("auto", None, {"epochs": 3}), Run(progress=True), catalog=catalog),
+            )
+        found.append(beside_exact(asrep.load(place)))
     return found
 
 
 def forced(*folders: str) -> dict:
     indexing.INDEXED_FROM = 0
     snapshots = {
-        name: asrep.load(folder)._engine.snapshot
-        for name, _, folder in (each.partition("=") for each in folders)
+        name: asrep.load(path)._engine.snapshot for name, _, path in (each.partition("=") for each in folders)
     }
     return {
         name: beside_exact(asrep.Recommender(Engine(indexing.with_index(each, trained=True))))

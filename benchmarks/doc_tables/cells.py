@@ -1,15 +1,31 @@
 """Result files in, Markdown out."""
 
 import json
+from collections.abc import Iterable
 
 from recording import RESULTS
 
-LOGS = {"beauty": "Beauty", "phones": "Phones", "movietweetings": "MovieTweetings", "retail": "Online Retail"}
+LOGS = {
+    "e-shop": "e-shop",
+    "e-shop+catalog": "e-shop with its catalogue",
+    "ta-feng": "Ta-Feng",
+    "tmall": "Tmall",
+    "tmall+purchase": "Tmall, `--target purchase`",
+    "retail": "Online Retail",
+    "movietweetings": "MovieTweetings",
+    "beauty": "Beauty",
+    "phones": "Phones",
+}
 
 
 def read(name: str) -> dict:
     found = json.loads((RESULTS / f"{name}.json").read_text())
     return found.get("figures", found)
+
+
+def recorded(study: str, names: Iterable[str] = LOGS) -> dict[str, dict]:
+    """The figures of a study, for each name that it has been run for."""
+    return {name: read(f"{study}-{name}") for name in names if (RESULTS / f"{study}-{name}.json").exists()}
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:

@@ -1,19 +1,86 @@
-from recording import RESULTS
-
 from asrep.experiments.paper.published import METRICS, TABLE
-from doc_tables.cells import LOGS, gain, markdown, read
+from asrep.models.signals.table import SIGNALS
+from doc_tables.cells import LOGS, gain, markdown, read, recorded
 
 ROWS = {
     "beauty-sasrec": "`sasrec`",
     "phones-preset": "`sasrec`, preset `paper-phones`",
     "beauty": "`auto`",
-    "beauty-high": "`auto`, `effort=high`",
-    "beauty-titles": "`auto` with titles",
-    "beauty-titles-high": "`auto` with titles, `effort=high`",
-    "beauty-shuffled": "`auto`, equal times shuffled",
+    "beauty+catalog": "`auto` with titles",
     "phones": "`auto`",
     "phones-high": "`auto`, `effort=high`",
 }
+
+
+def replay() -> str:
+    names, rows = ["trending", "buy-again", "recent", "next-item", "STAN", "TIFU-KNN"], []
+    for log, found in recorded("replay").items():
+        scores = found["replay"]
+        others = [f"{scores[name]:.4f}" if name in scores else "" for name in names]
+        own = f"{found['effort=low']:.4f}", f"{scores['auto']:.4f}"
+        rows.append(
+            [
+                LOGS[log],
+                f"{found['cases']:,}",
+                *others,
+                *own,
+                gain(found["versus baseline"], scores[found["baseline"]], "+.1%"),
+            ]
+        )
+    header = [name if name.isupper() else f"`{name}`" for name in [*names, "effort=low", "auto"]]
+    return markdown(["Log", "Cases", *header, "Gain"], rows)
+
+
+def groups() -> str:
+    found = recorded("replay")
+    lines = [
+        f"- {LOGS[log]}, group *{each['group']}*, against `{each['than']}`: {gain(each)}"
+        for log, figures in found.items()
+        for each in figures["significantly worse"]
+    ]
+    tests = sum(figures["group tests"] for figures in found.values())
+    return "\n".join(
+        [f"Of {tests} such comparisons, `auto` is significantly worse in {len(lines)}:", "", *lines]
+    )
+
+
+def _task(task: str, metric: str, kinds: dict[str, str]) -> list[list[str]]:
+    rows = []
+    for log, found in recorded("replay").items():
+        for kind, label in kinds.items():
+            if own := (found[task] or {}).get(kind):
+                theirs = own["baselines"][own["baseline"]]
+                scores = f"{theirs:.4f}, {own['baseline']}", f"{own[metric]:.4f}"
+                rows.append(
+                    [
+                        LOGS[log],
+                        label,
+                        f"{own['cases']:,}",
+                        *scores,
+                        gain(own["versus_baseline"][metric], theirs, "+.1%"),
+                    ]
+                )
+    return rows
+
+
+def together() -> str:
+    rows = _task("together", "ndcg@10", {"guests": "Guests", "customers": "Customers"})
+    reach = [
+        [LOGS[log], f"{found['together']['coverage']:.0%}", f"{found['together']['top_seller_overlap']:.0%}"]
+        for log, found in recorded("replay").items()
+        if found["together"]
+    ]
+    return "\n\n".join(
+        [
+            markdown(["Log", "For", "Carts", "Best simple method", "`together`", "Gain"], rows),
+            markdown(["Log", "Catalogue in guests' lists", "Places taken by the ten top sellers"], reach),
+        ]
+    )
+
+
+def audience() -> str:
+    rows = _task("audience", "recall@100", {"everyone": "Everyone", "new_buyers": "New buyers"})
+    return markdown(["Log", "Among", "Items", "Best simple rule", "`audience`", "Gain"], rows)
 
 
 def leave_one_out() -> str:
@@ -33,7 +100,7 @@ def leave_one_out() -> str:
         models = read(f"accuracy-{log}")["models"]
         rows += [row(log, f"`{name}`", models[name]) for name in ("popular", "linear")]
         for name, label in ROWS.items():
-            if name.startswith(log) and (RESULTS / f"accuracy-{name}.json").exists():
+            if name.startswith(log) and name in recorded("accuracy", ROWS):
                 rows.append(row(log, label, next(iter(read(f"accuracy-{name}")["models"].values()))))
     return markdown(
         ["Data", "Model", "Sampled Recall@5", "Sampled NDCG@5", "Sampled MRR", "Full NDCG@10"], rows
@@ -43,7 +110,7 @@ def leave_one_out() -> str:
 def by_date() -> str:
     names, rows = ["popular", "linear", "trending", "buy-again", "auto"], []
     for log in "movietweetings", "retail":
-        found = read(f"accuracy-{log}")
+        found = read(f"accuracy-{log}+rolling")
         models, baseline = found["models"], found["protocol"]["baseline"]
         for users, value, test in (
             ("all", lambda model: model["full"]["ndcg@10"], "versus baseline"),
@@ -56,23 +123,36 @@ def by_date() -> str:
     return markdown(["Data", "Users", *(f"`{name}`" for name in names), "Gain"], rows)
 
 
-def ablation() -> str:
-    found = {log: read(f"ablation-{log}") for log in LOGS}
-    columns = [*((log, "recall@5") for log in TABLE), *((log, "ndcg@10") for log in LOGS)]
-
-    def cell(row: dict | None, measure: str) -> str:
-        return (
-            f"{row[measure]:.4f}" + f", {row['short ' + measure]:.4f}" * (row["short cases"] >= 100)
-            if row
-            else ""
-        )
-
+def odd_rows() -> str:
+    found = recorded("odd-rows")
     rows = [
         [
-            "nothing" if part == "whole" else part,
-            *(cell(found[log].get(part), measure) for log, measure in columns),
+            kind.capitalize(),
+            *(
+                "{top 10 kept} of 10, {ndcg kept:.1%}".format_map(each["kinds"][kind])
+                for each in found.values()
+            ),
         ]
-        for part in found["retail"]
+        for kind in next(iter(found.values()))["kinds"]
     ]
-    measures = {"recall@5": "sampled Recall@5", "ndcg@10": "full NDCG@10"}
-    return markdown(["Without", *(f"{LOGS[log]}, {measures[measure]}" for log, measure in columns)], rows)
+    return markdown(["Added", *map(LOGS.get, found)], rows)
+
+
+def signals() -> str:
+    found = recorded("signals")
+
+    def cell(figures: dict, name: str) -> str:
+        test = figures["gains"].get(name)
+        text = f"{test['mean'] / figures['ndcg@10']:+.1%}" if test else ""
+        return f"**{text}**" if test and test["p_value"] < 0.05 else text
+
+    rows = [[f"`{name}`", *(cell(each, name) for each in found.values())] for name in SIGNALS]
+    return markdown(["Signal", *map(LOGS.get, found)], rows)
+
+
+def priors() -> str:
+    rows = [
+        [LOGS[log], f"{each['cases']:,}", f"{each['without']:.4f}", f"{each['with']:.4f}", gain(each["gain"])]
+        for log, each in recorded("priors").items()
+    ]
+    return markdown(["Log", "Cases", "Without priors", "With two", "Gain"], rows)

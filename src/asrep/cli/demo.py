@@ -21,7 +21,7 @@ def demo(
         Option("--out", metavar="DIR", help="Keep the model, and write a report, in this folder."),
     ] = None,
 ) -> None:
-    """Train on a synthetic shop, recommend, and compare with popularity. Needs no data and no network."""
+    """Train on a synthetic shop, recommend, and compare with simple rules. Needs no data and no network."""
     from asrep.cli.showing import say_log
     from asrep.data.synthetic import attributes, shop
     from asrep.experiments.compare import compare
@@ -48,7 +48,7 @@ def demo(
     _print_examples(Engine(snapshot))
 
     say("\nTraining it again without the newest events, to score it on them.")
-    comparison = compare(plan_for(events, catalog=catalog), Run(), models=[choice.name], baseline="popular")
+    comparison = compare(plan_for(events, catalog=catalog), Run())
     evaluation = summarise(comparison)
     _print_figures(evaluation)
     print("\n" + "\n".join(questions_of(comparison, evaluation)[0].verdict()))

@@ -32,6 +32,11 @@ def read_entries(path: Path) -> list[dict[str, object]]:
         wanted = ColumnOptions(user, item, None, None, next(iter(match_names(names, TYPE)), None))
         rows = read_rows(session, [table], wanted, where=None, time_format=None, keep_odd=True)
         events = build_events(session, rows, keep_odd=True, keep_order=False)
+    if events.dropped.keys() - {"return"}:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
+        raise InputError(
+            f"{path} has rows that cannot be part of a history ({reasons}). Complete or remove them."
+        )
     if len(events.users) > 1:
         raise InputError(f"{path} has events of {len(events.users):,} users, but a history is one user's.")
     h, types = events.histories.without_returns(), (None, *events.types)
