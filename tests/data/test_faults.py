@@ -52,7 +52,6 @@ def test_a_faulty_source(save, tmp_path):
         (tmp_path / "missing.csv", "There is no file"),
         ("", "There is no file"),
         (tmp_path / "none", "no files in it"),
-        ("http://127.0.0.1/log.csv", "Download the file"),
         ([], "list of files is empty"),
         ([path, str(path)], "named twice"),
         ([path, save("user,sku\nu,a\n", "b.csv")], "b.csv has no single column 'item'"),

@@ -257,7 +257,7 @@ IDS += ["123e4567-e89b-12d3-a456-426614174000", "123E4567-E89B-12D3-A456-4266141
 def test_ids_stay_text(read, form):
     table = pd.DataFrame({"user": IDS, "item": [f" {name}\xa0" for name in IDS]})
     text = table.to_csv(index=False) if form == "csv" else table.to_json(orient="records", lines=True)
-    events = read_events(table) if form == "table" else read(text)
+    events = read_events(table, keep_odd=True) if form == "table" else read(text, keep_odd=True)
     assert baskets(events) == {name: [[name]] for name in IDS}
 
 

@@ -16,6 +16,8 @@ from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
 from asrep.training.task import Task
 
+_CHOOSING_COST = 2.6  # of an event, against its cost in the refit; for the estimate of the time left
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
@@ -90,13 +92,15 @@ class Procedure:
         if validation is None or not validates(choice):
             model = fitter.fit(task, choice.config, run)
             return model, model
-        with part(0.7):
+        choosing = _CHOOSING_COST * len(validation.histories.items)
+        share = choosing / (choosing + len(task.histories.items))
+        with part(share):
             chosen = self.choose(choice, validation, run)
         if not refit:
             return chosen, chosen
         if run.progress:
             say(f"Refitting on all {len(task.histories.items):,} events.{standing()}")
-        with part(0.3):
+        with part(1 - share):
             return chosen, fitter.refit(chosen, task, run)
 
 

@@ -17,7 +17,7 @@ from asrep.training.task import Task
 _LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
 _LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
 _SCORES = 1 << 27  # over the cases and the catalogue, so that a large catalogue gets fewer cases
-_PULL = 200.0  # towards the default weights of `audience`, against the sum of the log-likelihood
+_PULL = 1000.0  # towards the default weights of `audience`, against the sum of the log-likelihood
 
 
 def question_weights(

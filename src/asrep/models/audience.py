@@ -19,22 +19,22 @@ _SHORTLIST = 10_000  # users of each kind that are scored: past buyers, and the 
 # Each with its default weights: for a user who has not had the item, and for one who has. Stored weights
 # refer to these, so they may not change.
 FEATURES = {
-    "constant": (0.0, 3.2),
-    "rarity": (0.0, 0.6),
-    "score": (0.7, 0.6),
-    "normaliser": (0.0, 0.0),  # the log-sum-exp of the user's scores, which makes them comparable
-    "lookalike": (0.7, 0.25),
-    "had often": (0.0, 0.4),
-    "had lately": (0.0, 0.3),
-    "events, slow": (0.1, 0.4),
-    "events, fast": (-0.1, 0.0),
-    "events, fastest": (0.0, 0.0),
-    "baskets, slow": (0.1, 0.2),
-    "baskets, fast": (0.1, 0.2),
-    "baskets, fastest": (0.0, 0.0),
-    "new items, slow": (0.5, 0.0),
-    "new items, fast": (0.2, 0.0),
-    "new items, fastest": (0.0, 0.0),
+    "constant": (0.0, 3.1),
+    "rarity": (0.15, 0.45),
+    "score": (0.85, 0.45),
+    "normaliser": (0.2, 0.05),  # the log-sum-exp of the user's scores, which makes them comparable
+    "lookalike": (1.0, 0.05),
+    "had often": (0.0, 0.35),
+    "had lately": (0.0, 0.15),
+    "events, slow": (0.1, 0.5),
+    "events, fast": (-0.2, 0.0),
+    "events, fastest": (-0.05, 0.0),
+    "baskets, slow": (0.2, 0.2),
+    "baskets, fast": (0.05, 0.15),
+    "baskets, fastest": (0.1, 0.05),
+    "new items, slow": (0.6, 0.0),
+    "new items, fast": (0.25, -0.05),
+    "new items, fastest": (-0.05, -0.1),
 }
 
 

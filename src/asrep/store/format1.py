@@ -31,8 +31,8 @@ def migrated(description: Mapping[str, Any], state: State) -> tuple[dict[str, An
     return {**description, **added, "attributes": []}, parts
 
 
-def _counts(half_lives: list[float]) -> State:
-    return State({}, {"half_life_days": [*half_lives, None], "people": False})
+def _counts(half_lives: list[float], **choices: bool) -> State:
+    return State({}, {"half_life_days": [*half_lives, None], "people": False, **choices})
 
 
 def _trending(state: State) -> State:
@@ -56,7 +56,7 @@ def _auto(state: State, config: AutoConfig) -> State:
         signals["network"] = State.of_parts(**members), 1
     if content:
         signals["content"] = State({"features": content["features"]}), 1
-    signals["trend"] = _counts(facts["half_life_days"]), len(facts["half_life_days"]) + 1
+    signals["trend"] = _counts(facts["half_life_days"], leads=False), len(facts["half_life_days"]) + 1
     signals["follows"], signals["goes_with"] = (state.part("linear0"), 1), (state.part("linear1"), 1)
     if facts["repeats"]:
         signals["repurchase"] = State(), 3

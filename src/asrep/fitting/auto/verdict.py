@@ -43,7 +43,7 @@ def _imitation(model: Auto, baseline: str, half_life: float) -> Blend:
     weights = {name: dict.fromkeys(signal.features, 0.0) for name, signal in model.signals.items()}
     trend = [signal for signal in model.signals.values() if isinstance(signal, Trend)][-1]
     lives = np.array(trend.counts.half_lives)
-    nearest = -1 if baseline == "popular" else int(np.abs(np.log(lives / half_life)).argmin())
+    nearest = len(lives) - 1 if baseline == "popular" else int(np.abs(np.log(lives / half_life)).argmin())
     weights[trend.name]["unfaded"] = 1e-4  # orders the items whose events have all faded
     weights[trend.name][list(trend.features)[nearest]] = 1
     if kind := _SIGNAL_BASELINES.get(baseline):

@@ -15,18 +15,24 @@ from asrep.scoring.prediction import ItemFeatures
 from asrep.scoring.query import Query
 
 _PSEUDO_COUNT = 0.3
+_LEADING = 0.1  # of the Euclidean norm of all counts: where a lead turns from linear to logarithmic
 _HALF_LIVES = 5  # each a quarter of the one before, from an eighth of the log's length
 
 
 class Trend(Signal):
-    """The logarithm of each item's count before the request, at several half-lives and unfaded."""
+    """Each item's count before the request, at several half-lives and unfaded: its logarithm, and its lead.
+
+    The lead is near zero for all but the few items that stand out, such as a promotion. So the blend can let
+    those pass a user's own taste, and leave the order of the rest to it. Models of format 1 have no leads.
+    """
 
     name, reason = "trend", "trending"
     _weight = 1.8  # by default, of all the half-lives together
 
-    def __init__(self, counts: FadedCounts) -> None:
-        self.counts, faded = counts, counts.half_lives[:-1]
-        self.features = {**{f"{days:g} days": self._weight / len(faded) for days in faded}, "unfaded": 0.15}
+    def __init__(self, counts: FadedCounts, *, leads: bool = True) -> None:
+        self.counts, self._leads, faded = counts, leads, counts.half_lives[:-1]
+        logarithms = {**{f"{days:g} days": self._weight / len(faded) for days in faded}, "unfaded": 0.15}
+        self.features = logarithms | {f"lead, {name}": 0.0 for name in logarithms if leads}
 
     @staticmethod
     def _counted(data: Dataset) -> Histories:
@@ -39,24 +45,36 @@ class Trend(Signal):
         return cls(FadedCounts(cls._counted(data), data.item_count, [*days, math.inf]))
 
     def refit(self, data: Dataset) -> Self:
-        return type(self)(FadedCounts(self._counted(data), data.item_count, self.counts.half_lives))
+        counts = FadedCounts(self._counted(data), data.item_count, self.counts.half_lives)
+        return type(self)(counts, leads=self._leads)
+
+    def _tables(self, counts: Floats) -> Floats:
+        """[moments, features, items] from [moments, half-lives, items]."""
+        logarithms: Floats = np.log(counts + np.float32(_PSEUDO_COUNT))
+        if not self._leads:
+            return logarithms
+        norms = np.sqrt(np.square(counts).sum(2, keepdims=True) + 1)
+        return np.concatenate([logarithms, np.log1p(counts / (_LEADING * norms))], 1)
 
     @cached_property
     def _latest(self) -> ItemFeatures:
-        return ItemFeatures(_logarithms(self.counts.latest[None]))
+        return ItemFeatures(self._tables(self.counts.latest[None]))
 
     def term(self, query: Query) -> ItemFeatures:
         if self.counts.is_latest(query.at):
             return self._latest
         counts, moments = self.counts.before(query.at)
-        return ItemFeatures(_logarithms(counts), moments)
+        return ItemFeatures(self._tables(counts), moments)
 
     def state(self) -> State:
-        return self.counts.state()
+        counts = self.counts.state()
+        return State(counts.arrays, {**counts.choices, "leads": self._leads})
 
     @classmethod
     def restore(cls, state: State, data: Dataset) -> Self:
-        return cls(FadedCounts.restore(state, cls._counted(data), data.item_count))
+        return cls(
+            FadedCounts.restore(state, cls._counted(data), data.item_count), leads=state.choices["leads"]
+        )
 
 
 class TargetTrend(Trend):
@@ -71,8 +89,3 @@ class TargetTrend(Trend):
     @staticmethod
     def _counted(data: Dataset) -> Histories:
         return data.targets
-
-
-def _logarithms(counts: Floats) -> Floats:
-    logarithms: Floats = np.log(counts + np.float32(_PSEUDO_COUNT))
-    return logarithms
