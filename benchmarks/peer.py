@@ -51,8 +51,6 @@ def main() -> None:
     found = {"version": rectools.__version__, "epoch": float(np.median(np.diff(ENDS)[1:])) * batches}
     if job["recommend"]:
         found["all"] = seconds(lambda: model.recommend(users, dataset, k=10, filter_viewed=True), 3)
-        asked = iter(users)
-        found["one"] = seconds(lambda: model.recommend([next(asked)], dataset, k=10, filter_viewed=True), 100)
     print(json.dumps(found))
 
 

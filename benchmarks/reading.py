@@ -1,20 +1,15 @@
-"""Time and peak memory of reading a large CSV log, beside a bare DuckDB read and sort of the same file.
-
-With --growth: processor time and private memory at a tenth of --rows and at all of them, on Linux.
-"""
+"""Time and peak memory of reading a large CSV log, beside a bare DuckDB read and sort of the same file."""
 
 import argparse
 import multiprocessing
 import resource
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import duckdb
-import psutil
 from recording import record
 
 
@@ -51,39 +46,6 @@ def measured(read, path: Path) -> dict[str, float]:
     return {"rows": rows, "seconds": round(seconds, 2), "peak_gb": round(peak / 1e9, 2)}
 
 
-def private_memory() -> int:
-    """Bytes in memory that no file backs. The system can take the pages of a mapped array back."""
-    memory = psutil.Process().memory_info()
-    return memory.rss - memory.shared
-
-
-def measured_privately(path: Path) -> dict[str, float]:
-    samples, done = [private_memory()], threading.Event()
-
-    def sample() -> None:
-        while not done.wait(0.02):
-            samples.append(private_memory())
-
-    threading.Thread(target=sample, daemon=True).start()
-    start = time.process_time()
-    rows = read_asrep(path)
-    done.set()
-    seconds = time.process_time() - start
-    return {"rows": rows, "cpu_seconds": round(seconds, 1), "private_gb": round(max(samples) / 1e9, 2)}
-
-
-def growth(rows: int) -> None:
-    figures = {}
-    for name, size in (("small", rows // 10), ("large", rows)):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "log.csv"
-            in_new_process(write_log, path, size, 100_000)
-            figures[name] = in_new_process(measured_privately, path)
-        if figures[name]["rows"] != size:
-            sys.exit(f"The reader lost rows: {figures}")
-    record("reading-growth", figures)
-
-
 def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -93,11 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each reader, taken in turn")
-    parser.add_argument("--growth", action="store_true")
     options = parser.parse_args()
-    if options.growth:
-        growth(options.rows)
-        return
 
     readers = {"duckdb": read_bare, "asrep": read_asrep}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,9 +1,7 @@
-"""Training and recommending beside RecTools' SASRec, in one run on a quiet machine.
+"""Training and exporting beside RecTools' SASRec at equal shapes, in one run on a quiet machine.
 
-    python -m venv peer && peer/bin/pip install torch==2.13.0 "rectools[torch]==0.19.0"
-    python benchmarks/speed.py --peer peer/bin/python --out runs/beauty-model
-
-`--out` receives the default model on Beauty, which the server's benchmarks can use.
+python -m venv peer && peer/bin/pip install torch==2.13.0 "rectools[torch]==0.19.0"
+python benchmarks/speed.py --peer peer/bin/python
 """
 
 import argparse
@@ -11,12 +9,12 @@ import json
 import statistics
 import subprocess
 import tempfile
-from itertools import cycle
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import python, seconds
+from measuring import seconds
 from recording import record
 
 import asrep
@@ -40,10 +38,10 @@ SHAPES = {
 _, RECOMMENDING, SOFTMAX, LONG = SHAPES
 
 
-def product_speed() -> float:
-    """Operations a second in a large matrix product, by the fastest routine at hand."""
+def product_speed(product: Callable) -> float:
+    """Operations a second in a large matrix product."""
     a, b = torch.randn(2, 1024, 1024)
-    return 2 * 1024**3 / min(seconds(lambda f=f: f(a, b), 30) for f in (torch.mm, ops.product))
+    return 2 * 1024**3 / seconds(lambda: product(a, b), 30)
 
 
 def operations(histories: Histories, item_count: int, shape: dict) -> float:
@@ -75,16 +73,14 @@ def beside(ours: float, theirs: float) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", required=True, help="the Python that has RecTools")
-    parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--batches", type=int, default=12, help="that the peer's epoch is timed on")
     options = parser.parse_args()
-    # First, because a child's peak memory starts from its parent's.
-    whole, _ = python("-m", "asrep", "train", "beauty", "--out", options.out)
 
     events = asrep.read_events("beauty")
     beauty, item_count = last_folds(events).test.histories, len(events.items)
     long = Histories.of_items(np.random.default_rng(0).choice(beauty.items, 1280 * 201), np.full(1280, 201))
-    speed, theirs, epochs = product_speed(), {}, {}
+    speeds = {"pytorch": product_speed(torch.mm), "kernels": product_speed(ops.product)}
+    speed, theirs, epochs = max(speeds.values()), {}, {}
     for name, shape in SHAPES.items():
         histories = long if name == LONG else beauty
         job = {**shape, "batches": options.batches, "recommend": name == RECOMMENDING}
@@ -93,26 +89,16 @@ def main() -> None:
         epochs[name] = {**beside(ours, theirs[name]["epoch"]), "share_of_product_speed": round(share, 2)}
 
     settings = {**SHAPES[RECOMMENDING], "epochs": 1, "early_stopping": False}
-    sasrec, default = asrep.train(events, model="sasrec", settings=settings), asrep.load(options.out)
+    sasrec = asrep.train(events, model="sasrec", settings=settings)
     everyone = seconds(sasrec.recommend_many, 5)
-    asked = cycle(
-        [events.items.ids[item] for item in history] for history in beauty.take(np.arange(1000)).to_lists()
-    )
     figures = {
         "rectools": theirs[SOFTMAX]["version"],
         "threads": torch.get_num_threads(),
-        "product_gflops": round(speed / 1e9),
+        "product_gflops": {name: round(each / 1e9) for name, each in speeds.items()},
         "epoch_seconds": epochs,
         "top_10_for_all_seconds": {
             **beside(everyone, theirs[RECOMMENDING]["all"]),
             "share_of_product_speed": round(2 * len(beauty) * item_count * 64 / everyone / speed, 2),
-        },
-        "one_request_seconds": beside(
-            seconds(lambda: default.recommend(next(asked)), 2000), theirs[RECOMMENDING]["one"]
-        ),
-        "default_train": {
-            **whole,
-            "softmax_epochs_of_rectools": round(whole["seconds"] / theirs[SOFTMAX]["epoch"], 2),
         },
     }
     record("speed", figures)

@@ -40,7 +40,7 @@ class Effort:
 EFFORTS = {
     "low": Effort(0, 4000, without=("follows", "goes_with")),
     "default": Effort(1, 8000),
-    "high": Effort(3, 16000, 8192),
+    "high": Effort(5, 16000, 8192),
 }
 
 
