@@ -4,9 +4,8 @@ from pathlib import Path
 
 import matplotlib
 from doc_tables.cells import LOGS, recorded
+from doc_tables.performance import PEERS
 from matplotlib.figure import Figure
-
-PEERS = {"sasrec": "RecTools SASRec", "ease": "RecTools EASE", "als": "implicit ALS", "bm25": "implicit BM25"}
 
 if __name__ == "__main__":
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "asrep"})

@@ -1,7 +1,7 @@
 """How time and memory grow, on made-up logs. Name one study:
 
 events   `train` for one epoch a stage at 5 and at 50 million events, over 100,000 items
-workers  private memory of each of two workers under torchrun, beside one worker, at 2 million events
+workers  private memory of each of two workers under torchrun, beside one worker, at two sizes
 index    the index beside exact scoring at these numbers of items: index FOLDER 50000 1000000
 forced   the share of the exact top 10 that the index finds, for these model folders: forced NAME=FOLDER...
 """
@@ -63,9 +63,13 @@ def events() -> list[dict]:
     return [trained(5_000_000), trained(50_000_000)]
 
 
-def workers() -> dict:
+def workers() -> list[dict]:
     torchrun = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
-    return {"one": trained(2_000_000), "two": trained(2_000_000, *torchrun)}
+    return [
+        run
+        for rows in (500_000, 10_000_000)
+        for run in (trained(rows), trained(rows, *torchrun) | {"workers": 2})
+    ]
 
 
 def beside_exact(model: asrep.Recommender) -> dict[str, float]:

@@ -1,28 +1,74 @@
-from doc_tables.cells import markdown, read
+from doc_tables.cells import LOGS, markdown, read, recorded
+
+PEERS = {"sasrec": "RecTools SASRec", "ease": "RecTools EASE", "als": "implicit ALS", "bm25": "implicit BM25"}
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+
+
+def _best(points: list[dict]) -> dict:
+    return max(points, key=lambda point: point["ndcg@10"])
+
+
+def time_to_accuracy() -> str:
+    peers, efforts = recorded("peers"), recorded("efforts")
+    models = {label: [_best(peers[log][name]["points"]) for log in peers] for name, label in PEERS.items()}
+    for effort in "low", "default", "high":
+        models[f"asrep, `effort={effort}`"] = [efforts[log][effort] for log in peers]
+    rows = [
+        [label, *(f"{point['ndcg@10']:.4f} in {_seconds(point['seconds'])}" for point in points)]
+        for label, points in models.items()
+    ]
+    sooner = [
+        theirs["seconds"]
+        / min(own["seconds"] for own in efforts[log].values() if own["ndcg@10"] >= theirs["ndcg@10"])
+        for log, theirs in zip(peers, models[PEERS["sasrec"]], strict=True)
+    ]
+    rows.append(["asrep passes SASRec's best", *(f"{times:.0f} times sooner" for times in sooner)])
+    return markdown(["NDCG@10", *map(LOGS.get, peers)], rows)
 
 
 def speed() -> str:
     found = read("speed")
     jobs = {f"Epoch, {name}": row for name, row in found["epoch_seconds"].items()}
     jobs["Top 10 for all users"] = found["top_10_for_all_seconds"]
-    jobs["One request in process, asrep's default model"] = found["one_request_seconds"]
-
-    def time(seconds: float) -> str:
-        return f"{seconds:.3g} s" if seconds > 0.1 else f"{seconds * 1000:.3g} ms"
-
-    rows = []
-    for job, row in jobs.items():
-        share = f"{row['share_of_product_speed']:.0%}" if "share_of_product_speed" in row else ""
-        rows.append([job, time(row["rectools"]), time(row["asrep"]), f"{row['times_faster']:g}", share])
-    whole = found["default_train"]
-    return markdown(
-        ["Job", "RecTools", "asrep", "Times faster", f"Of {found['product_gflops']} GFLOPS"], rows
-    ) + (
-        f"\n\nThe whole of `asrep train beauty`, with validation and refit, takes "
-        f"{whole['seconds']:.0f} s and "
-        f"{whole['peak_gb']} GB.\n"
-        f"That is {whole['softmax_epochs_of_rectools']} of RecTools' full-softmax epochs."
+    rows = [
+        [
+            job,
+            _seconds(row["rectools"]),
+            _seconds(row["asrep"]),
+            f"{row['times_faster']:g}",
+            f"{row['share_of_product_speed']:.0%}",
+        ]
+        for job, row in jobs.items()
+    ]
+    product = (
+        "A large matrix product runs at {pytorch} GFLOPS in PyTorch here, and at {kernels} in asrep's "
+        "kernels."
     )
+    header = ["Job", "RecTools", "asrep", "Times faster", "Of the faster product"]
+    return f"{markdown(header, rows)}\n\n{product.format_map(found['product_gflops'])}"
+
+
+def release() -> str:
+    jobs = {
+        "train": "`train`, s",
+        "train, effort=low": "`train` with `effort=low`, s",
+        "refresh": "`update --trend-only` with one day, s",
+        "epoch": "An epoch, s",
+        "export": "`recommend --all`, s",
+        "request ms": "One request in process, ms",
+        "first answer": "The first answer in a new process, s",
+        "import torch": "`import torch` alone, s",
+        "server MB": "The server's memory, MB",
+    }
+    rows = []
+    for log, found in recorded("release").items():
+        for key in filter(found["now"].get, jobs):
+            now, old = found["now"][key], found["release"][key.partition(",")[0]]
+            rows.append([LOGS[log], jobs[key], f"{old:.3g}", f"{now:.3g}", f"{old / now:.1f}"])
+    return markdown(["Log", "Job", "0.1.0", "Now", "Ratio"], rows)
 
 
 def _findings(command: str, rows: dict[str, list[str]]) -> str:
@@ -32,6 +78,7 @@ def _findings(command: str, rows: dict[str, list[str]]) -> str:
 def production() -> str:
     read_, served, swaps, kills, updating = map(read, ["reading", "serving", "swaps", "kills", "updating"])
     reader, server, openapi = read_["asrep"], served["asrep"], read("openapi")
+    costs = read("request-costs")
     rows = {
         "reading.py": [
             f"10 million rows are read in {reader['seconds']} s and {reader['peak_gb']} GB,",
@@ -41,6 +88,11 @@ def production() -> str:
             f"The default model on Beauty answers {server['per_second']:,.0f} requests a second",
             f"on one core at 32 connections (p50 {server['p50_ms']} ms, p99 {server['p99_ms']} ms),",
             f"{served['share']:.0%} of what an empty FastAPI route does.",
+        ],
+        "request_costs.py MODEL": [
+            f"A request with a filter and a cap takes {costs['with rules']} times as long as a plain one.",
+            f"While large batches are being answered, one takes {costs['beside a large batch']} times "
+            "as long.",
         ],
         "swaps.py MODEL": [
             f"Of {swaps['requests']:,} requests across {swaps['swaps']} model swaps, one of them damaged,",
@@ -62,30 +114,28 @@ def production() -> str:
     return _findings("python benchmarks/", rows)
 
 
-def scale() -> str:
-    def growth(name: str) -> list[str]:
-        found = read(f"scale-{name}")
-        runs = [
-            f"An epoch of {run['events'] / 1e6:g} million events over {run['items']:,} items takes "
-            f"{run['epoch_seconds']:g} s and {run['peak_gb']} GB."
-            for run in found["runs"]
-        ]
-        time, memory = found["ratios"].values()
-        return [*runs, f"That is {time} times the time and {memory} times the memory."]
+def index() -> str:
+    def row(label: str, found: dict) -> list[str]:
+        times = [(found[f"exact {job}"], found[f"index {job}"]) for job in ("request ms", "export ms a user")]
+        cells = (f"{exact:.2f} → {indexed:.2f} ms ({exact / indexed:.1f} times)" for exact, indexed in times)
+        return [label, f"{found['items']:,}", *cells, f"{found['found']:.1%}"]
 
-    whole, shortlist = read("scale-whole"), read("scale-shortlist")
-    rows = {
-        "events": growth("events"),
-        "catalogue": growth("catalogue"),
-        "whole": [
-            f"10 million events, {whole['users']:,} users and {whole['items']:,} items: `train` with one",
-            f"epoch of each stage, validation, refit and saving peaks at {whole['train']['peak_gb']} GB.",
-            f"Loading and lists for 10,000 users take {whole['recommend']['seconds']:.0f} s",
-            f"and {whole['recommend']['peak_gb']} GB.",
-        ],
-        "shortlist": [
-            f"At {shortlist['items']:,} items, the shortlist finds {shortlist['recall']:.1%} of the priors",
-            "that an exact search does.",
-        ],
-    }
-    return _findings("python benchmarks/scale.py", rows)
+    rows = [row(LOGS[log], found) for log, found in read("scale-forced").items()]
+    rows += [row("Synthetic shop", found) for found in read("scale-index")]
+    return markdown(
+        ["Log", "Items", "One request, exact → index", "Export, for each user", "Top 10 found"], rows
+    )
+
+
+def long_logs() -> str:
+    runs = [*read("scale-events"), *read("scale-workers")]
+    rows = [
+        [
+            f"{run['events']:,}",
+            str(run.get("workers", 1)),
+            _seconds(run["seconds"]),
+            f"{run['private_gb']} GB",
+        ]
+        for run in runs
+    ]
+    return markdown(["Events", "Workers", "Processor time, in all", "Private memory of a worker"], rows)

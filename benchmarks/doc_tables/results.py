@@ -7,6 +7,7 @@ ROWS = {
     "phones-preset": "`sasrec`, preset `paper-phones`",
     "beauty": "`auto`",
     "beauty+catalog": "`auto` with titles",
+    "beauty+shuffled": "`auto`, equal times shuffled",
     "phones": "`auto`",
     "phones-high": "`auto`, `effort=high`",
 }
