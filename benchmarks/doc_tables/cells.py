@@ -14,6 +14,7 @@ LOGS = {
     "retail": "Online Retail",
     "movietweetings": "MovieTweetings",
     "beauty": "Beauty",
+    "beauty+catalog": "Beauty with titles",
     "phones": "Phones",
 }
 
