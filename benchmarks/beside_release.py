@@ -35,29 +35,30 @@ def run(path: str | None, *arguments: object) -> tuple[float, str]:
     return round(usage.ru_utime + usage.ru_stime, 2), printed
 
 
-def ta_feng_days(work: Path) -> tuple[Path, Path]:
-    """All but the last day, and that day, as plain files that the release reads too."""
+def ta_feng_files(work: Path) -> list[Path]:
+    """The whole log, all but its last day, and that day, as plain files that the release reads too."""
     shutil.unpack_archive(source_of("ta-feng"), work / "ta-feng")
     rows = duckdb.read_csv(str(next((work / "ta-feng").rglob("*.csv"))), all_varchar=True)
     rows = rows.select(
         "CUSTOMER_ID AS user, PRODUCT_ID AS item, strptime(TRANSACTION_DT, '%m/%d/%Y')::DATE AS time"
     )
-    for name, sign in ("old", "<"), ("day", "="):
-        rows.filter(f"time {sign} '2001-02-28'").write_csv(str(work / f"{name}.csv"))
-    return work / "old.csv", work / "day.csv"
+    files = {work / "whole.csv": "<=", work / "old.csv": "<", work / "day.csv": "="}
+    for file, sign in files.items():
+        rows.filter(f"time {sign} '2001-02-28'").write_csv(str(file))
+    return list(files)
 
 
 def side(path: str | None, log: str, model: Path, work: Path) -> dict[str, float]:
-    source, day = ta_feng_days(work) if log == "ta-feng" else (source_of(log), None)
-    figures = {"train": run(path, "-m", "asrep", "train", source, "--out", model)[0]}
+    def timed(*command: object) -> float:
+        return run(path, "-m", "asrep", *command)[0]
+
+    source, old, day = ta_feng_files(work) if log == "ta-feng" else (source_of(log), None, None)
+    figures = {"train": timed("train", source, "--out", model)}
     if not path:
-        figures["train, effort=low"] = run(
-            path, "-m", "asrep", "train", source, "--out", f"{model}-low", "--set=effort=low"
-        )[0]
+        figures["train, effort=low"] = timed("train", source, "--out", f"{model}-low", "--set=effort=low")
     if day:
-        figures["refresh"] = run(
-            path, "-m", "asrep", "update", model, day, "--trend-only", "--out", f"{model}-next"
-        )[0]
+        figures["train without the last day"] = timed("train", old, "--out", f"{model}-old")
+        figures["refresh"] = timed("update", f"{model}-old", day, "--trend-only")
     return figures
 
 

@@ -55,7 +55,8 @@ def release() -> str:
     jobs = {
         "train": "`train`, s",
         "train, effort=low": "`train` with `effort=low`, s",
-        "refresh": "`update --trend-only` with one day, s",
+        "train without the last day": "`train` without the last day, s",
+        "refresh": "`update --trend-only` with that day, s",
         "epoch": "An epoch, s",
         "export": "`recommend --all`, s",
         "request ms": "One request in process, ms",
