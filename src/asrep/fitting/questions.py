@@ -94,7 +94,8 @@ def _audience(model: Model, task: Task, run: Run) -> State | None:
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
-        scores = torch.where(had, *(features @ weights).unbind(2)[::-1])
+        as_new, as_buyer = (features @ weights).unbind(2)
+        scores = torch.where(had, as_buyer, as_new)
         total = _PULL / 2 * (weights - origin).square().sum() - (shares * scores.log_softmax(1)).sum()
         mean = total / shares.sum()
         torch.autograd.backward(mean)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
@@ -102,7 +103,7 @@ class Audience:
                 self.activity[users[rows]].T[:, :, None],
             )
             # Against the item's usual score, so that one weight for the constant fits all items.
-            columns = [
+            columns: list[ArrayLike] = [
                 np.float32(1),
                 self.lookalikes.rarity[items],
                 own - self._usual_scores[items],
