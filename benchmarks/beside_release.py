@@ -54,7 +54,7 @@ def side(path: str | None, log: str, model: Path, work: Path) -> dict[str, float
 
     source, old, day = ta_feng_files(work) if log == "ta-feng" else (source_of(log), None, None)
     figures = {"train": timed("train", source, "--out", model)}
-    if not path:
+    if day and not path:
         figures["train, effort=low"] = timed("train", source, "--out", f"{model}-low", "--set=effort=low")
     if day:
         figures["train without the last day"] = timed("train", old, "--out", f"{model}-old")

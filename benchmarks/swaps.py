@@ -81,7 +81,12 @@ def main() -> None:
                 for swap in range(1, SWAPS + 1):
                     settle(swap)
                     # Another title makes another id, and the server has to load everything again.
-                    changed = replace(snapshot, titles=(f"swap {swap}", *snapshot.titles[1:]))
+                    changed = replace(
+                        snapshot,
+                        item_table=replace(
+                            snapshot.item_table, titles=(f"swap {swap}",) * len(snapshot.items)
+                        ),
+                    )
                     if swap == DAMAGED:
                         copy_damaged(changed, live)
                         wait_until(lambda: 'asrep_stale{file="model"} 1.0' in server.get("/metrics"))

@@ -2,9 +2,12 @@ from dataclasses import replace
 from types import MappingProxyType
 
 import pytest
-from models.planted import RUN, fit, rings, same, task_of
+from models.planted import RUN, choice, fit, rings, same, task_of
 
 from asrep.errors import InputError
+from asrep.fitting.auto.fitter import EFFORTS, AutoFitter
+from asrep.fitting.auto.network import Recipe
+from asrep.training.loop import Validation
 
 TASK = task_of(rings(80))
 
@@ -79,6 +82,22 @@ def test_early_stopping_keeps_the_best_epoch():
     best = max(stopped.record, key=lambda epoch: epoch.validation).epoch
     assert len(stopped.record) == best + 2
     assert same(stopped, fit("sasrec", TASK, epochs=best, early_stopping=False))
+
+
+@pytest.mark.parametrize(
+    ("scores", "epochs"),
+    [
+        ([0.5, 0.6, 0.5], 3),  # a clear fall
+        ([0.5, 0.6, 0.59, 0.58], 4),  # a small one waits for the patience
+        ([0.3, 0.4], 2),  # well below the other signals
+    ],
+)
+def test_past_its_budget_a_network_that_trails_or_falls_stops_at_once(scores, epochs, monkeypatch):
+    of_other_signals = 0.5
+    measured = iter([of_other_signals, *scores])
+    monkeypatch.setattr(Validation, "measure", lambda _: next(measured))
+    fitter = AutoFitter({"default": replace(EFFORTS["default"], recipe=Recipe(trailing_events=0))})
+    assert len(fitter.fit(TASK, choice("auto", epochs=20, patience=2).config, RUN).record) == epochs
 
 
 @pytest.mark.parametrize(

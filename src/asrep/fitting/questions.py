@@ -7,6 +7,7 @@ from asrep.evaluation.audience_task import later_buyers
 from asrep.evaluation.carts import Carts
 from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
 from asrep.models.audience import FEATURES, Audience, has_had
+from asrep.models.auto import Auto
 from asrep.models.base import Model, State
 from asrep.models.together import Together
 from asrep.runtime import workers
@@ -16,7 +17,7 @@ from asrep.training.task import Task
 
 _LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
 _LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
-_SCORES = 1 << 27  # over the cases and the catalogue, so that a large catalogue gets fewer cases
+_SCORES = 1 << 25  # over the cases and the catalogue, so that a large catalogue gets fewer cases
 _PULL = 1000.0  # towards the default weights of `audience`, against the sum of the log-likelihood
 
 
@@ -25,8 +26,10 @@ def question_weights(
 ) -> dict[str, State]:
     """By question, for a model that was fitted on `task`.
 
-    One with too few cases keeps its default weights.
+    One with too few cases keeps its default weights, as all do at `effort=low`.
     """
+    if isinstance(model, Auto) and model.config.effort == "low":
+        return {}
     fitters = {TOGETHER: _together, AUDIENCE: _audience}
     shares = workers.sharded(
         len(wanted), lambda rows: {wanted[row]: fitters[wanted[row]](model, task, run) for row in rows}

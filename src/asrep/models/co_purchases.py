@@ -24,13 +24,13 @@ class CoPurchases:
 
     # Each with its default weight.
     FEATURES = (
-        ("share", -0.1),
-        ("recent share", -0.1),
-        ("cosine", 2.4),
+        ("share", -0.05),
+        ("recent share", -0.3),
+        ("cosine", 3.2),
         ("shared orders", 0.25),
-        ("count", 0.0),
+        ("count", 0.1),
     )
-    TRENDS = (("slow", -0.2), ("fast", 0.2), ("fastest", 0.0))
+    TRENDS = (("slow", -0.1), ("fast", 0.2), ("fastest", -0.15))
 
     def __init__(self, data: Dataset) -> None:
         h, self.item_count = data.recent_targets, data.item_count

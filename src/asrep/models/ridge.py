@@ -18,8 +18,9 @@ Matrix: TypeAlias = sparse.csr_array
 
 _ENTRIES = 1 << 23  # computed at a time
 # Overlap between inputs is solved for among the commonest items. For a rare item the ridge dwarfs it, and
-# the diagonal alone is as accurate. The solved rows predict only among the _HEAD_TARGETS commonest.
-HEAD, _HEAD_EVENTS, _HEAD_TARGETS = 2048, 50, 16384
+# the diagonal alone is as accurate. The solved rows predict only among the commonest items: as many as
+# make _HEAD_ENTRIES entries, and at most _HEAD_TARGETS.
+HEAD, _HEAD_EVENTS, _HEAD_TARGETS, _HEAD_ENTRIES = 2048, 50, 16384, 1 << 24
 
 
 def faded_baskets(h: Histories, ends: Ints, fades: list[float], item_count: int) -> Matrix:
@@ -117,7 +118,8 @@ def ridge_weights(
     regression = _Regression(histories, len(counts), config)
     order = np.argsort(-counts, kind="stable")
     head, tail = np.split(order, [min(head_size, int((counts >= _HEAD_EVENTS).sum()))])
-    solved = [regression.solved_rows(head, order[:_HEAD_TARGETS])] if len(head) else []
+    targets = order[: min(_HEAD_TARGETS, _HEAD_ENTRIES // max(len(head), 1))]
+    solved = [regression.solved_rows(head, targets)] if len(head) else []
     weights = sparse.vstack([*solved, *regression.diagonal_rows(tail)], "csr")[np.argsort(order)]
     weights.eliminate_zeros()
     return ItemMatrix.of(weights)

@@ -26,6 +26,7 @@ from asrep.training.parallel import Gradients
 
 _SNAPSHOTS = 8  # an epoch, for the moving average: a fixed number, as each touches every weight
 _USUAL_EPOCHS = 10
+_FALLEN = 0.95  # of the best validation score
 _OPENING_EPOCHS = 8  # until the average's window is fully open, so that the random start is soon forgotten
 # A stage has diverged once its loss is past both of these, or a weight is past the last.
 _DIVERGED_TIMES, _DIVERGED_LOSS = 3, 15.0  # times the first step's loss; and outright
@@ -58,7 +59,8 @@ class Validation:
     cases: Cases
     repeats: bool
     scorer: Callable[[], Scorer]  # over the module's weights as they are now
-    give_up: tuple[int, float] = (0, 0.0)  # from this many epochs on, a stage that is below this score stops
+    # From this many epochs on, a stage stops if its best is below this score, or if it has clearly fallen.
+    give_up: tuple[int, float] = (0, 0.0)
 
     def measure(self) -> float:
         """NDCG without a cut-off, which is less noisy than at 10 since every case counts."""
@@ -103,8 +105,10 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
 
     def finished() -> bool:
         epochs, least = validation.give_up if validation else (0, 0.0)
-        if len(record) >= max(epochs, 1) and max(each.validation or 0.0 for each in record) < least:
-            return True
+        if epochs and len(record) >= epochs:
+            scores = [each.validation or 0.0 for each in record]
+            if max(scores) < least or scores[-1] < _FALLEN * max(scores):
+                return True
         return len(record) >= config.epochs or len(record) - _best_epoch(record) >= config.patience
 
     if saved := checkpoint.load():

@@ -23,7 +23,7 @@ _OWN_DRAWS = 0.5  # beside a weight of one for the whole catalogue
 _SHARPNESS = 1.5
 _LIKELIHOOD = 0.03  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
 _PULL, _CONTEXT_PULL = 1.0, 10.0  # towards the default weights, against the sum of the gain over the cases
-_STEPS, _BATCH, _RATE = 300, 256, 0.05
+STEPS, _BATCH, _RATE = 300, 256, 0.05
 _HIDDEN, _CORRECTED_FROM = 16, 500  # own items among the targets, for a correction to be fitted
 
 
@@ -171,25 +171,25 @@ def _gain(scores: Tensor, gains: Tensor, counts: Tensor) -> Tensor:
     return total
 
 
-def fitted(default: Blend, sample: Sample, random: np.random.Generator) -> Blend:
+def fitted(default: Blend, sample: Sample, random: np.random.Generator, steps: int = STEPS) -> Blend:
     """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few."""
     features, contexts, origin = sample.features, sample.contexts, torch.from_numpy(default.matrix)
     leaders = features[:: len(features) // 512 + 1, : sample.gains.shape[1] + _LEADERS]
     by_feature = _whitening((leaders - leaders.mean(1, keepdims=True)).reshape(-1, features.shape[2]), 0.02)
     by_context = _whitening(contexts, 0.1)
     pulls = torch.tensor([_PULL, *[_CONTEXT_PULL] * (contexts.shape[1] - 1)])[:, None]
-    steps = torch.zeros_like(origin, requires_grad=True)
-    groups, correction, own = [{"params": [steps]}], None, np.zeros(features.shape[:2], bool)
+    shift = torch.zeros_like(origin, requires_grad=True)
+    groups, correction, own = [{"params": [shift]}], None, np.zeros(features.shape[:2], bool)
     if Recency.name in default.weights:
         own = features[:, :, default.columns[Recency.name].start] > 0
     if (own[:, : sample.gains.shape[1]] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
         correction = _Correction(_own_inputs(features, contexts, own), random)
         groups.append({"params": list(correction.parameters()), "lr": _RATE / 4, "weight_decay": 0.1})  # type: ignore[dict-item]
     optimiser = torch.optim.AdamW(groups, _RATE, weight_decay=0, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
-    for _ in range(_STEPS):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(steps):
         rows = random.permutation(len(features))[:_BATCH]
-        moved, batch = by_context @ steps @ by_feature, features[rows]
+        moved, batch = by_context @ shift @ by_feature, features[rows]
         weights = torch.from_numpy(contexts[rows]) @ (origin + moved)
         scores = (weights[:, None] @ torch.from_numpy(batch).mT)[:, 0]
         if correction:
@@ -202,7 +202,7 @@ def fitted(default: Blend, sample: Sample, random: np.random.Generator) -> Blend
         torch.autograd.backward((pulls * moved.square()).sum() / 2 / len(features) - gain / len(rows))
         optimiser.step()
         schedule.step()
-    matrix = (origin + by_context @ steps @ by_feature).numpy(force=True)
+    matrix = (origin + by_context @ shift @ by_feature).numpy(force=True)
     weights_by_name = {name: np.ascontiguousarray(each) for name, each in default.split(matrix).items()}
     return Blend(
         weights_by_name,

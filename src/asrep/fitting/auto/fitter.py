@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from asrep.fitting.auto.blend import STEPS
 from asrep.fitting.auto.network import NetworkTrainer, Recipe
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
@@ -22,7 +23,6 @@ from asrep.training.memory import network_needs, require_memory
 from asrep.training.objectives import has_sequences
 from asrep.training.task import Task
 
-_SCORES = 1 << 28  # over the validation cases and the catalogue, so that a large catalogue gets fewer cases
 _LEAST_CASES = 1024
 
 
@@ -32,15 +32,17 @@ class Effort:
 
     networks: int
     cases: int  # of the validation set's main kind
+    scores: int  # over those cases and the catalogue, so that a large catalogue gets fewer cases
     stopping_cases: int = 4096
+    blend_steps: int = STEPS
     without: Collection[str] = ()  # signals
     recipe: Recipe = field(default_factory=Recipe)
 
 
 EFFORTS = {
-    "low": Effort(0, 4000, without=("follows", "goes_with")),
-    "default": Effort(1, 8000),
-    "high": Effort(5, 16000, 8192),
+    "low": Effort(0, 4000, 1 << 26, blend_steps=100, without=("follows", "goes_with")),
+    "default": Effort(1, 8000, 1 << 27),
+    "high": Effort(5, 16000, 1 << 28, 8192),
 }
 
 
@@ -69,7 +71,7 @@ class AutoFitter(Fitter[Auto]):
                 network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device
             )
         content = ContentEncoder.fit(task.items)
-        featured, most = with_features(task, content), max(_SCORES // task.item_count, _LEAST_CASES)
+        featured, most = with_features(task, content), max(effort.scores // task.item_count, _LEAST_CASES)
         validation = None
         if config.early_stopping:
             validation = ValidationSet.of(task, min(effort.cases, most), run.random("validation"))
@@ -102,7 +104,7 @@ class AutoFitter(Fitter[Auto]):
         if validation:
             if run.progress:
                 say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")
-            blend, verdict = chosen_blend(model, validation, run)
+            blend, verdict = chosen_blend(model, validation, run, effort.blend_steps)
             model, notes = model.blended(blend), [*notes, *verdict]
         model.record, model.notes = tuple(trainer.record), tuple(notes)
         return model

@@ -77,7 +77,9 @@ def _worded(
     return f"auto gained nothing: its blend lost to {rival} ({figures}). So it ranks as {name} does.", name
 
 
-def chosen_blend(model: Auto, validation: ValidationSet, run: Run) -> tuple[Blend, tuple[str, ...]]:
+def chosen_blend(
+    model: Auto, validation: ValidationSet, run: Run, steps: int
+) -> tuple[Blend, tuple[str, ...]]:
     """The verdict is on a blend fitted before its cases. The blend returned is fitted on those too."""
     task, random, default = validation.task, run.random("blend"), model.blend
     trending = TrendingFitter().fit(task, TrendingConfig(), run)
@@ -86,7 +88,9 @@ def chosen_blend(model: Auto, validation: ValidationSet, run: Run) -> tuple[Blen
     users, blend, most = [], default, targets_a_case(validation.cases.targets)
 
     def fit() -> Blend:
-        return workers.of_leader(lambda: fitted(default, Sample.joined(samples), run.random("blend steps")))
+        return workers.of_leader(
+            lambda: fitted(default, Sample.joined(samples), run.random("blend steps"), steps)
+        )
 
     models: list[Model] = [model, trending]
     for (current, fresh_trending), rows in validation.rounds(models):
