@@ -1,5 +1,6 @@
 """Fitting the blend: its weights by context, and the correction for a user's own items."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from asrep.data.histories import Bools, Floats, Histories, Ints
 from asrep.kernels.sparse import Pairs
@@ -156,6 +158,38 @@ class _Correction(torch.nn.Module):
         )
 
 
+class _AdamW:
+    """AdamW over some tensors. PyTorch's class imports its compiler, which takes longer than a small fit."""
+
+    def __init__(self, tensors: list[Tensor], rate: float, decay: float) -> None:
+        self._tensors, self._rate, self._decay = tensors, rate, decay
+        self._means, self._squares = ([torch.zeros_like(each) for each in tensors] for _ in range(2))
+        self._steps = [torch.zeros(()) for _ in tensors]
+
+    @torch.no_grad()
+    def step(self, scale: float) -> None:
+        """Use up the gradients, at `scale` times the learning rate."""
+        gradients = [each.grad for each in self._tensors if each.grad is not None]
+        adamw(
+            self._tensors,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            self._steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self._rate * scale,
+            weight_decay=self._decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        for each in self._tensors:
+            each.grad = None
+
+
 def _own_inputs(features: Floats, contexts: Floats, own: Bools) -> Floats:
     return np.hstack([features[own], contexts[own.nonzero()[0]]])
 
@@ -179,15 +213,13 @@ def fitted(default: Blend, sample: Sample, random: np.random.Generator, steps: i
     by_context = _whitening(contexts, 0.1)
     pulls = torch.tensor([_PULL, *[_CONTEXT_PULL] * (contexts.shape[1] - 1)])[:, None]
     shift = torch.zeros_like(origin, requires_grad=True)
-    groups, correction, own = [{"params": [shift]}], None, np.zeros(features.shape[:2], bool)
+    optimisers, correction, own = [_AdamW([shift], _RATE, 0.0)], None, np.zeros(features.shape[:2], bool)
     if Recency.name in default.weights:
         own = features[:, :, default.columns[Recency.name].start] > 0
     if (own[:, : sample.gains.shape[1]] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
         correction = _Correction(_own_inputs(features, contexts, own), random)
-        groups.append({"params": list(correction.parameters()), "lr": _RATE / 4, "weight_decay": 0.1})  # type: ignore[dict-item]
-    optimiser = torch.optim.AdamW(groups, _RATE, weight_decay=0, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    for _ in range(steps):
+        optimisers.append(_AdamW(list(correction.parameters()), _RATE / 4, 0.1))
+    for step in range(steps):
         rows = random.permutation(len(features))[:_BATCH]
         moved, batch = by_context @ shift @ by_feature, features[rows]
         weights = torch.from_numpy(contexts[rows]) @ (origin + moved)
@@ -198,10 +230,9 @@ def fitted(default: Blend, sample: Sample, random: np.random.Generator, steps: i
                 torch.from_numpy(own[rows]), corrections
             )
         gain = _gain(scores, torch.from_numpy(sample.gains[rows]), torch.from_numpy(sample.counts[rows]))
-        optimiser.zero_grad()
         torch.autograd.backward((pulls * moved.square()).sum() / 2 / len(features) - gain / len(rows))
-        optimiser.step()
-        schedule.step()
+        for optimiser in optimisers:
+            optimiser.step((1 + math.cos(math.pi * step / steps)) / 2)
     matrix = (origin + by_context @ shift @ by_feature).numpy(force=True)
     weights_by_name = {name: np.ascontiguousarray(each) for name, each in default.split(matrix).items()}
     return Blend(

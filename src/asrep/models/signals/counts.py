@@ -95,8 +95,8 @@ class FadedCounts:
 
     def _decay(self, now: int | np.int64, then: Ints | np.int64) -> _Precise:
         # Halved first, since the difference of two far times can overflow. The floor keeps float32 normal.
-        decay: _Precise = np.exp(np.maximum(-2.0 * (now // 2 - then // 2) * self._rates, -60))
-        return decay
+        decay: _Precise = -2.0 * (now // 2 - then // 2) * self._rates
+        return np.exp(np.maximum(decay, -60, out=decay), out=decay)
 
     @cached_property
     def _timeline(self) -> _Timeline:
