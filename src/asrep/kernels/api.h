@@ -41,6 +41,7 @@ void pair_dots(const float *vectors, const float *matrix, const Int *rows, const
 void pair_dots_backward(const float *vectors, const float *matrix, const Int *rows, const Int *items,
                         const float *grad, float *to_vectors, float *to_matrix, Int count, Int dim, Int threads);
 void largest(const float *values, const Int *offsets, Int *places, Int rows, Int k, Int threads);
+void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int rows, Int k, Int threads);
 void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
               const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
               Int *out_items, float *out_values, Int rows, Int threads);

@@ -115,6 +115,39 @@ void largest(const float *values, const Int *offsets, Int *places, Int rows, Int
         largest_of_row(values + offsets[r], offsets[r + 1] - offsets[r], places + r * k, k);
 }
 
+/* The floats in their order, from the unsigned numbers in theirs. */
+INLINE float float_at(uint32_t rank) {
+    union { uint32_t bits; float real; } value = {rank >> 31 ? rank ^ 0x80000000u : ~rank};
+    return value.real;
+}
+
+INLINE Int count_at_least(const float *values, Int count, float bar) {
+    int32_t found = 0;
+    for (Int i = 0; i < count; i++) found += values[i] >= bar;
+    return found;
+}
+
+/* Finds the k-th largest value a bit at a time. Counting vectorises, which makes it faster than a heap. */
+static CLONED void mark_row(const float *values, Int count, uint8_t *restrict marks, Int k) {
+    uint32_t rank = 0;
+    Int marked = count;
+    for (uint32_t bit = 1u << 31; bit && marked > k; bit >>= 1) {
+        Int found = count_at_least(values, count, float_at(rank | bit));
+        if (found >= k) rank |= bit, marked = found;
+    }
+    float bar = rank ? float_at(rank) : -INFINITY;
+    for (Int i = 0; i < count; i++) marks[i] = values[i] >= bar;
+    for (Int i = count - 1; i >= 0 && marked > k; i--)
+        if (values[i] == bar) marks[i] = 0, marked--;
+}
+
+/* marks[n]: whether a finite value is among those that `largest` gives for its row. */
+void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int rows, Int k, Int threads) {
+    Int pieces = offsets[rows] > WORK / 16 ? rows : 1;
+    PARALLEL for (Int r = 0; r < rows; r++)
+        mark_row(values + offsets[r], offsets[r + 1] - offsets[r], marks + offsets[r], k);
+}
+
 /* ---- Sparse rows. `slots` has a place for each item and may hold anything: a slot counts only if the entry
  * that it points to is its item's (Briggs and Torczon, 1993). So no step costs what the catalogue does. ---- */
 

@@ -113,12 +113,15 @@ class ItemMatrix:
 
 
 def strongest(matrix: "csr_array", count: int) -> "csr_array":
-    """A float32 SciPy matrix with only the `count` largest entries of each row."""
-    offsets = matrix.indptr.astype(np.int64)
+    """A SciPy matrix of finite float32 values, with only the `count` largest entries of each row."""
+    offsets, marks = matrix.indptr.astype(np.int64), np.zeros(matrix.nnz, bool)
     lengths = np.diff(offsets)
-    long = np.flatnonzero(lengths > count)
-    kept = (lengths <= count).repeat(lengths)
-    places = largest(matrix.data[~kept], offsets_of(lengths[long]), count)
-    kept[(offsets[long, None] + places).ravel()] = True
+    if library.built():
+        library.call("mark_largest", matrix.data, offsets, marks, len(lengths), count)
+    else:
+        long, marks = np.flatnonzero(lengths > count), (lengths <= count).repeat(lengths)
+        places = largest(matrix.data[~marks], offsets_of(lengths[long]), count)
+        marks[(offsets[long, None] + places).ravel()] = True
+    kept = np.flatnonzero(marks)
     parts = matrix.data[kept], matrix.indices[kept], offsets_of(np.minimum(lengths, count))
     return type(matrix)(parts, matrix.shape)

@@ -54,7 +54,8 @@ class CoPurchases:
         self.trend = ItemFeatures(np.log(counts + np.float32(0.3))[None])
         self._rarity = (counts[0] + np.float32(1)) ** -0.5
         shared = np.flatnonzero(orders.lengths[orders.owners] > 1)
-        shared = shared[np.lexsort((days[orders.owners[shared]], orders.items[shared]))]
+        recency = days.argsort(kind="stable").argsort()
+        shared = shared[(orders.items[shared] * len(days) + recency[orders.owners[shared]]).argsort()]
         self._by_item = Pairs(
             offsets_of(np.bincount(orders.items[shared], minlength=self.item_count)), orders.owners[shared]
         )

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from asrep.data.histories import Bools, Histories, Ints, offsets_of, ranges
-from asrep.kernels import dense
+from asrep.data import large_arrays
+from asrep.data.histories import Bools, Floats, Histories, Ints, offsets_of, ranges
 from asrep.kernels.sparse import ItemMatrix, strongest
 from asrep.models.linear import RECENT_BASKETS, LinearConfig
 from asrep.scoring.packing import cut_baskets
@@ -32,12 +33,16 @@ def faded_baskets(h: Histories, ends: Ints, fades: list[float], item_count: int)
     stops = starts[ends + 1]
     oldest = np.maximum(h.offsets[h.owners[stops - 1]], starts[np.maximum(ends - len(fades) + 1, 0)])
     firsts = np.maximum(oldest, starts[np.searchsorted(starts, stops - RECENT_EVENTS)])
-    events = ranges(firsts, stops - firsts)
-    weights = np.array(fades)[ends.repeat(stops - firsts) - h.baskets[events]] / np.sqrt(
-        h.basket_sizes[events]
-    )
-    parts = weights.astype(np.float32), h.items[events].astype(np.int32), offsets_of(stops - firsts)
-    return Matrix(parts, (len(ends), item_count))
+    lengths = stops - firsts
+    offsets = offsets_of(lengths)
+    index_type = np.int32 if offsets[-1] < 1 << 31 else np.int64  # SciPy gives both the wider one's type
+    weights, items = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], index_type)
+    for rows in large_arrays.batches(len(ends)):
+        events, entries = ranges(firsts[rows], lengths[rows]), slice(offsets[rows.start], offsets[rows.stop])
+        ages = ends[rows].repeat(lengths[rows]) - h.baskets[events]
+        weights[entries] = np.array(fades)[ages] / np.sqrt(h.basket_sizes[events])
+        items[entries] = h.items[events]
+    return Matrix((weights, items, offsets.astype(index_type)), (len(ends), item_count))
 
 
 def transitions(
@@ -55,14 +60,22 @@ def transitions(
     weights = histories.basket_sizes[events].astype(np.float32) ** -0.5
     places = np.searchsorted(ends, histories.baskets[events]), histories.items[events]
     after = Matrix((weights, places), (len(ends), item_count))
-    parts = _blocks(np.arange(item_count), [(before, after)])
+    parts = _blocks(np.arange(item_count), before, after)
     return sparse.vstack([strongest(before[part] @ after, neighbours) for part in parts], "csr")
 
 
-def _blocks(rows: Ints, products: list[tuple[Matrix, Matrix]]) -> list[Ints]:
-    """`rows` of the left sides, in blocks whose products have about _ENTRIES entries."""
-    work = sum(left[rows].astype(bool) @ np.diff(right.indptr).astype(np.int64) for left, right in products)
-    return np.split(rows, np.flatnonzero(np.diff(np.cumsum(work) // _ENTRIES)) + 1)
+def _blocks(rows: Ints, left: Matrix, right: Matrix) -> list[Ints]:
+    """`rows` of `left`, in blocks whose products with `right` have about _ENTRIES entries."""
+    pattern = Matrix((np.ones(left.nnz, np.float32), left.indices, left.indptr), left.shape)
+    work = (pattern @ np.diff(right.indptr).astype(np.float32))[rows]
+    return np.split(rows, np.flatnonzero(np.diff(work.cumsum(dtype=np.int64) // _ENTRIES)) + 1)
+
+
+def _positive_definite_inverse(matrix: NDArray[np.float64]) -> Floats:
+    """From the Cholesky factor, in half the time of `linalg.inv`."""
+    upper = linalg.lapack.dpotri(linalg.cholesky(matrix), overwrite_c=True)[0].astype(np.float32)
+    inverse: Floats = upper + np.triu(upper, 1).T
+    return inverse
 
 
 class _Regression:
@@ -80,12 +93,14 @@ class _Regression:
         if config.together:
             shared = faded_baskets(h, np.flatnonzero(np.diff(starts) > 1), [1], item_count)
             shared.sum_duplicates()
-            left = sparse.vstack([before, config.together * after, config.together * shared], "csr")
-            self._left, self._right = left.T.tocsr(), sparse.vstack([after, before, shared], "csr")
+            self._right = sparse.vstack([after, before, shared], "csr")
+            del before
+            mates = (config.together * each.T.tocsr() for each in (after, shared))
+            self._left = sparse.hstack([self._inputs, *mates], "csr")
             self._own = config.together * shared.power(2).sum(0)
 
     def _products(self, items: Ints) -> Iterator[tuple[Ints, Matrix]]:
-        for part in _blocks(items, [(self._left, self._right)]):
+        for part in _blocks(items, self._left, self._right):
             rows = self._left[part] @ self._right
             own = np.flatnonzero(rows.indices == part.repeat(np.diff(rows.indptr)))
             # No item is its own basket mate. What rounding leaves of that is cut off.
@@ -99,11 +114,13 @@ class _Regression:
             yield strongest(rows, self._config.neighbours)
 
     def solved_rows(self, items: Ints, targets: Ints) -> Matrix:
-        inputs = self._inputs[items]
-        gram = (inputs @ inputs.T).toarray().astype(np.float64)
-        inverse = linalg.inv(gram + self._config.ridge * np.eye(len(items))).astype(np.float32)
+        inputs = self._inputs[items].astype(np.float64)
+        gram = (inputs @ inputs.T).toarray()
+        # With less than this, items that always come together give an inverse that float32 cannot hold.
+        gram[np.diag_indices_from(gram)] += max(self._config.ridge, 1e-6 * gram.diagonal().max())
+        inverse = _positive_definite_inverse(gram)
         products = np.vstack([rows[:, targets].toarray() for _, rows in self._products(items)])
-        top = best(np.maximum(dense.product(inverse, products), 0), self._config.neighbours)
+        top = best(np.maximum(inverse @ products, 0), self._config.neighbours)
         offsets = np.arange(len(items) + 1) * top.items.shape[1]
         return Matrix(
             (top.scores.ravel(), targets[top.items.ravel()], offsets), (len(items), len(self._diagonal))

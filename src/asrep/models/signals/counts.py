@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from asrep.data import large_arrays
 from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints
@@ -28,10 +28,11 @@ def _event_weights(h: Histories) -> _Precise:
     """[events] one, or less once the user has had more events that day than a person usually has."""
     if h.lengths.max(initial=0) <= _DAILY_EVENTS or h.times[0] == NO_TIME:
         return np.ones(len(h.items))
-    days = h.times // DAY
-    opens = np.flatnonzero((np.diff(days, prepend=0) != 0) | (np.diff(h.owners, prepend=-1) != 0))
-    so_far = h.basket_offsets[h.baskets + 1] - opens.repeat(np.diff(opens, append=len(days)))
-    return np.minimum(_DAILY_EVENTS / so_far, 1.0)
+    starts, ends = h.basket_offsets[:-1], h.basket_offsets[1:]
+    days, users = h.times[starts] // DAY, h.owners[starts]
+    opens = np.flatnonzero((np.diff(days, prepend=0) != 0) | (np.diff(users, prepend=-1) != 0))
+    so_far = ends - starts[opens].repeat(np.diff(opens, append=len(days)))
+    return np.minimum(_DAILY_EVENTS / so_far, 1.0).repeat(ends - starts)
 
 
 class FadedCounts:
@@ -64,7 +65,7 @@ class FadedCounts:
                 order, starts = h.by_item
                 last = order[np.append(starts[1:], len(order)) - 1]
                 items, times, weights = items[last], times[last], _event_weights(h)[last]
-            for row, decay in zip(counts, self._decay(self.end, times), strict=True):
+            for row, decay in zip(counts, self._decay(self.end, times, np.float32), strict=True):
                 row += np.bincount(items, weights * decay, self.item_count)
         return counts.astype(np.float32)
 
@@ -93,9 +94,9 @@ class FadedCounts:
             counts[row] = running * self._decay(moment, times[end - 1] if end else moment)
         return np.maximum(counts, 0, out=counts), rows
 
-    def _decay(self, now: int | np.int64, then: Ints | np.int64) -> _Precise:
+    def _decay(self, now: int | np.int64, then: Ints | np.int64, dtype: DTypeLike = np.float64) -> _Precise:
         # Halved first, since the difference of two far times can overflow. The floor keeps float32 normal.
-        decay: _Precise = -2.0 * (now // 2 - then // 2) * self._rates
+        decay: _Precise = np.asarray(now // 2 - then // 2, dtype) * (-2 * self._rates).astype(dtype)
         return np.exp(np.maximum(decay, -60, out=decay), out=decay)
 
     @cached_property
@@ -108,7 +109,7 @@ class FadedCounts:
             order, starts = h.by_item
             previous[order[1:]] = order[:-1]
             previous[order[starts]] = -1
-        order = np.lexsort((h.items, h.times))
+        order = (np.unique_inverse(h.times).inverse_indices * self.item_count + h.items).argsort()
         previous = previous[order]
         replaced = np.where(previous < 0, order, previous)
         return (
