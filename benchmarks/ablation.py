@@ -19,7 +19,8 @@ from recording import record
 from asrep.evaluation.case_results import score_cases, score_replay
 from asrep.evaluation.statistics import paired_test
 from asrep.experiments.plan import Plan
-from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
+from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.models.base import Model
 from asrep.models.blend import Blend
@@ -56,14 +57,8 @@ def signals(plan: Plan, run: Run) -> dict:
     validation, parts = ValidationSet.of(task, CASES, random), []
     for (current,), rows in validation.rounds([chosen]):
         cases = validation.cases.take(rows).answerable(current.item_count)[0]
-        parts += sample(
-            current,
-            chosen.blend,
-            cases,
-            random,
-            repeats=task.repeats,
-            most=targets_a_case(validation.cases.targets),
-        )
+        most = targets_a_case(validation.cases.targets)
+        parts.append(sample(current, chosen.blend, cases, random, repeats=task.repeats, most=most))
     whole = Sample.joined(parts)
 
     def without(name: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

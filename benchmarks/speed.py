@@ -22,7 +22,7 @@ from asrep.data.histories import Histories
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import last_folds
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.models.choice import choose
 from asrep.nn import ops
 from asrep.runtime.run import Run
@@ -54,7 +54,7 @@ def operations(histories: Histories, item_count: int, shape: dict) -> float:
 def our_epoch(histories: Histories, item_count: int, shape: dict) -> float:
     choice = choose("sasrec", None, {**shape, "epochs": 4, "early_stopping": False, "windows": False})
     items = Items.of(Vocabulary(tuple(map(str, range(item_count)))))
-    model = FITTERS["sasrec"].fit(Task(histories=histories, items=items), choice.config, Run())
+    model = fitter_of("sasrec").fit(Task(histories=histories, items=items), choice.config, Run())
     return statistics.median(epoch.seconds for epoch in model.record[1:])
 
 

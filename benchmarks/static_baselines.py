@@ -17,7 +17,7 @@ from asrep.evaluation.case_results import score_cases
 from asrep.experiments.paper.bench import Bench, Result
 from asrep.experiments.paper.published import TABLE
 from asrep.experiments.paper.studies import Schedule, Study, estimates
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.runtime.run import Run
 
 
@@ -31,7 +31,7 @@ def main() -> None:
     for name in "bpr", "lightgcn":
         choice, _ = study.chosen(name)
         task = replace(bench.task, histories=cases.query.histories, validation=None)
-        refitted = FITTERS[name].refit(bench.fitted(choice), task, bench.run)
+        refitted = fitter_of(name).refit(bench.fitted(choice), task, bench.run)
         figures[name] = {
             "published": TABLE[options.data_set][name][0],
             "protocol": estimates(study.tested(choice))["recall@5"],

@@ -7,7 +7,7 @@ import numpy as np
 from asrep.data.histories import DAY, Histories, offsets_of
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.models.choice import choose
 from asrep.models.table import MODELS
 from asrep.runtime.run import Run
@@ -34,7 +34,7 @@ def choice(name, **settings):
 
 
 def fit(name, task, run=RUN, **settings):
-    return FITTERS[name].fit(task, choice(name, **settings).config, run)
+    return fitter_of(name).fit(task, choice(name, **settings).config, run)
 
 
 def scores(model, query):

@@ -6,14 +6,14 @@ from models.planted import ITEMS, RING, RUN, fit, items_of, rings, task_of, time
 
 from asrep.data.histories import DAY, NO_TIME, Histories
 from asrep.fitting.auto import verdict
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.models.blend import Blend
 from asrep.models.content import ContentEncoder
 from asrep.models.signals.counts import FadedCounts
 from asrep.scoring.query import Query
 from asrep.scoring.ranking import target_ranks, top_k
 
-AUTO = FITTERS["auto"]
+AUTO = fitter_of("auto")
 TASK = task_of(rings())
 
 

@@ -11,7 +11,7 @@ from models.planted import ITEMS, RUN, fit, items_of, rings, same, scores, task_
 
 from asrep.data.histories import Histories
 from asrep.errors import AsrepError
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.kernels import library
 from asrep.models.base import State
 from asrep.models.table import MODELS
@@ -120,7 +120,7 @@ def test_refit_update_and_refresh_take_in_new_items_and_users(name):
         TASK, histories=rings().stacked(timed([[ITEMS, 0, ITEMS + 1]])), items=items_of(ITEMS + 2)
     )
     grown, before = replace(grown, validation=None), scores(fitted(name), TASK.validation.query)
-    old, fitter, fresh = fitted(name), FITTERS[name], grown.histories.owners == len(grown.histories) - 1
+    old, fitter, fresh = fitted(name), fitter_of(name), grown.histories.owners == len(grown.histories) - 1
     for model in fitter.refit(old, grown, RUN), fitter.update(old, grown, RUN), old.refreshed(grown, fresh):
         found = scores(model, Query.of(timed([[ITEMS]])))
         assert found.shape == (1, ITEMS + 2)

@@ -6,7 +6,7 @@ from models.planted import ITEMS, RING, RUN, choice, fit, rings, scores, task_of
 
 from asrep.data.histories import Histories
 from asrep.fitting.sequence import SequenceFitter
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.kernels.dense import unit_rows
 from asrep.models import priors
 from asrep.scoring.query import Query
@@ -52,7 +52,7 @@ def test_a_request_is_read_behind_its_priors(model):
 @pytest.mark.parametrize(("name", "inherits"), [("asrep", True), ("retrain", False)])
 def test_only_asrep_starts_from_the_pre_trained_weights(name, inherits):
     model = fit(name, TASK, epochs=2)
-    longer = FITTERS[name].augmented(model.generator, TASK, model.config, RUN)
+    longer = fitter_of(name).augmented(model.generator, TASK, model.config, RUN)
     expected = SequenceFitter(stage="fine-tuning", start=model.generator.encoder if inherits else None).fit(
         longer, model.config, RUN
     )

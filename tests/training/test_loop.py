@@ -5,8 +5,8 @@ import pytest
 from models.planted import RUN, choice, fit, rings, same, task_of
 
 from asrep.errors import InputError
-from asrep.fitting.auto.fitter import EFFORTS, AutoFitter
-from asrep.fitting.auto.network import Recipe
+from asrep.fitting.auto.efforts import EFFORTS, Recipe
+from asrep.fitting.auto.fitter import AutoFitter
 from asrep.training.loop import Validation
 
 TASK = task_of(rings(80))

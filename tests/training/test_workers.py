@@ -57,7 +57,7 @@ def test_two_workers_find_what_one_does(tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     alone = two_workers.findings()
-    for part in "gradients", "metrics", "losses":
+    for part in "gradients", "metrics", "losses", "nested":
         torch.testing.assert_close(first[part], alone[part], atol=1e-5, rtol=1e-3)
 
 

@@ -25,6 +25,10 @@ def gradients(loss, size):
     return {name: parameter.grad.to_dense() for name, parameter in network.named_parameters()}
 
 
+def nested(rows):
+    return [sum(workers.sharded(row + 5, len)) for row in rows.tolist()]
+
+
 def findings():
     models = {name: fit(name, TASK, epochs=2, dropout=0, loss="softmax") for name in ("asrep", "auto", "bpr")}
     few = TASK.validation.take(np.arange(1))
@@ -34,6 +38,8 @@ def findings():
     return {
         "gradients": [gradients(loss, size) for loss in ("softmax", "sampled-softmax") for size in (1, 33)],
         "weights": {name: torch.from_numpy(model.item_vectors()) for name, model in models.items()},
+        "nested": [each for share in workers.sharded(3, nested) for each in share],
+        "blend": torch.from_numpy(models["auto"].blend.matrix),
         "losses": [epoch.loss for epoch in models["asrep"].record],
         "metrics": [torch.from_numpy(np.stack([o.full["mrr"], o.sampled["mrr"]])) for o in scored],
     }

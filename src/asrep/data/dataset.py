@@ -22,6 +22,11 @@ def are_targets(histories: Histories, target_types: tuple[int, ...]) -> Bools:
     return large_arrays.elementwise(wanted.take, histories.column("types"))
 
 
+def has_sequences(histories: Histories) -> bool:
+    """Whether any history has two baskets."""
+    return bool(histories.opens.sum() > np.count_nonzero(histories.lengths))
+
+
 def newest_events(histories: Histories) -> Histories:
     """For work that holds all its events in memory: of a long log, the newest few million."""
     times = histories.times

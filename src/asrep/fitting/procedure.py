@@ -9,7 +9,7 @@ from asrep.data.items import Items
 from asrep.data.summary import repeats_by_default
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import Fold
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.models.base import Model
 from asrep.models.choice import Choice
 from asrep.runtime.progress import part, say, standing
@@ -72,7 +72,7 @@ class Procedure:
     def choose(self, choice: Choice, validation: Fold, run: Run) -> Model:
         """Fitted on a validation fold, whose cases it may choose on."""
         task = self.task(choice, validation, validated=validates(choice))
-        model: Model = FITTERS[choice.name].fit(task, choice.config, run)
+        model: Model = fitter_of(choice.name).fit(task, choice.config, run)
         return model
 
     def choose_then_refit(
@@ -88,7 +88,7 @@ class Procedure:
 
         With nothing to choose on, both are fitted on `final`. Without `refit`, both are the chosen one.
         """
-        fitter, task = FITTERS[choice.name], self.task(choice, final)
+        fitter, task = fitter_of(choice.name), self.task(choice, final)
         if validation is None or not validates(choice):
             model = fitter.fit(task, choice.config, run)
             return model, model

@@ -1,11 +1,13 @@
 """Fitting the weights of `together` and `audience` for a model, on the validation period."""
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
+from asrep.data.histories import Floats
 from asrep.evaluation.audience_task import later_buyers
 from asrep.evaluation.carts import Carts
-from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
+from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
 from asrep.models.audience import FEATURES, Audience, has_had
 from asrep.models.auto import Auto
 from asrep.models.base import Model, State
@@ -18,7 +20,7 @@ from asrep.training.task import Task
 _LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
 _LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
 _SCORES = 1 << 25  # over the cases and the catalogue, so that a large catalogue gets fewer cases
-_PULL = 1000.0  # towards the default weights of `audience`, against the sum of the log-likelihood
+PULL = 1000.0  # towards the default weights of `audience`, against the sum of the log-likelihood
 
 
 def question_weights(
@@ -60,14 +62,8 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
             together = Together(current.model, current.data, default.state() if default else None)
             default = together.blend
             for each in filter(len, [own.as_guests(), own.customers()]):
-                samples += sample(
-                    together,
-                    default,
-                    each.cases(together),
-                    random,
-                    repeats=task.repeats,
-                    most=targets_a_case(carts.hidden),
-                )
+                cases, targets = each.cases(together), targets_a_case(carts.hidden)
+                samples.append(sample(together, default, cases, random, repeats=task.repeats, most=targets))
     return fitted(default, Sample.joined(samples), random).state() if default else None
 
 
@@ -88,21 +84,27 @@ def _audience(model: Model, task: Task, run: Run) -> State | None:
     table = np.empty((len(items), len(users), len(FEATURES)), np.float32)
     for rows, part in audience.features(users, items, len(task.histories)):
         table[:, rows] = part.swapaxes(0, 1)
-    had = torch.from_numpy(has_had(table))
-    features, origin = torch.from_numpy(table), torch.from_numpy(audience.weights)
     # Each item counts the same, as it does in recall.
-    shares = torch.from_numpy((bought / bought.sum(0) * bought.sum(0).mean()).T.astype(np.float32))
-    weights = origin.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS([weights], max_iter=30, line_search_fn="strong_wolfe")
+    shares = (bought / bought.sum(0) * bought.sum(0).mean()).T.astype(np.float32)
+    return State({"weights": softmax_weights(table, shares, audience.weights)})
 
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        as_new, as_buyer = (features @ weights).unbind(2)
-        scores = torch.where(had, as_buyer, as_new)
-        total = _PULL / 2 * (weights - origin).square().sum() - (shares * scores.log_softmax(1)).sum()
-        mean = total / shares.sum()
-        torch.autograd.backward(mean)
-        return mean
 
-    optimiser.step(loss)
-    return State({"weights": weights.numpy(force=True)})
+def softmax_weights(features: Floats, shares: Floats, origin: Floats) -> Floats:
+    """[FEATURES, 2] the likeliest weights near `origin`, given [items, users] `shares` of the purchases."""
+    from scipy import optimize, special  # slow to import, and `effort=low` needs neither
+
+    flat, had, total = features.reshape(-1, len(origin)), has_had(features), shares.sum()
+
+    def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        weights = point.reshape(origin.shape)
+        as_new, as_buyer = (flat @ weights.astype(np.float32)).T.reshape(2, *had.shape)
+        logs, moved = special.log_softmax(np.where(had, as_buyer, as_new), 1), weights - origin
+        errors = np.exp(logs) * shares.sum(1, keepdims=True) - shares
+        gradient = (np.stack([errors * ~had, errors * had]).reshape(2, -1) @ flat).T + PULL * moved
+        loss = PULL / 2 * np.square(moved).sum() - (shares * logs).sum(dtype=np.float64)
+        return loss / total, gradient.ravel() / total
+
+    found = optimize.minimize(
+        loss_and_gradient, origin.ravel(), method="L-BFGS-B", jac=True, options={"maxiter": 30}
+    )
+    return np.asarray(found.x.reshape(origin.shape), np.float32)

@@ -204,13 +204,13 @@ def _before(current: Snapshot, earlier: Histories) -> Snapshot:
 
 def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run) -> Snapshot:
     # Imported here, since a trend refresh needs no PyTorch.
-    from asrep.fitting.table import FITTERS
+    from asrep.fitting.table import fitter_of
     from asrep.training.task import Task
 
     events, items = replace(snapshot.events, histories=histories), snapshot.item_table.first(item_count)
     data = dataset_of(events, items, repeats=snapshot.repeats)
     task = Task(histories=data.histories, items=items, repeats=data.repeats, target_types=data.target_types)
-    model = FITTERS[snapshot.name].update(snapshot.model, task, run)
+    model = fitter_of(snapshot.name).update(snapshot.model, task, run)
     return replace(
         snapshot,
         model=model,

@@ -68,6 +68,14 @@ def of_leader(read: Callable[[], Value]) -> Value:
 
 
 def sharded(size: int, work: Callable[[NDArray[np.int64]], Value]) -> list[Value]:
-    """`work` on consecutive shares of `size` rows, one share a worker. Empty shares are left out."""
-    rows = np.arange(size * rank() // count(), size * (rank() + 1) // count())
-    return [value for found in gathered([work(rows)] if len(rows) else []) for value in found]
+    """`work` on consecutive shares of `size` rows, one share a worker. Empty shares are left out.
+
+    Inside `work` a worker is on its own, so what that would share it does alone.
+    """
+    rows, group = np.arange(size * rank() // count(), size * (rank() + 1) // count()), dict(_group)
+    _group.update(count=1, rank=0)
+    try:
+        own = [work(rows)] if len(rows) else []
+    finally:
+        _group.update(group)
+    return [value for found in gathered(own) for value in found]

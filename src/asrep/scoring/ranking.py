@@ -159,8 +159,7 @@ def ranks_of(table: Floats, rows: Ints, columns: Ints) -> Floats:
     A target ranks behind all that tie with it. One that is not eligible, is past the last column, or had
     no valid score has rank infinity.
     """
-    inside = columns < table.shape[1]
-    own = table[rows, np.where(inside, columns, 0)]
+    own = _scores_at(table, rows, columns)
     ranks = np.empty(len(rows), np.float32)
     if np.array_equal(rows, np.arange(len(table))):
         ranks[:] = _count_at_least(table, own)
@@ -171,8 +170,19 @@ def ranks_of(table: Floats, rows: Ints, columns: Ints) -> Floats:
                 ranks[part] = _count_at_least(table[row], own[part])
             else:
                 ranks[part] = table.shape[1] - np.searchsorted(np.sort(table[row]), own[part])
-    ranks[~inside | (own <= _LOWEST)] = np.inf
+    ranks[own <= _LOWEST] = np.inf
     return ranks
+
+
+def ranks_within(lists: Lists, table: Floats, rows: Ints, columns: Ints) -> Floats:
+    """`ranks_of`, cheaply, from the `best` of the table. A rank past the lists' length stops at it."""
+    own = _scores_at(table, rows, columns)
+    return np.where(own <= _LOWEST, np.inf, _count_at_least(lists.scores[rows], own)).astype(np.float32)
+
+
+def _scores_at(table: Floats, rows: Ints, columns: Ints) -> Floats:
+    inside = columns < table.shape[1]
+    return np.where(inside, table[rows, columns * inside], -np.inf)
 
 
 def _count_at_least(table: Floats, own: Floats) -> Ints:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor
 
-from asrep.data.dataset import are_targets
+from asrep.data.dataset import are_targets, has_sequences
 from asrep.data.histories import NO_TIME, Histories, Ints
 from asrep.errors import InputError
 from asrep.models.settings import NetworkConfig
@@ -41,11 +41,6 @@ def _partly_bare(batch: Histories, random: np.random.Generator) -> Histories:
     timed, typed = (random.random((2, len(batch))) >= _BARE)[:, batch.owners]
     optional = {"types": batch.column("types") * typed}
     return replace(batch, times=np.where(timed, batch.times, NO_TIME), optional=optional)
-
-
-def has_sequences(histories: Histories) -> bool:
-    """Whether any history has two baskets."""
-    return bool(histories.opens.sum() > np.count_nonzero(histories.lengths))
 
 
 class SequenceLoss:

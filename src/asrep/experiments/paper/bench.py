@@ -14,7 +14,7 @@ from asrep.evaluation.case_results import CaseResults, score_cases
 from asrep.evaluation.folds import Fold, last_folds
 from asrep.evaluation.metrics import PerRequest
 from asrep.experiments.paper.published import METRICS
-from asrep.fitting.table import FITTERS
+from asrep.fitting.table import fitter_of
 from asrep.models.base import Model
 from asrep.models.choice import Choice
 from asrep.runtime.progress import say
@@ -51,7 +51,7 @@ class Bench:
         return Task(histories=fold.histories, items=Items.of(fold.items), validation=fold.cases)
 
     def fitted(self, choice: Choice) -> Model:
-        model: Model = FITTERS[choice.name].fit(self.task, choice.config, self.run)
+        model: Model = fitter_of(choice.name).fit(self.task, choice.config, self.run)
         return model
 
     def kept(self, name: str, depends_on: object, compute: Callable[[], Result]) -> Result:

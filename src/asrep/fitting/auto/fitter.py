@@ -1,10 +1,11 @@
 """Fitting `auto`: the counted signals, then the networks, then their blend."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from asrep.fitting.auto.blend import STEPS
-from asrep.fitting.auto.network import NetworkTrainer, Recipe
+from asrep.data.dataset import has_sequences
+from asrep.fitting.auto.efforts import EFFORTS, Effort
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
 from asrep.fitting.base import Fitter
@@ -18,32 +19,10 @@ from asrep.models.signals.table import SIGNALS
 from asrep.runtime import workers
 from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
-from asrep.training.loop import Validation
-from asrep.training.memory import network_needs, require_memory
-from asrep.training.objectives import has_sequences
 from asrep.training.task import Task
 
-_LEAST_CASES = 1024
-
-
-@dataclass(frozen=True)
-class Effort:
-    """What one value of the setting `effort` spends."""
-
-    networks: int
-    cases: int  # of the validation set's main kind
-    scores: int  # over those cases and the catalogue, so that a large catalogue gets fewer cases
-    stopping_cases: int = 4096
-    blend_steps: int = STEPS
-    without: Collection[str] = ()  # signals
-    recipe: Recipe = field(default_factory=Recipe)
-
-
-EFFORTS = {
-    "low": Effort(0, 4000, 1 << 26, blend_steps=100, without=("follows", "goes_with")),
-    "default": Effort(1, 8000, 1 << 27),
-    "high": Effort(5, 16000, 1 << 28, 8192),
-}
+if TYPE_CHECKING:
+    from asrep.fitting.auto.network import NetworkTrainer
 
 
 def refit_epochs(epochs: int) -> int:
@@ -64,14 +43,16 @@ def _shared(makers: Mapping[str, Callable[[Task], Signal]], task: Task) -> dict[
 class AutoFitter(Fitter[Auto]):
     efforts: Mapping[str, Effort] = field(default_factory=lambda: EFFORTS)
 
+    def _trainer(self, task: Task, config: AutoConfig, run: Run) -> "NetworkTrainer":
+        from asrep.fitting.auto.network import NetworkTrainer  # so that `effort=low` never imports PyTorch
+
+        return NetworkTrainer(task, config, self.efforts[config.effort].recipe, run)
+
     def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
-        effort = self.efforts[config.effort]
-        if effort.networks:
-            require_memory(
-                network_needs(task.histories, task.item_count, config, networks=effort.networks), run.device
-            )
-        content = ContentEncoder.fit(task.items)
-        featured, most = with_features(task, content), max(effort.scores // task.item_count, _LEAST_CASES)
+        effort, content = self.efforts[config.effort], ContentEncoder.fit(task.items)
+        featured, most = with_features(task, content), effort.most_cases(task.item_count)
+        if trainer := self._trainer(featured, config, run) if effort.networks else None:
+            trainer.require_memory(effort.networks)
         validation = None
         if config.early_stopping:
             validation = ValidationSet.of(task, min(effort.cases, most), run.random("validation"))
@@ -80,23 +61,20 @@ class AutoFitter(Fitter[Auto]):
         ]
         with part(0.12 if effort.networks else 0.3):
             signals = _shared({kind.name: kind.fit for kind in kinds}, featured)
-        trainer, notes = NetworkTrainer(featured, config, effort.recipe, run), []
-        if effort.networks and has_sequences(task.histories):
+        notes = []
+        if trainer and has_sequences(task.histories):
             cases = (
                 validation.choosing(min(effort.stopping_cases, most), run.random("stopping cases"))
                 if validation
                 else None
             )
             others = Auto(config, signals, Blend.default(signals), content, task)
-            rival = Validation(cases, task.repeats, lambda: others).measure() if cases else 0.0
-            members = []
-            for number in range(effort.networks):
-                with part(0.7 / effort.networks):
-                    members.append(trainer.trained(number, cases, rival))
-            signals = {Networks.name: Networks(members), **signals}
-            epochs = ", ".join(str(member.epochs) for member in members)
+            with part(0.7):
+                networks = trainer.trained(effort.networks, cases, others)
+            signals = {Networks.name: networks, **signals}
+            epochs = ", ".join(str(member.epochs) for member in networks.members)
             notes.append(f"Epochs{' that validation kept' * bool(cases)}: {epochs}.")
-        elif effort.networks:
+        elif trainer:
             notes.append(
                 "No history has two baskets, so there is no order for a network to learn, and auto uses none."
             )
@@ -106,7 +84,7 @@ class AutoFitter(Fitter[Auto]):
                 say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")
             blend, verdict = chosen_blend(model, validation, run, effort.blend_steps)
             model, notes = model.blended(blend), [*notes, *verdict]
-        model.record, model.notes = tuple(trainer.record), tuple(notes)
+        model.record, model.notes = tuple(trainer.record if trainer else ()), tuple(notes)
         return model
 
     def refit(self, model: Auto, task: Task, run: Run) -> Auto:
@@ -121,24 +99,17 @@ class AutoFitter(Fitter[Auto]):
         if effort.networks and not model.networks and has_sequences(task.histories):
             return self.fit(replace(task, validation=None, replay=None), config, run)
         featured = with_features(task, model.content)
-        trainer, rows = (
-            NetworkTrainer(featured, config, effort.recipe, run),
-            model.ids.find(task.items.ids.ids),
-        )
         with part(0.3):
             signals = _shared(
                 {name: each.refit for name, each in model.signals.items() if each is not model.networks},
                 featured,
             )
+        record = []
         if model.networks:
-            olds, members = model.networks.members, []
-            require_memory(
-                network_needs(task.histories, task.item_count, config, networks=len(olds)), run.device
-            )
-            for number, old in enumerate(olds):
-                with part(0.7 / len(olds)):
-                    members.append(trainer.continued(number, old, rows, epochs(old.epochs)))
-            signals = {Networks.name: Networks(members), **signals}
+            trainer, rows = self._trainer(featured, config, run), model.ids.find(task.items.ids.ids)
+            with part(0.7):
+                signals = {Networks.name: trainer.continued(model.networks, rows, epochs), **signals}
+            record = trainer.record
         continued = Auto(config, signals, model.blend, model.content, task)
-        continued.record = tuple(trainer.record)
+        continued.record = tuple(record)
         return continued

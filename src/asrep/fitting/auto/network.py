@@ -1,18 +1,22 @@
-"""Training one network of `auto`."""
+"""Training the networks of `auto`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from asrep.data.histories import NO_TIME, Ints
+from asrep.fitting.auto.efforts import Recipe
 from asrep.models.sasrec import architecture_of
 from asrep.models.settings import NetworkConfig
-from asrep.models.signals.network import EnsembleMember
+from asrep.models.signals.network import EnsembleMember, Networks
 from asrep.nn.network import Network
+from asrep.runtime.progress import part
 from asrep.runtime.run import Epoch, Run
 from asrep.scoring.encoder import ITEM_EMBEDDINGS
-from asrep.scoring.query import Cases
-from asrep.training.loop import EmaSchedule
+from asrep.scoring.query import Cases, Scorer
+from asrep.training.loop import EmaSchedule, Validation
+from asrep.training.memory import network_needs, require_memory
 from asrep.training.networks import encoder_of, load_weights, new_network, train_stage
 from asrep.training.objectives import Objective
 from asrep.training.task import Task
@@ -23,17 +27,6 @@ _MOST_TYPES = 16
 _TRAILING = 0.9
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How a network is trained. The ablation in benchmarks/ turns these parts off one at a time."""
-
-    horizon: int = 4  # baskets ahead that each position predicts
-    fade: float = 0.6
-    gaps: bool = True
-    averaged_epochs: float = 4.0  # a long average gives part of what an ensemble does
-    trailing_events: int = 1_400_000  # over all epochs, for a network that trails the other signals
-
-
 class NetworkTrainer:
     """Trains networks on one task, whose items' content is their features, and keeps the record of it."""
 
@@ -41,7 +34,32 @@ class NetworkTrainer:
         self._task, self._config, self._recipe, self._run = task, config, recipe, run
         self.record: list[Epoch] = []
 
-    def trained(self, number: int, cases: Cases | None, rival: float = 0.0) -> EnsembleMember:
+    def require_memory(self, networks: int) -> None:
+        """Refuse to train this many networks if they cannot fit."""
+        task = self._task
+        require_memory(
+            network_needs(task.histories, task.item_count, self._config, networks=networks), self._run.device
+        )
+
+    def trained(self, count: int, cases: Cases | None, others: Scorer) -> Networks:
+        """`count` new networks. `others` is the blend of the other signals."""
+        rival = Validation(cases, self._task.repeats, lambda: others).measure() if cases else 0.0
+        members = []
+        for number in range(count):
+            with part(1 / count):
+                members.append(self._trained(number, cases, rival))
+        return Networks(members)
+
+    def continued(self, old: Networks, rows: Ints, epochs: Callable[[int], int]) -> Networks:
+        """`old` trained further, each for `epochs` of the number that it first took."""
+        self.require_memory(len(old.members))
+        members = []
+        for number, member in enumerate(old.members):
+            with part(1 / len(old.members)):
+                members.append(self._continued(number, member, rows, epochs(member.epochs)))
+        return Networks(members)
+
+    def _trained(self, number: int, cases: Cases | None, rival: float) -> EnsembleMember:
         """From random weights. With `cases`, it keeps its best epoch.
 
         A network that stays well below `rival`, the score of the other signals, adds little to their blend.
@@ -75,7 +93,7 @@ class NetworkTrainer:
             ),
         )
 
-    def continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
+    def _continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
         """From the weights of `old`, in which the task's items have the `rows`; -1 for a new one."""
         task, weights = self._task, dict(old.encoder.weights)
         table = old.encoder.item_embeddings[rows]

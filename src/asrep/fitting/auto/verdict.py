@@ -8,7 +8,8 @@ from asrep.data.dataset import Dataset
 from asrep.data.histories import NO_TIME
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
-from asrep.fitting.auto.blend import Sample, fitted, sample, targets_a_case
+from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.counting import TrendingFitter
 from asrep.models.auto import Auto
@@ -98,14 +99,16 @@ def chosen_blend(
         cases, kept = validation.cases.take(rows).answerable(current.item_count)
         if not len(cases):
             continue
-        if validation.judged[rows[0]]:
-            blend = fit() if samples and not results else blend
-            scorers = {"auto": current.blended(blend), **_baselines(current, fresh_trending, task)}
-            for name, scorer in scorers.items():
-                repeats = task.repeats and (name in ("auto", "buy-again", "recent") or not task.rare_repeats)
-                results.setdefault(name, []).append(_ndcg(scorer, cases, repeats=repeats))
+        judged = validation.judged[rows[0]]
+        if judged and samples and not results:
+            blend = fit()
+        samples.append(drawn := sample(current, blend, cases, random, repeats=task.repeats, most=most))
+        if judged:
+            results.setdefault("auto", []).append(drawn.ndcg[drawn.rows.argsort()])
+            for name, baseline in _baselines(current, fresh_trending, task).items():
+                repeats = task.repeats and (name in ("buy-again", "recent") or not task.rare_repeats)
+                results.setdefault(name, []).append(_ndcg(baseline, cases, repeats=repeats))
             users.append(validation.users[rows[kept]])
-        samples += sample(current, blend, cases, random, repeats=task.repeats, most=most)
     if not results:
         return default, (
             "There are too few held-out baskets to weigh the signals on, so they keep their default weights.",
