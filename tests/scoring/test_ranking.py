@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asrep.data.histories import Histories
-from asrep.scoring.ranking import best, ranks_of
+from asrep.scoring.ranking import best, ranks_of, ranks_within
 from asrep.scoring.ties import untied
 
 LISTS = st.lists(st.lists(st.integers(0, 9), max_size=6), min_size=1, max_size=5)
@@ -56,3 +56,14 @@ def test_histories_behave_as_lists_do(lists, random):
 def test_reversal_keeps_baskets_whole():
     h = replace(Histories.of_lists([[1, 2, 3], [4, 5]]), opens=np.array([1, 1, 0, 1, 0], bool))
     assert h.reversed().opens.tolist() == [True, False, True, True, False]
+
+
+@given(st.integers(0, 99), st.integers(1, 30), st.integers(1, 12))
+def test_ranks_from_the_best_items_are_the_full_ranks_up_to_their_number(seed, count, k):
+    random = np.random.default_rng(seed)
+    scores = random.integers(0, 9, (4, count)).astype(np.float32)
+    scores[random.random(scores.shape) < 0.3] = -np.inf
+    wanted = scores, np.sort(random.integers(0, 4, 40)), random.integers(0, count + 2, 40)
+    full = ranks_of(*wanted)
+    expected = np.where(np.isinf(full), np.inf, np.minimum(full, k))
+    np.testing.assert_array_equal(ranks_within(best(scores, k), *wanted), expected)

@@ -99,12 +99,17 @@ class _Regression:
             self._left = sparse.hstack([self._inputs, *mates], "csr")
             self._own = config.together * shared.power(2).sum(0)
 
-    def _products(self, items: Ints) -> Iterator[tuple[Ints, Matrix]]:
-        for part in _blocks(items, self._left, self._right):
-            rows = self._left[part] @ self._right
-            own = np.flatnonzero(rows.indices == part.repeat(np.diff(rows.indptr)))
+    def _products(self, items: Ints, targets: Ints | None = None) -> Iterator[tuple[Ints, Matrix]]:
+        """Blocks of `items`, each with its rows. With `targets`, the rows have only those columns."""
+        right, columns = self._right, np.arange(len(self._own))
+        if targets is not None:
+            right, columns = right[:, targets], np.full(len(columns), -1)
+            columns[targets] = np.arange(len(targets))
+        for part in _blocks(items, self._left, right):
+            rows = self._left[part] @ right
+            own = np.flatnonzero(rows.indices == columns[part].astype(np.int32).repeat(np.diff(rows.indptr)))
             # No item is its own basket mate. What rounding leaves of that is cut off.
-            mates = self._own[rows.indices[own]]
+            mates = self._own[part[rows.indptr.searchsorted(own, "right") - 1]]
             rows.data[own] = np.where(rows.data[own] > 1.001 * mates, rows.data[own] - mates, 0)
             yield part, rows
 
@@ -119,8 +124,11 @@ class _Regression:
         # With less than this, items that always come together give an inverse that float32 cannot hold.
         gram[np.diag_indices_from(gram)] += max(self._config.ridge, 1e-6 * gram.diagonal().max())
         inverse = _positive_definite_inverse(gram)
-        products = np.vstack([rows[:, targets].toarray() for _, rows in self._products(items)])
-        top = best(np.maximum(inverse @ products, 0), self._config.neighbours)
+        products, end = np.empty((len(items), len(targets)), np.float32), 0
+        for part, rows in self._products(items, targets):
+            rows.toarray(out=products[end : (end := end + len(part))])
+        weights = inverse @ products
+        top = best(np.maximum(weights, 0, out=weights), self._config.neighbours)
         offsets = np.arange(len(items) + 1) * top.items.shape[1]
         return Matrix(
             (top.scores.ravel(), targets[top.items.ravel()], offsets), (len(items), len(self._diagonal))

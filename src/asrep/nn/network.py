@@ -114,11 +114,11 @@ class Network(nn.Module):
             vectors = torch.where(to_tensor(histories.items == MASK, device)[:, None], self.mask, vectors)
         # Equation 2. Positions count baskets from the newest, as in a sequence padded on the left.
         x = self.positions.index_select(0, to_tensor(histories.ages, device))
-        x = x.add(vectors, alpha=self.architecture.dim**0.5)
+        x.add_(vectors, alpha=self.architecture.dim**0.5)
         for name, rows in context_rows(self.architecture, packed).items():
             if name == "waits" and dropout:
                 rows = rows * (dropout.random.random(len(rows)) >= _UNKNOWN_WAITS)[histories.baskets]
-            x = x + self.get_parameter(name).index_select(0, to_tensor(rows, device))
+            x += self.get_parameter(name).index_select(0, to_tensor(rows, device))
         x = ops.drop(x, dropout)
         # Past the last attention, only the wanted tokens matter.
         wanted = None if packed.wanted.all() else to_tensor(np.flatnonzero(packed.wanted), device)

@@ -191,12 +191,16 @@ def _count_at_least(table: Floats, own: Floats) -> Ints:
     return counts
 
 
-def target_ranks(scorer: Scorer, cases: Cases, *, repeats: bool) -> Floats:
-    """[targets] the rank of each held-out item in the whole catalogue, as `ranks_of` defines it."""
+def target_ranks(scorer: Scorer, cases: Cases, *, repeats: bool, k: int | None = None) -> Floats:
+    """[targets] the rank of each held-out item in the whole catalogue, as `ranks_of` defines it.
+
+    With `k` it is faster, and says of a rank past `k` only that it is past it.
+    """
     ranks = np.empty(len(cases.targets.items), np.float32)
     for rows in chunks(cases.query, scorer.item_count):
         chunk = cases.take(rows)
         scores = eligible_scores(scorer.predict(chunk.query), chunk.query, repeats=repeats)
         places = ranges(cases.targets.offsets[rows], chunk.targets.lengths)
-        ranks[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
+        wanted = scores, chunk.targets.owners, chunk.targets.items
+        ranks[places] = ranks_of(*wanted) if k is None else ranks_within(best(scores, k + 1), *wanted)
     return ranks

@@ -54,7 +54,9 @@ def _imitation(model: Auto, baseline: str, half_life: float) -> Blend:
 
 
 def _ndcg(model: Model, cases: Cases, *, repeats: bool) -> PerRequest:
-    ranks = workers.sharded(len(cases), lambda rows: target_ranks(model, cases.take(rows), repeats=repeats))
+    ranks = workers.sharded(
+        len(cases), lambda rows: target_ranks(model, cases.take(rows), repeats=repeats, k=10)
+    )
     return ndcg(np.concatenate(ranks), cases.targets, 10)
 
 
