@@ -55,10 +55,11 @@ def signals(plan: Plan, run: Run) -> dict:
         Blend.default(chosen.signals),
     )
     validation, parts = ValidationSet.of(task, CASES, random), []
+    most = targets_a_case(validation.cases.targets)
     for (current,), rows in validation.rounds([chosen]):
         cases = validation.cases.take(rows).answerable(current.item_count)[0]
-        most = targets_a_case(validation.cases.targets)
-        parts.append(sample(current, chosen.blend, cases, random, repeats=task.repeats, most=most))
+        if len(cases):
+            parts.append(sample(current, chosen.blend, cases, random, repeats=task.repeats, most=most))
     whole = Sample.joined(parts)
 
     def without(name: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

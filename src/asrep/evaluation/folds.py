@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from asrep.data.dataset import has_sequences
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, NO_TIME, Histories, Ints, iso_time
 from asrep.data.k_core import k_core_of
@@ -145,7 +146,7 @@ def _held_out(events: Events, catalog_items: Vocabulary | None, cutoff: int | No
 def _if_usable(fold: Fold) -> Fold | None:
     """To choose on, a fold needs a target that can be hit, and a step left to learn from."""
     reachable = (fold.cases.targets.items < len(fold.items)).any() or len(fold.replay or ()) >= _ENOUGH_CASES
-    return fold if reachable and fold.histories.ages.any() else None
+    return fold if reachable and has_sequences(fold.histories) else None
 
 
 def splits_by_date(events: Events) -> bool:

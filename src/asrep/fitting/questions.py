@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 from asrep.data.histories import Floats
 from asrep.evaluation.audience_task import later_buyers
@@ -54,7 +55,7 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
     carts = carts.take(np.sort(random.permutation(rows)[:most]))
     if len(carts) < _LEAST_CARTS:
         return None
-    samples, default = [], None
+    samples, default, targets = [], None, targets_a_case(carts.hidden)
     # Every fourth cart meets counts that were never refreshed.
     stale = np.arange(len(carts)) % 4 == 0
     for part, days in (stale, None), (~stale, 1):
@@ -62,7 +63,7 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
             together = Together(current.model, current.data, default.state() if default else None)
             default = together.blend
             for each in filter(len, [own.as_guests(), own.customers()]):
-                cases, targets = each.cases(together), targets_a_case(carts.hidden)
+                cases = each.cases(together)
                 samples.append(sample(together, default, cases, random, repeats=task.repeats, most=targets))
     return fitted(default, Sample.joined(samples), random).state() if default else None
 
@@ -91,14 +92,14 @@ def _audience(model: Model, task: Task, run: Run) -> State | None:
 
 def softmax_weights(features: Floats, shares: Floats, origin: Floats) -> Floats:
     """[FEATURES, 2] the likeliest weights near `origin`, given [items, users] `shares` of the purchases."""
-    from scipy import optimize, special  # slow to import, and `effort=low` needs neither
+    from scipy import optimize  # slow to import, and `effort=low` does not need it
 
     flat, had, total = features.reshape(-1, len(origin)), has_had(features), shares.sum()
 
     def loss_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         weights = point.reshape(origin.shape)
         as_new, as_buyer = (flat @ weights.astype(np.float32)).T.reshape(2, *had.shape)
-        logs, moved = special.log_softmax(np.where(had, as_buyer, as_new), 1), weights - origin
+        logs, moved = log_softmax(np.where(had, as_buyer, as_new), 1), weights - origin
         errors = np.exp(logs) * shares.sum(1, keepdims=True) - shares
         gradient = (np.stack([errors * ~had, errors * had]).reshape(2, -1) @ flat).T + PULL * moved
         loss = PULL / 2 * np.square(moved).sum() - (shares * logs).sum(dtype=np.float64)

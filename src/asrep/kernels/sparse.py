@@ -114,9 +114,10 @@ class ItemMatrix:
 
 def strongest(matrix: "csr_array", count: int) -> "csr_array":
     """A SciPy matrix of finite float32 values, with only the `count` largest entries of each row."""
-    offsets, marks = matrix.indptr.astype(np.int64), np.zeros(matrix.nnz, bool)
+    offsets = matrix.indptr.astype(np.int64)
     lengths = np.diff(offsets)
     if library.built():
+        marks = np.empty(matrix.nnz, bool)
         library.call("mark_largest", matrix.data, offsets, marks, len(lengths), count)
     else:
         long, marks = np.flatnonzero(lengths > count), (lengths <= count).repeat(lengths)

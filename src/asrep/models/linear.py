@@ -19,7 +19,9 @@ RECENT_BASKETS = 8  # those that count, since older ones have faded
 
 class LinearConfig(Config):
     fade: float = Field(0.6, gt=0, le=1, description="The weight of a basket, relative to the one after it.")
-    ridge: float = Field(30.0, gt=0, description="L2 penalty on the weights.")
+    ridge: float = Field(
+        30.0, gt=0, description="L2 penalty on the weights. One too small for float32 is raised."
+    )
     together: float = Field(0.3, ge=0, description="The weight of occurring before, or in the same basket.")
     neighbours: int = Field(200, ge=1, le=4096, description="Weights kept for each item.")
 

@@ -72,7 +72,7 @@ def _blocks(rows: Ints, left: Matrix, right: Matrix) -> list[Ints]:
 
 
 def _positive_definite_inverse(matrix: NDArray[np.float64]) -> Floats:
-    """From the Cholesky factor, in half the time of `linalg.inv`."""
+    """The inverse from the Cholesky factor, which is faster than `linalg.inv`."""
     upper = linalg.lapack.dpotri(linalg.cholesky(matrix), overwrite_c=True)[0].astype(np.float32)
     inverse: Floats = upper + np.triu(upper, 1).T
     return inverse

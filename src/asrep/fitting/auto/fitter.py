@@ -49,10 +49,11 @@ class AutoFitter(Fitter[Auto]):
         return NetworkTrainer(task, config, self.efforts[config.effort].recipe, run)
 
     def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
-        effort, content = self.efforts[config.effort], ContentEncoder.fit(task.items)
+        effort = self.efforts[config.effort]
+        if effort.networks:
+            self._trainer(task, config, run).require_memory(effort.networks)
+        content = ContentEncoder.fit(task.items)
         featured, most = with_features(task, content), effort.most_cases(task.item_count)
-        if trainer := self._trainer(featured, config, run) if effort.networks else None:
-            trainer.require_memory(effort.networks)
         validation = None
         if config.early_stopping:
             validation = ValidationSet.of(task, min(effort.cases, most), run.random("validation"))
@@ -61,8 +62,9 @@ class AutoFitter(Fitter[Auto]):
         ]
         with part(0.12 if effort.networks else 0.3):
             signals = _shared({kind.name: kind.fit for kind in kinds}, featured)
-        notes = []
-        if trainer and has_sequences(task.histories):
+        notes, record = [], []
+        if effort.networks and has_sequences(task.histories):
+            trainer = self._trainer(featured, config, run)
             cases = (
                 validation.choosing(min(effort.stopping_cases, most), run.random("stopping cases"))
                 if validation
@@ -71,10 +73,10 @@ class AutoFitter(Fitter[Auto]):
             others = Auto(config, signals, Blend.default(signals), content, task)
             with part(0.7):
                 networks = trainer.trained(effort.networks, cases, others)
-            signals = {Networks.name: networks, **signals}
+            signals, record = {Networks.name: networks, **signals}, trainer.record
             epochs = ", ".join(str(member.epochs) for member in networks.members)
             notes.append(f"Epochs{' that validation kept' * bool(cases)}: {epochs}.")
-        elif trainer:
+        elif effort.networks:
             notes.append(
                 "No history has two baskets, so there is no order for a network to learn, and auto uses none."
             )
@@ -84,7 +86,7 @@ class AutoFitter(Fitter[Auto]):
                 say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")
             blend, verdict = chosen_blend(model, validation, run, effort.blend_steps)
             model, notes = model.blended(blend), [*notes, *verdict]
-        model.record, model.notes = tuple(trainer.record if trainer else ()), tuple(notes)
+        model.record, model.notes = tuple(record), tuple(notes)
         return model
 
     def refit(self, model: Auto, task: Task, run: Run) -> Auto:
