@@ -6,15 +6,20 @@ import sys
 
 import pytest
 from product.shops import write_csv
+from store import stored_shops
 from store.stored_models import STORED, agrees, answer
 
 import asrep
 from asrep.cli.main import main
 from asrep.models.table import MODELS
+from asrep.store.folder import load
 from asrep.store.head import FORMAT
 
 each_folder = pytest.mark.parametrize(
     "folder", sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+each_shop = pytest.mark.parametrize(
+    "folder", sorted(stored_shops.SHOPS.glob("*/*")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
 
 
@@ -28,6 +33,45 @@ def test_a_stored_model_gives_its_expected_lists(folder):
     model = asrep.load(folder)
     for case in map(json.loads, (folder / "expected.jsonl").read_text().splitlines()):
         assert agrees(answer(model, case["request"]), case["answer"]), case["request"]
+
+
+def _scored(entries):
+    """The scores by id, and all else that each entry says."""
+    names = [entry.get("item") or entry["user"] for entry in entries]
+    scores = {name: entry.pop("score") for name, entry in zip(names, entries, strict=True)}
+    return scores, dict(zip(names, entries, strict=True))
+
+
+def test_the_stored_shops_have_every_part():
+    parts = {name for path in stored_shops.SHOPS.glob("format-2/*") for name in load(path)[0].parts}
+    assert parts == {"together", "audience", "index"}
+
+
+@each_shop
+def test_a_stored_shop_gives_its_expected_answer_to_every_question(folder):
+    model = asrep.load(folder, device="cpu")
+    for case in map(json.loads, (folder / "expected.jsonl").read_text().splitlines()):
+        found, expected = stored_shops.answer(model, case["question"], case["arguments"]), case["answer"]
+        if case["question"] in ("history", "priors"):
+            assert found == expected
+            continue
+        key = "users" if case["question"] == "audience" else "items"
+        (scores, entries), (expected_scores, expected_entries) = _scored(found[key]), _scored(expected[key])
+        assert agrees(scores, expected_scores), case["arguments"]
+        assert all(entries[name].items() >= entry.items() for name, entry in expected_entries.items())
+        assert found["unknown"] == expected["unknown"]
+
+
+@each_shop
+@pytest.mark.parametrize("trend_only", [True, False])
+def test_a_stored_shop_keeps_its_events_and_attributes_through_an_update(folder, trend_only, tmp_path):
+    model = asrep.load(folder, device="cpu")
+    export = write_csv(tmp_path / "export.csv", stored_shops.trade(range(90, 92)), stored_shops.HEADER)
+    model.update(export, trend_only, force=True).save(tmp_path / "model")
+    updated, before = asrep.load(tmp_path / "model", device="cpu"), model.history("user-1").events
+    assert updated.history("user-1").events[: len(before)] == before
+    teas = updated.recommend(user="user-1", k=99, filter={"category": "tea", "tags": "sale"}).items
+    assert {entry.item for entry in teas} == {"tea-0", "tea-1", "tea-2"}
 
 
 @each_folder
