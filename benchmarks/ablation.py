@@ -18,14 +18,14 @@ from recording import record
 
 from asrep.evaluation.case_results import score_cases, score_replay
 from asrep.evaluation.statistics import paired_test
-from asrep.experiments.plan import Plan
 from asrep.fitting.auto.blend import fitted
-from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
+from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.models.base import Model
 from asrep.models.blend import Blend
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
+from asrep.studies.plan import Plan
 
 CASES = 6000
 
@@ -60,7 +60,7 @@ def signals(plan: Plan, run: Run) -> dict:
         cases = validation.cases.take(rows).answerable(current.item_count)[0]
         if len(cases):
             parts.append(sample(current, chosen.blend, cases, random, repeats=task.repeats, most=most))
-    whole = Sample.joined(parts)
+    whole = SampledCases.joined(parts)
 
     def without(name: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         kept = np.concatenate([np.full(each.shape[1], key != name) for key, each in default.weights.items()])

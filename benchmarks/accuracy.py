@@ -15,9 +15,9 @@ from logs import plan_of
 from recording import record
 
 from asrep.evaluation.statistics import paired_test
-from asrep.experiments.compare import Attempt, compare
-from asrep.experiments.figures import summarise
 from asrep.runtime.run import Run
+from asrep.studies.compare import Attempt, compare
+from asrep.studies.figures import summarise
 
 SHORT = 4  # training events
 

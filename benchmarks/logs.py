@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from asrep.data.catalog import Catalog, read_catalog
+from asrep.data.catalog import Catalog
 from asrep.data.event_types import with_targets
 from asrep.data.events import Events
-from asrep.data.reading import read_events
 from asrep.data.splits import time_at_share
-from asrep.experiments.plan import Plan, Splitting, plan_for
+from asrep.reading.catalog.reader import read_catalog
+from asrep.reading.log.reader import read_events
+from asrep.studies.plan import Plan, Splitting, plan_for
 
 FILES = {
     "e-shop": "e-shop/clicks.csv.gz",

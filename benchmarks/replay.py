@@ -16,11 +16,11 @@ from recording import record
 from asrep.evaluation.case_results import GROUPS, CaseResults, score_cases, score_replay
 from asrep.evaluation.replay import GAPS
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
-from asrep.experiments.compare import SIMPLE_BASELINES, TASKS, Questions, compare
-from asrep.experiments.figures import summarise
-from asrep.experiments.plan import Plan
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
+from asrep.studies.compare import SIMPLE_BASELINES, TASKS, Questions, compare
+from asrep.studies.figures import summarise
+from asrep.studies.plan import Plan
 
 METRIC, LEAST_GROUP, TUNING_CASES = "ndcg@10", 300, 500
 

@@ -20,11 +20,11 @@ from reading import write_log
 from recording import record
 
 import asrep
+from asrep.answering.engine import Engine
 from asrep.data.synthetic import shop
 from asrep.lifecycle import indexing
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
-from asrep.recommender.engine import Engine
 from asrep.runtime.run import Run
 from asrep.store import folder
 

@@ -22,11 +22,11 @@ from asrep.data.histories import Histories
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import last_folds
-from asrep.fitting.table import fitter_of
+from asrep.fitting.registry import fitter_of
+from asrep.fitting.task import Task
 from asrep.models.choice import choose
 from asrep.nn import ops
 from asrep.runtime.run import Run
-from asrep.training.task import Task
 
 COMMON = {"layers": 2, "heads": 2, "dropout": 0.2, "batch_size": 128}
 SHAPES = {

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from recording import record
 
-from asrep.data.reading import read_events
 from asrep.evaluation.case_results import score_cases
-from asrep.experiments.paper.bench import Bench, Result
-from asrep.experiments.paper.published import TABLE
-from asrep.experiments.paper.studies import Schedule, Study, estimates
-from asrep.fitting.table import fitter_of
+from asrep.fitting.registry import fitter_of
+from asrep.reading.log.reader import read_events
 from asrep.runtime.run import Run
+from asrep.studies.paper.bench import Bench, Result
+from asrep.studies.paper.published import TABLE
+from asrep.studies.paper.studies import Schedule, Study, estimates
 
 
 def main() -> None:

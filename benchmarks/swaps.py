@@ -18,9 +18,9 @@ import psutil
 from recording import record
 from serving_process import HEADERS, Server, bodies, serving
 
+from asrep.snapshot import Snapshot
 from asrep.store import folder
 from asrep.store.head import HEAD, VERSIONS
-from asrep.store.snapshot import Snapshot
 
 SWAPS, DAMAGED, CONNECTIONS = 10, 5, 8
 FAILED = "failed"

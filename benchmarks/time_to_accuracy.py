@@ -17,9 +17,9 @@ from peer_runs import Peers
 from recording import record
 
 from asrep.evaluation.case_results import score_cases
-from asrep.experiments.plan import Plan
 from asrep.models.choice import choose
 from asrep.runtime.run import Run
+from asrep.studies.plan import Plan
 
 EPOCHS = [1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 41, 50, 60, 72, 86, 100, 120, 140, 170, 200]
 DECAYS = [1, 0.9, 0.7, 0.5]  # of a history's older baskets, when a model without order is asked

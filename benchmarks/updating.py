@@ -22,9 +22,9 @@ from asrep.data.events import Events
 from asrep.data.histories import DAY, NO_TIME, SECOND
 from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.statistics import paired_test
-from asrep.experiments.plan import Splitting
-from asrep.experiments.saved import saved_plan
 from asrep.store.folder import load
+from asrep.studies.plan import Splitting
+from asrep.studies.saved import saved_plan
 
 WEEK = 7 * DAY
 

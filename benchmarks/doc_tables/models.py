@@ -1,6 +1,6 @@
 import json
 
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from doc_tables.cells import markdown
 
 

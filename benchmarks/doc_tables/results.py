@@ -1,5 +1,5 @@
-from asrep.experiments.paper.published import METRICS, TABLE
-from asrep.models.signals.table import SIGNALS
+from asrep.models.signals.registry import SIGNALS
+from asrep.studies.paper.published import METRICS, TABLE
 from doc_tables.cells import LOGS, gain, markdown, read, recorded
 
 ROWS = {

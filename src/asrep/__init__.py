@@ -13,14 +13,7 @@ from typing import TYPE_CHECKING
 from asrep.errors import AsrepError, InputError
 
 if TYPE_CHECKING:
-    from asrep.api.evaluate import evaluate
-    from asrep.api.recommender import Recommender, load
-    from asrep.api.table import RecommendationTable
-    from asrep.api.train import train
-    from asrep.data.events import Events
-    from asrep.data.reading import read_events
-    from asrep.evaluation.results import Evaluation
-    from asrep.recommender.answers import (
+    from asrep.answering.answers import (
         Audience,
         AudienceMember,
         History,
@@ -30,6 +23,13 @@ if TYPE_CHECKING:
         RecommendedItem,
         StoredEvent,
     )
+    from asrep.api.evaluate import evaluate
+    from asrep.api.recommendation_table import RecommendationTable
+    from asrep.api.recommender import Recommender, load
+    from asrep.api.train import train
+    from asrep.data.events import Events
+    from asrep.evaluation.results import Evaluation
+    from asrep.reading.log.reader import read_events
 
 __version__ = "0.2.0"
 
@@ -56,21 +56,21 @@ __all__ = [
 
 # Imported on first use, because PyTorch takes seconds to load and `asrep --help` has no need of it.
 _HOMES = {
-    "Audience": "asrep.recommender.answers",
-    "AudienceMember": "asrep.recommender.answers",
-    "History": "asrep.recommender.answers",
-    "StoredEvent": "asrep.recommender.answers",
-    "RecommendationTable": "asrep.api.table",
+    "Audience": "asrep.answering.answers",
+    "AudienceMember": "asrep.answering.answers",
+    "History": "asrep.answering.answers",
+    "StoredEvent": "asrep.answering.answers",
+    "RecommendationTable": "asrep.api.recommendation_table",
     "Evaluation": "asrep.evaluation.results",
     "Events": "asrep.data.events",
-    "Prior": "asrep.recommender.answers",
-    "Priors": "asrep.recommender.answers",
-    "Recommendations": "asrep.recommender.answers",
-    "RecommendedItem": "asrep.recommender.answers",
+    "Prior": "asrep.answering.answers",
+    "Priors": "asrep.answering.answers",
+    "Recommendations": "asrep.answering.answers",
+    "RecommendedItem": "asrep.answering.answers",
     "Recommender": "asrep.api.recommender",
     "evaluate": "asrep.api.evaluate",
     "load": "asrep.api.recommender",
-    "read_events": "asrep.data.reading",
+    "read_events": "asrep.reading.log.reader",
     "train": "asrep.api.train",
 }
 

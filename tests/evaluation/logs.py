@@ -25,10 +25,10 @@ def log_of(*, guests=(), benchmark=False, **users):
         ]
         for text in [*users.values(), *guests]
     ]
-    ids, times, opens = zip(*(event for history in histories for event in history), strict=True)
+    ids, times, basket_starts = zip(*(event for history in histories for event in history), strict=True)
     items = Vocabulary(tuple(sorted(set(ids))))
     offsets = offsets_of(np.array([len(history) for history in histories]))
-    events = Histories(items.find(ids), np.array(times), np.array(opens), offsets)
+    events = Histories(items.find(ids), np.array(times), np.array(basket_starts), offsets)
     return Events(events, Vocabulary(tuple(users)), items, benchmark=benchmark)
 
 

@@ -85,8 +85,10 @@ def test_a_validation_basket_stays_in_training_where_nothing_else_could_be_learn
 def test_no_basket_mate_is_ever_history(days, cutoff):
     days = [sorted(history) for history in days]
     times = np.concatenate(days)
-    opens = np.concatenate([np.diff(history, prepend=-1) > 0 for history in days])
-    histories = replace(Histories.of_lists(days), times=times, opens=opens)  # each item is its own day
+    basket_starts = np.concatenate([np.diff(history, prepend=-1) > 0 for history in days])
+    histories = replace(
+        Histories.of_lists(days), times=times, basket_starts=basket_starts
+    )  # each item is its own day
     last, dated = cut_last(histories), cut_at(histories, cutoff)
     for row, history in enumerate(days):
         newest = history[-1] if history[0] < history[-1] else np.inf
@@ -98,7 +100,9 @@ def test_no_basket_mate_is_ever_history(days, cutoff):
 
 def test_an_order_that_spans_the_cutoff_is_held_out_whole():
     histories = replace(
-        Histories.of_lists([[0, 1, 2, 3]]), times=np.array([1, 4, 6, 9]), opens=np.array([1, 1, 0, 1], bool)
+        Histories.of_lists([[0, 1, 2, 3]]),
+        times=np.array([1, 4, 6, 9]),
+        basket_starts=np.array([1, 1, 0, 1], bool),
     )
     cut = cut_at(histories, 5)
     assert (cut.before.to_lists(), cut.target.to_lists()) == ([[0]], [[1, 2]])

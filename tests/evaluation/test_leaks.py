@@ -9,11 +9,11 @@ from evaluation.logs import TINY
 from asrep.data.catalog import Catalog
 from asrep.data.synthetic import shop
 from asrep.data.vocabulary import Vocabulary
-from asrep.experiments import compare as comparing
-from asrep.experiments.plan import Splitting, plan_for
 from asrep.models import asrep as asrep_model
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.runtime.run import Run
+from asrep.studies import compare as comparing
+from asrep.studies.plan import Splitting, plan_for
 
 EVENTS = shop(users=120, items=40)[0]
 CATALOG = Catalog(Vocabulary(("sku-01", "unsold")), ("", ""))

@@ -13,9 +13,9 @@ from asrep.data.histories import DAY, NEVER, SECOND, iso_time
 from asrep.data.synthetic import shop
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.replay import Replay
-from asrep.experiments.compare import Questions, compare
-from asrep.experiments.plan import Splitting, plan_for
 from asrep.runtime.run import Run
+from asrep.studies.compare import Questions, compare
+from asrep.studies.plan import Splitting, plan_for
 
 EVENTS = shop(users=250, items=50)[0]
 CUTOFF = plan_for(EVENTS).periods[0].test.cutoff

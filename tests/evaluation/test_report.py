@@ -7,14 +7,14 @@ from evaluation.logs import TINY, log_of
 from asrep.cli.main import main
 from asrep.data.catalog import Catalog
 from asrep.data.vocabulary import Vocabulary
-from asrep.experiments.compare import compare
-from asrep.experiments.figures import summarise
-from asrep.experiments.plan import Splitting, plan_for
 from asrep.report.charts import line_panels
 from asrep.report.evaluation import write_report
 from asrep.report.questions import questions_of
 from asrep.report.terminal import print_evaluation
 from asrep.runtime.run import Run
+from asrep.studies.compare import compare
+from asrep.studies.figures import summarise
+from asrep.studies.plan import Splitting, plan_for
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 HOSTILE = "</title><script>alert(1)</script><img src=x>\"'&amp;{{7*7}}[/b]$^$"

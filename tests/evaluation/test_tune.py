@@ -12,12 +12,12 @@ from optuna.trial import TrialState
 
 from asrep.cli.main import main
 from asrep.errors import AsrepError
-from asrep.experiments import tuning
-from asrep.experiments.plan import Splitting, plan_for
-from asrep.experiments.tuning_spaces import SPACES, space_for
 from asrep.models.choice import choose
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.runtime.run import Epoch, Run
+from asrep.studies import tuning
+from asrep.studies.plan import Splitting, plan_for
+from asrep.studies.tuning_spaces import SPACES, space_for
 
 START = choose("sasrec", None, {})
 SPACE = space_for(START, "default", ())

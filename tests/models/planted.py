@@ -7,12 +7,12 @@ import numpy as np
 from asrep.data.histories import DAY, Histories, offsets_of
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
-from asrep.fitting.table import fitter_of
+from asrep.fitting.registry import fitter_of
+from asrep.fitting.task import Task
 from asrep.models.choice import choose
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.runtime.run import Run
 from asrep.scoring.query import Cases, Query
-from asrep.training.task import Task
 
 RUN = Run(device="cpu")
 ITEMS, RING = 48, 8
@@ -50,7 +50,7 @@ def timed(lists, days=None):
     h = Histories.of_lists(lists)
     first = np.zeros(len(h), np.int64) if days is None else np.asarray(days)
     times = (first[h.owners] + np.arange(len(h.items)) - h.offsets[h.owners]) * DAY
-    return Histories(h.items, times, h.opens, offsets_of(h.lengths))
+    return Histories(h.items, times, h.basket_starts, offsets_of(h.lengths))
 
 
 def task_of(histories, item_count=ITEMS, **options):

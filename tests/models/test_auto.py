@@ -6,7 +6,7 @@ from models.planted import ITEMS, RING, RUN, fit, items_of, rings, task_of, time
 
 from asrep.data.histories import DAY, NO_TIME, Histories
 from asrep.fitting.auto import verdict
-from asrep.fitting.table import fitter_of
+from asrep.fitting.registry import fitter_of
 from asrep.models.blend import Blend
 from asrep.models.content import ContentEncoder
 from asrep.models.signals.counts import FadedCounts
@@ -102,7 +102,7 @@ def test_whitening_evens_out_the_directions_and_leaves_blanks_blank():
 
 def test_a_log_of_single_baskets_needs_no_network():
     h = Histories.of_lists([[1, 2]] * 5 + [[3]] * 6)
-    baskets = replace(h, opens=np.isin(np.arange(len(h.items)), h.offsets))
+    baskets = replace(h, basket_starts=np.isin(np.arange(len(h.items)), h.offsets))
     model = fit("auto", replace(TASK, histories=baskets, validation=None))
     assert top_k(model, Query.of(Histories.of_lists([[1]])), 1, repeats=False).items.tolist() == [[2]]
     assert "no order" in model.notes[0]

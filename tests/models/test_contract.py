@@ -11,10 +11,10 @@ from models.planted import ITEMS, RUN, fit, items_of, rings, same, scores, task_
 
 from asrep.data.histories import Histories
 from asrep.errors import AsrepError
-from asrep.fitting.table import fitter_of
+from asrep.fitting.registry import fitter_of
 from asrep.kernels import library
 from asrep.models.base import State
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.scoring.query import Query
 from asrep.scoring.ranking import target_ranks, top_k
 

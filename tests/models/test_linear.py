@@ -68,13 +68,13 @@ def test_the_strongest_entries_are_those_of_a_stable_sort(kernels, levels, count
 
 def test_items_that_always_come_together_are_solved_for_with_hardly_any_ridge():
     h = Histories.of_lists([[1, 2, 3, 4]] * 999)
-    baskets = replace(h, opens=np.isin(h.items, [1, 4]))
+    baskets = replace(h, basket_starts=np.isin(h.items, [1, 4]))
     model = fit("linear", replace(TASK, histories=baskets, validation=None), ridge=1e-30, together=0)
     assert scores(model, Query.of(Histories.of_lists([[1]])))[0].argmax() == 4
 
 
 def test_basket_mates_predict_each_other_where_no_history_has_an_order():
     h = Histories.of_lists([[1, 2]] * 3 + [[3]] * 9)
-    baskets = replace(h, opens=np.isin(np.arange(len(h.items)), h.offsets))
+    baskets = replace(h, basket_starts=np.isin(np.arange(len(h.items)), h.offsets))
     model = fit("linear", replace(TASK, histories=baskets, validation=None))
     assert np.argsort(-scores(model, Query.of(Histories.of_lists([[1]])))[0])[:3].tolist() == [2, 3, 1]

@@ -13,9 +13,9 @@ from asrep.kernels import library
 from asrep.nn import fused, losses, ops
 from asrep.nn.items import EmbeddingTable, ItemEmbeddings
 from asrep.nn.network import Network
+from asrep.nn.stages import encoder_of
 from asrep.scoring.encoder import Architecture
 from asrep.scoring.packing import MASK, Packed, cut_baskets, newest
-from asrep.training.networks import encoder_of
 
 ITEMS = 30
 
@@ -31,9 +31,14 @@ def path(request, monkeypatch):
 def histories(lengths, baskets=False):
     random = np.random.default_rng(0)
     offsets = offsets_of(np.array(lengths))
-    opens = random.random(offsets[-1]) < (0.5 if baskets else 1)
-    opens[offsets[:-1]] = True
-    return Histories(random.integers(ITEMS, size=len(opens)), np.full(len(opens), NO_TIME), opens, offsets)
+    basket_starts = random.random(offsets[-1]) < (0.5 if baskets else 1)
+    basket_starts[offsets[:-1]] = True
+    return Histories(
+        random.integers(ITEMS, size=len(basket_starts)),
+        np.full(len(basket_starts), NO_TIME),
+        basket_starts,
+        offsets,
+    )
 
 
 def network(dim=32, heads=2, **options):
@@ -58,7 +63,7 @@ def padded_reference(net, batch, causal):
     real = torch.zeros(len(batch), length, dtype=torch.bool)
     for row in range(len(batch)):
         events = slice(batch.offsets[row], batch.offsets[row + 1])
-        baskets = np.cumsum(batch.opens[events])
+        baskets = np.cumsum(batch.basket_starts[events])
         items[row, -len(baskets) :] = torch.from_numpy(batch.items[events])
         ages[row, -len(baskets) :] = torch.from_numpy(baskets[-1] - baskets)
         real[row, -len(baskets) :] = True

@@ -13,10 +13,10 @@ from models.planted import ITEMS, rings
 from asrep.cli.main import main
 from asrep.data.events import Events
 from asrep.data.vocabulary import Vocabulary
-from asrep.experiments.paper import reproduce, studies
-from asrep.experiments.paper.bench import Bench
-from asrep.experiments.paper.published import METRICS, TABLE
 from asrep.runtime.run import Run
+from asrep.studies.paper import reproduce, studies
+from asrep.studies.paper.bench import Bench
+from asrep.studies.paper.published import METRICS, TABLE
 
 USERS = 60
 EVENTS = Events(

@@ -11,10 +11,10 @@ import typer
 from store.stored_models import STORED
 
 import asrep
+from asrep.answering.export import COLUMNS
 from asrep.cli.main import app
 from asrep.models.presets import PRESETS
-from asrep.models.table import MODELS
-from asrep.recommender.export import COLUMNS
+from asrep.models.registry import MODELS
 from asrep.server.app import make_app
 
 FROZEN = Path(__file__).with_name("interface.txt")

@@ -9,9 +9,9 @@ from product.shops import ids, quick_flags, quick_model, write_csv
 
 import asrep
 from asrep.fitting.base import Fitter
-from asrep.fitting.table import FITTERS
+from asrep.fitting.registry import FITTERS
 from asrep.models.base import Model, State
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.scoring.prediction import ItemFeatures, Prediction
 
 

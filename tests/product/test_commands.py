@@ -9,8 +9,8 @@ import pytest
 from product.shops import contents, ids, quick_flags, quick_model, write_csv
 
 import asrep
-from asrep.models.table import MODELS
-from asrep.training.checkpoints import Checkpoint
+from asrep.models.registry import MODELS
+from asrep.nn.checkpoints import Checkpoint
 
 
 def test_help_does_not_import_pytorch():

@@ -8,7 +8,7 @@ import pytest
 from product.shops import contents, ids, write_csv
 
 import asrep
-from asrep.data.table_writer import write_table
+from asrep.writing import write_table
 
 COLUMNS = ["user", "rank", "item", "score", "source"]
 PLAIN = ["007", "7", "1e5", "NA", "NULL", "#9", "-5", "123456789012345678901", 'a,"b"', "two\nlines", "é猫"]
@@ -33,7 +33,7 @@ def lists(rows):
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl"])
 def test_every_user_gets_the_list_of_a_single_request(cli, folder, model, rows, monkeypatch, suffix):
-    monkeypatch.setattr("asrep.recommender.export._ROWS_PER_BATCH", 70)
+    monkeypatch.setattr("asrep.answering.export._ROWS_PER_BATCH", 70)
     path = folder.with_name(f"lists [1]{suffix}")
     cli("recommend", folder, "--all", "-k", 4, "--out", path)
     assert lists(read(path)) == {user: ids(model.recommend(user=user, k=4)) for user, _, _ in rows}

@@ -13,8 +13,8 @@ import asrep
 from asrep.data.synthetic import attributes, shop
 from asrep.lifecycle import indexing
 from asrep.scoring import index
+from asrep.snapshot import INDEX
 from asrep.store import arrays
-from asrep.store.snapshot import INDEX
 
 
 @pytest.fixture(scope="module")

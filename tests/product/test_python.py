@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from product.shops import ids, quick_model, quick_settings, write_csv
 
 import asrep
-from asrep.recommender.requests import request_of
+from asrep.answering.requests import request_of
 
 ITEMS = [f"sku-{number:02}" for number in range(1, 31)]
 some_items = st.lists(st.sampled_from([*ITEMS, "unknown"]), max_size=35)

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from product.shops import quick_flags, write_csv
 
+from asrep import writing as table_writer
 from asrep.cli.main import main
-from asrep.data import table_writer
 
 
 def insert(path, table, columns, rows):

@@ -54,8 +54,8 @@ def test_histories_behave_as_lists_do(lists, random):
 
 
 def test_reversal_keeps_baskets_whole():
-    h = replace(Histories.of_lists([[1, 2, 3], [4, 5]]), opens=np.array([1, 1, 0, 1, 0], bool))
-    assert h.reversed().opens.tolist() == [True, False, True, True, False]
+    h = replace(Histories.of_lists([[1, 2, 3], [4, 5]]), basket_starts=np.array([1, 1, 0, 1, 0], bool))
+    assert h.reversed().basket_starts.tolist() == [True, False, True, True, False]
 
 
 @given(st.integers(0, 99), st.integers(1, 30), st.integers(1, 12))

@@ -17,11 +17,11 @@ import numpy as np
 from product.shops import quick_model, shop_rows, write_csv
 
 import asrep
-from asrep.models.table import MODELS
-from asrep.recommender.engine import Engine
+from asrep.answering.engine import Engine
+from asrep.models.registry import MODELS
+from asrep.snapshot import dataset_of
 from asrep.store.folder import LOCK
 from asrep.store.head import FORMAT
-from asrep.store.snapshot import dataset_of
 
 STORED = Path(__file__).parent / "stored"
 TOLERANCE = 1e-3  # far above the rounding of any CPU, and far below what a misread model changes

@@ -36,9 +36,12 @@ def test_the_gain_has_the_gradient_of_its_formula(random, spread):
     counts = 1 + 20 * random.random((9, 12), np.float32)
     gains[[0, 4, 8]], counts[:, -2:], counts[1, 3:] = 0, 0, 0
     scores = torch.tensor(values, dtype=torch.float64, requires_grad=True)
-    (targets, rivals), (alike, many) = scores.split([3, 9], 1), torch.tensor(counts).double().split([3, 9], 1)
-    ahead = ((SHARPNESS * (rivals[:, None] - targets[:, :, None])).sigmoid() * many[:, None]).sum(2)
-    others = (rivals + many.clamp(min=1e-20).log()).logsumexp(1, keepdim=True)
+    (targets, negatives), (alike, many) = (
+        scores.split([3, 9], 1),
+        torch.tensor(counts).double().split([3, 9], 1),
+    )
+    ahead = ((SHARPNESS * (negatives[:, None] - targets[:, :, None])).sigmoid() * many[:, None]).sum(2)
+    others = (negatives + many.clamp(min=1e-20).log()).logsumexp(1, keepdim=True)
     losses = torch.nn.functional.softplus(others - targets - alike.log())
     (torch.tensor(gains) * (1 / (1 + (1 + alike) / 2 + ahead).log2() - LIKELIHOOD * losses)).sum().backward()
     np.testing.assert_allclose(gain_gradient(values, gains, counts), scores.grad, atol=1e-6)

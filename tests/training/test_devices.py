@@ -8,15 +8,15 @@ import torch
 from models.planted import ITEMS, RUN, choice, fit, rings, task_of
 
 from asrep.kernels import library
+from asrep.models.registry import MODELS
 from asrep.models.sasrec import architecture_of
-from asrep.models.table import MODELS
 from asrep.nn import ops
+from asrep.nn.objectives import Objective, SequenceLoss
+from asrep.nn.optimiser import Optimiser
+from asrep.nn.parallel import Gradients
+from asrep.nn.stages import new_network
 from asrep.scoring.gpu import GpuRetriever
 from asrep.scoring.ranking import target_ranks, top_k
-from asrep.training.networks import new_network
-from asrep.training.objectives import Objective, SequenceLoss
-from asrep.training.optimiser import Optimiser
-from asrep.training.parallel import Gradients
 
 TASK = task_of(rings())
 LOSSES = ["bce", "softmax", "sampled-softmax"]

@@ -6,17 +6,22 @@ from hypothesis import strategies as st
 from models.planted import fit, rings, task_of
 
 from asrep.data.histories import Histories
+from asrep.nn.examples import masked_baskets, next_baskets, windows
+from asrep.nn.negatives import SharedNegatives, outside
 from asrep.scoring.packing import MASK
-from asrep.training.examples import masked_baskets, next_baskets, windows
-from asrep.training.negatives import SharedNegatives, outside
 
 SIZES = st.lists(st.lists(st.integers(1, 3), max_size=9), min_size=1, max_size=5)
 
 
 def numbered(sizes):
     """Histories with baskets of these sizes, in which an item is its event's number."""
-    opens = np.array([place == 0 for history in sizes for size in history for place in range(size)], bool)
-    return replace(Histories.of_items(np.arange(len(opens)), np.array([sum(h) for h in sizes])), opens=opens)
+    basket_starts = np.array(
+        [place == 0 for history in sizes for size in history for place in range(size)], bool
+    )
+    return replace(
+        Histories.of_items(np.arange(len(basket_starts)), np.array([sum(h) for h in sizes])),
+        basket_starts=basket_starts,
+    )
 
 
 @given(SIZES, st.integers(6, 12))
@@ -25,7 +30,7 @@ def test_each_later_item_is_a_target_once_and_of_the_basket_before(sizes, length
     batch = next_baskets(windows(histories, length, 0, every=True)[0])
     firsts = histories.baskets[histories.offsets[histories.owners]]
     assert sorted(batch.targets.items) == np.flatnonzero(histories.baskets > firsts).tolist()
-    predicting = histories.baskets[batch.inputs.items[batch.inputs.opens]][batch.targets.rows]
+    predicting = histories.baskets[batch.inputs.items[batch.inputs.basket_starts]][batch.targets.rows]
     assert (histories.baskets[batch.targets.items] == predicting + 1).all()
     assert batch.inputs.ages.max(initial=0) < length
 
@@ -48,7 +53,7 @@ def test_a_hidden_basket_is_hidden_whole(sizes):
 
 def test_the_order_within_baskets_teaches_nothing():
     h = rings(60)
-    paired = replace(h, opens=(np.arange(len(h.items)) - h.offsets[h.owners]) % 2 == 0)
+    paired = replace(h, basket_starts=(np.arange(len(h.items)) - h.offsets[h.owners]) % 2 == 0)
     turned = replace(paired, items=h.items[np.lexsort((-np.arange(len(h.items)), paired.baskets))])
     first, second = (fit("sasrec", task_of(each), epochs=2, dropout=0) for each in (paired, turned))
     np.testing.assert_allclose(first.item_vectors(), second.item_vectors(), atol=1e-3)

@@ -7,7 +7,7 @@ from models.planted import RUN, choice, fit, rings, same, task_of
 from asrep.errors import InputError
 from asrep.fitting.auto.efforts import EFFORTS, Recipe
 from asrep.fitting.auto.fitter import AutoFitter
-from asrep.training.loop import Validation
+from asrep.nn.loop import Validation
 
 TASK = task_of(rings(80))
 
@@ -109,6 +109,6 @@ def test_past_its_budget_a_network_that_trails_or_falls_stops_at_once(scores, ep
     ],
 )
 def test_a_job_past_the_memory_is_refused_naming_the_setting(name, items, settings, named, monkeypatch):
-    monkeypatch.setattr("asrep.training.memory.free_bytes", lambda _: 8 * 10**9)
+    monkeypatch.setattr("asrep.nn.memory.free_bytes", lambda _: 8 * 10**9)
     with pytest.raises(InputError, match=rf"8\.0 GB are free\. Lower {named}\.$"):
         fit(name, replace(TASK, items=Huge(items)), **settings)

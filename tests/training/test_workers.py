@@ -17,7 +17,7 @@ from product.shops import shop_rows, write_csv
 from training import two_workers
 
 import asrep
-from asrep.training.parallel import share_of
+from asrep.nn.parallel import share_of
 
 TESTS = Path(__file__).parents[1]
 TORCHRUN = [

@@ -9,10 +9,10 @@ from models.planted import ITEMS, RUN, choice, fit, rings, task_of
 
 from asrep.evaluation.case_results import score_cases
 from asrep.models.sasrec import architecture_of
+from asrep.nn.objectives import Objective, SequenceLoss
+from asrep.nn.parallel import Gradients
+from asrep.nn.stages import new_network
 from asrep.runtime import workers
-from asrep.training.networks import new_network
-from asrep.training.objectives import Objective, SequenceLoss
-from asrep.training.parallel import Gradients
 
 TASK = task_of(rings(65))  # with 32 a step, the last step leaves one worker without an example
 

@@ -5,20 +5,20 @@ from datetime import date
 from os import PathLike
 from pathlib import Path
 
-from asrep.data.catalog import read_catalog
+from asrep.answering.rules import switch
 from asrep.data.event_types import with_targets
 from asrep.data.events import Events
-from asrep.data.table_writer import check_table_path
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
-from asrep.experiments.compare import Questions, compare
-from asrep.experiments.figures import summarise, write_per_user
-from asrep.experiments.plan import Splitting, plan_for
-from asrep.experiments.saved import saved_plan
-from asrep.recommender.rules import switch
+from asrep.reading.catalog.reader import read_catalog
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
+from asrep.studies.compare import Questions, compare
+from asrep.studies.figures import summarise, write_per_user
+from asrep.studies.plan import Splitting, plan_for
+from asrep.studies.saved import saved_plan
+from asrep.writing import check_table_path
 
 
 def evaluate(

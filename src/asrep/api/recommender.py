@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from asrep.api.table import RecommendationTable
+from asrep.answering.answers import Audience, History, Priors, Recommendations
+from asrep.answering.engine import Engine
+from asrep.answering.export import Export, given_histories, stored_users
+from asrep.answering.people import audience_of, history_of
+from asrep.answering.requests import Entry, Id, Time, id_of, ids_of, request_of
+from asrep.answering.rules import Filter, switch, whole_number
+from asrep.api.recommendation_table import RecommendationTable
 from asrep.data.events import Events
 from asrep.errors import AsrepError, InputError
-from asrep.recommender.answers import Audience, History, Priors, Recommendations
-from asrep.recommender.engine import Engine
-from asrep.recommender.export import Export, given_histories, stored_users
-from asrep.recommender.people import audience_of, history_of
-from asrep.recommender.requests import Entry, Id, Time, id_of, ids_of, request_of
-from asrep.recommender.rules import Filter, switch, whole_number
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
@@ -137,7 +137,7 @@ class Recommender:
             subjects = stored_users(self._engine, None if users is None else ids_of("users", users))
             given: tuple[str, ...] = ()
         elif users is None:
-            from asrep.data.reading import read_events
+            from asrep.reading.log.reader import read_events
 
             events = histories if isinstance(histories, Events) else read_events(histories, keep_odd=True)
             subjects, given = given_histories(self._engine, events), events.items.ids

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from asrep.answering.engine import Engine
+from asrep.answering.rules import switch
 from asrep.api.recommender import Recommender
-from asrep.data.catalog import read_catalog
 from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
-from asrep.recommender.engine import Engine
-from asrep.recommender.rules import switch
+from asrep.reading.catalog.reader import read_catalog
 from asrep.runtime.devices import pick_device
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run

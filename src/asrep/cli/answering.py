@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from asrep.answering.answers import Recommendations
+from asrep.answering.engine import Engine
+from asrep.answering.export import Export, columns_of
 from asrep.cli.listing import Listing
 from asrep.cli.showing import print_json, print_list, say_unknown
 from asrep.data.attributes import SEPARATOR
-from asrep.recommender.answers import Recommendations
-from asrep.recommender.engine import Engine
-from asrep.recommender.export import Export, columns_of
 from asrep.runtime import workers
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.data.table_writer import Batch
+    from asrep.writing import Rows
 
 
 def warn_of_stranger(engine: Engine, user: str | None) -> None:
@@ -32,10 +32,10 @@ def show_list(
     say_unknown(answer.unknown, skipped)
     say_unknown(answer.unknown_types, "so those events were read without a type")
     if listing.out:
-        from asrep.data.table_writer import write_table
-        from asrep.data.tables.addresses import display_name
+        from asrep.reading.sources.addresses import display_name
+        from asrep.writing import write_table
 
-        batch: Batch = {
+        batch: Rows = {
             subject[0]: [subject[1]] * len(answer.items),
             "rank": range(1, len(answer.items) + 1),
             **{name: [getattr(each, name) for each in answer.items] for name in ("item", "score", "source")},
@@ -54,8 +54,8 @@ def show_list(
 
 def write_export(export: Export, listing: Listing, subjects: str) -> None:
     """Many lists. `subjects` is the word for what they are for."""
-    from asrep.data.table_writer import write_csv, write_table
-    from asrep.data.tables.addresses import display_name
+    from asrep.reading.sources.addresses import display_name
+    from asrep.writing import write_csv, write_table
 
     batches = export.batches(progress=listing.out is not None)
     if not workers.leads():

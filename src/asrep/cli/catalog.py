@@ -1,8 +1,9 @@
 """The catalogue that a command's options name."""
 
-from asrep.data.catalog import Catalog, read_catalog
+from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.errors import InputError
+from asrep.reading.catalog.reader import read_catalog
 from asrep.runtime.progress import say
 
 

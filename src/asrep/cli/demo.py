@@ -11,8 +11,8 @@ from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
+    from asrep.answering.engine import Engine
     from asrep.evaluation.results import Evaluation
-    from asrep.recommender.engine import Engine
 
 
 def demo(
@@ -22,17 +22,17 @@ def demo(
     ] = None,
 ) -> None:
     """Train on a synthetic shop, recommend, and compare with simple rules. Needs no data and no network."""
+    from asrep.answering.engine import Engine
     from asrep.cli.showing import say_log
     from asrep.data.synthetic import attributes, shop
-    from asrep.experiments.compare import compare
-    from asrep.experiments.figures import summarise
-    from asrep.experiments.plan import plan_for
     from asrep.lifecycle.train import train_snapshot
     from asrep.models.choice import choose
-    from asrep.recommender.engine import Engine
     from asrep.report.questions import questions_of
     from asrep.runtime.run import Run
     from asrep.store import folder
+    from asrep.studies.compare import compare
+    from asrep.studies.figures import summarise
+    from asrep.studies.plan import plan_for
 
     if out:
         if out.exists() and not out.is_dir():
@@ -68,9 +68,9 @@ def demo(
 
 def _print_examples(engine: "Engine") -> None:
     """For the first shoppers with one event and with two, and then for the other pages of a shop."""
+    from asrep.answering.people import audience_of
+    from asrep.answering.requests import request_of
     from asrep.cli.showing import print_list
-    from asrep.recommender.people import audience_of
-    from asrep.recommender.requests import request_of
 
     snapshot = engine.snapshot
     histories = snapshot.histories.to_lists()

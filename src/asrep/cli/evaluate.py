@@ -87,17 +87,17 @@ def evaluate(
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.data.event_types import with_targets
-    from asrep.data.reading import read_events
-    from asrep.data.table_writer import check_table_path
-    from asrep.experiments.compare import Questions, compare
-    from asrep.experiments.figures import summarise, write_per_user
-    from asrep.experiments.plan import Splitting, plan_for
-    from asrep.experiments.saved import saved_plan
+    from asrep.reading.log.reader import read_events
     from asrep.report.terminal import print_evaluation
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.store import folder
+    from asrep.studies.compare import Questions, compare
+    from asrep.studies.figures import summarise, write_per_user
+    from asrep.studies.plan import Splitting, plan_for
+    from asrep.studies.saved import saved_plan
+    from asrep.writing import check_table_path
 
     if report:
         splitting.check_output(report, ".html", ".htm")

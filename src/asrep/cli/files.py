@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from asrep.recommender.requests import Entry
+from asrep.answering.requests import Entry
 
 
 def read_history(path: Path | None) -> list[Entry]:
     """No entries without a file."""
     if path is None:
         return []
-    from asrep.data.history_files import read_entries
+    from asrep.reading.log.history_files import read_entries
 
     return list(read_entries(path))
 
 
 def read_users(path: Path) -> list[str]:
-    from asrep.data.id_lists import read_user_ids
+    from asrep.reading.id_lists import read_user_ids
 
     return read_user_ids(path)

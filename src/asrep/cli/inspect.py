@@ -11,7 +11,7 @@ from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.data.summary import Summary
+    from asrep.reading.log.summary import Summary
 
 _BAR = 30
 
@@ -22,9 +22,9 @@ def inspect(
 ) -> None:
     """Show how a log is understood: its columns, counts, time span and dropped rows."""
     from asrep.cli.top_items import DENY_HINT, item_lines
-    from asrep.data.catalog import read_catalog
-    from asrep.data.reading import read_events
-    from asrep.data.summary import require_learnable, summarise
+    from asrep.reading.catalog.reader import read_catalog
+    from asrep.reading.log.reader import read_events
+    from asrep.reading.log.summary import require_learnable, summarise
 
     events = read_events(log, **reading)
     described = read_catalog(catalog, log=events) if catalog else None

@@ -15,8 +15,8 @@ from asrep.cli.options import DeviceOption, JsonOption, replace_parameter
 from asrep.errors import InputError
 
 if TYPE_CHECKING:
+    from asrep.answering.engine import Engine
     from asrep.data.histories import Bools
-    from asrep.recommender.engine import Engine
 
 _RULES = "Rules"
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
@@ -111,7 +111,7 @@ class Listing:
         from asrep.cli.splitting import check_not_read
 
         if self.out:
-            from asrep.data.table_writer import check_table_path
+            from asrep.writing import check_table_path
 
             check_table_path(self.out)
             check_not_read(Path(self.out), [self.allow, self.deny, *inputs])
@@ -120,7 +120,7 @@ class Listing:
         def listed(path: Path | None) -> list[str] | None:
             if path is None:
                 return None
-            from asrep.data.id_lists import read_ids
+            from asrep.reading.id_lists import read_ids
 
             ids = read_ids(path)
             say_unknown(engine.unknown(ids), f"listed in {path}")
@@ -157,7 +157,7 @@ def _filter(conditions: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 def open_engine(model: Path, device: str) -> "Engine":
     """The current model of a folder, ready to answer."""
-    from asrep.recommender.engine import Engine
+    from asrep.answering.engine import Engine
     from asrep.runtime.devices import pick_device
     from asrep.store.folder import load
 

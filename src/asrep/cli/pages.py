@@ -26,11 +26,11 @@ def together(
     repeats: RepeatsOption = None,
 ) -> None:
     """List what else goes in a basket with these items, for a product page or the cart."""
+    from asrep.answering.export import GIVEN, Export, every_item
+    from asrep.answering.requests import ids_of, request_of
     from asrep.cli.answering import show_list, warn_of_stranger, write_export
     from asrep.cli.files import read_history
     from asrep.data.attributes import SEPARATOR
-    from asrep.recommender.export import GIVEN, Export, every_item
-    from asrep.recommender.requests import ids_of, request_of
 
     if every == bool(items) or (every and (user or history)):
         raise InputError("Name at least one ITEM, or pass --all without any and without --user or --history.")
@@ -58,9 +58,9 @@ def similar(
     k: KOption = 10,
 ) -> None:
     """List the items most like one item."""
+    from asrep.answering.export import GIVEN, Export, every_item
+    from asrep.answering.requests import request_of
     from asrep.cli.answering import show_list, write_export
-    from asrep.recommender.export import GIVEN, Export, every_item
-    from asrep.recommender.requests import request_of
 
     if every == (item is not None):
         raise InputError("Name one ITEM, or pass --all.")
@@ -85,9 +85,9 @@ def rank(
     history: HistoryOption = None,
 ) -> None:
     """Put these items in order, for search results or a category page."""
+    from asrep.answering.requests import ids_of, request_of
     from asrep.cli.answering import show_list, warn_of_stranger
     from asrep.cli.files import read_history
-    from asrep.recommender.requests import ids_of, request_of
 
     request = request_of(read_history(history), user=one_user(user), **listing.rules())
     engine, allowed = listing.opened(model, history)
@@ -110,11 +110,11 @@ def audience(
     device: DeviceOption = "auto",
 ) -> None:
     """List the users most likely to want these items, for a campaign."""
+    from asrep.answering.people import audience_of
+    from asrep.answering.requests import ids_of
     from asrep.cli.showing import print_json, print_table, say_unknown
-    from asrep.data.table_writer import check_table_path, write_table
-    from asrep.data.tables.addresses import display_name
-    from asrep.recommender.people import audience_of
-    from asrep.recommender.requests import ids_of
+    from asrep.reading.sources.addresses import display_name
+    from asrep.writing import check_table_path, write_table
 
     if out:
         check_table_path(out)

@@ -39,11 +39,11 @@ def recommend(
     repeats: RepeatsOption = None,
 ) -> None:
     """Recommend for a history, for one user, or for many. Any ITEMs follow the user's stored history."""
+    from asrep.answering.export import Export, stored_users
+    from asrep.answering.requests import request_of
     from asrep.cli.answering import show_list, warn_of_stranger, write_export
     from asrep.cli.files import read_history, read_users
     from asrep.cli.showing import say_unknown
-    from asrep.recommender.export import Export, stored_users
-    from asrep.recommender.requests import request_of
     from asrep.runtime import workers
 
     if (everyone or users) and (items or user or history or (everyone and users)):
@@ -79,8 +79,8 @@ def priors(
     device: DeviceOption = "auto",
 ) -> None:
     """Show the items that the model generates ahead of a short history."""
+    from asrep.answering.requests import request_of
     from asrep.cli.showing import print_json, print_table, say_unknown
-    from asrep.recommender.requests import request_of
 
     answer = open_engine(model, device).priors(request_of(items))
     say_unknown(answer.unknown, "skipped in the history")

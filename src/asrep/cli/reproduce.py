@@ -27,9 +27,9 @@ def reproduce(
 
     It takes about an hour on two cores. Run it again with the same DIR to continue.
     """
-    from asrep.experiments.paper import reproduce as study
-    from asrep.experiments.paper.studies import Schedule
     from asrep.report.paper import PAGE, print_table, write_paper
+    from asrep.studies.paper import reproduce as study
+    from asrep.studies.paper.studies import Schedule
 
     results = study.reproduce(
         data_set, out, Schedule(epochs, grid_epochs, whole_grid), seed=seed, device=device

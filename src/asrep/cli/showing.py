@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from asrep.answering.answers import Audience, Priors, Recommendations
 from asrep.data.events import Events
-from asrep.recommender.answers import Audience, Priors, Recommendations
 from asrep.runtime.progress import say
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from asrep.cli.showing import printable
 from asrep.data.events import Events
-from asrep.data.summary import ItemCount, commonest_items
+from asrep.reading.log.summary import ItemCount, commonest_items
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
+    from asrep.answering.engine import Engine
     from asrep.data.catalog import Catalog
-    from asrep.recommender.engine import Engine
 
 DENY_HINT = (
     "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
@@ -24,9 +24,9 @@ _SAMPLE = 200  # users
 
 def say_top_items(events: Events, catalog: "Catalog | None", engine: "Engine") -> None:
     """For a model that was trained on `events`. The lists are those of a sample of its users."""
-    from asrep.recommender.export import Export, Subjects, exported_users
-    from asrep.recommender.queries import stored_query
-    from asrep.recommender.requests import request_of
+    from asrep.answering.export import Export, Subjects, exported_users
+    from asrep.answering.queries import stored_query
+    from asrep.answering.requests import request_of
 
     users = np.random.default_rng(0).permutation(exported_users(engine))[:_SAMPLE]
     subjects = Subjects(

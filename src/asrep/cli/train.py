@@ -53,20 +53,20 @@ def train(
     """Train a model to ship: choose on held-out events, then learn from every event."""
     from dataclasses import replace
 
+    from asrep.answering.engine import Engine
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
     from asrep.data.event_types import with_targets
-    from asrep.data.reading import read_events
-    from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
-    from asrep.recommender.engine import Engine
+    from asrep.reading.log.reader import read_events
+    from asrep.reading.log.summary import repeat_rate, repeats_by_default
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
+    from asrep.snapshot import without_users
     from asrep.store import folder
-    from asrep.store.snapshot import without_users
 
     # All that can be refused is refused before the long part.
     choice = choose(model, config, parse_settings(settings))

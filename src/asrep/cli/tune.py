@@ -82,13 +82,13 @@ def tune(
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.data.event_types import with_targets
-    from asrep.data.reading import read_events
-    from asrep.experiments import tuning
-    from asrep.experiments.plan import Splitting, plan_for
-    from asrep.experiments.tuning_spaces import space_for
     from asrep.models.choice import choose
+    from asrep.reading.log.reader import read_events
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
+    from asrep.studies import tuning
+    from asrep.studies.plan import Splitting, plan_for
+    from asrep.studies.tuning_spaces import space_for
 
     splitting.check_output(out, ".toml")
     fixed = options.parse_settings(settings)

@@ -113,7 +113,7 @@ def forget(
     model: ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
 ) -> None:
     """Remove users' stored histories, and keep later exports from bringing them back."""
-    from asrep.recommender.requests import id_of
+    from asrep.answering.requests import id_of
     from asrep.store import folder
 
     with folder.changing(model) as writer:

@@ -1,1 +1,1 @@
-"""Reading logs into histories. Internal."""
+"""The core types: events, histories, items and vocabularies. Internal."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrep.data.histories import Bools, Ints
 from asrep.data.vocabulary import Vocabulary
+from asrep.runtime.caching import cached_property
 
 SEPARATOR = "|"  # between the values of a cell that has several, such as genres or tags
 

@@ -1,13 +1,13 @@
 """Events and items in a model's own indices."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.histories import NO_TIME, Bools, Histories, ranges
 from asrep.data.items import Items
+from asrep.runtime.caching import cached_property
 
 # The longest history that `bounded` keeps: this many times the 99th percentile, and at least the second.
 _LONG_TIMES, _LONG_LEAST = 4, 200
@@ -24,7 +24,7 @@ def are_targets(histories: Histories, target_types: tuple[int, ...]) -> Bools:
 
 def has_sequences(histories: Histories) -> bool:
     """Whether any history has two baskets."""
-    return bool(histories.opens.sum() > np.count_nonzero(histories.lengths))
+    return bool(histories.basket_starts.sum() > np.count_nonzero(histories.lengths))
 
 
 def newest_events(histories: Histories) -> Histories:

@@ -17,6 +17,9 @@ class Events:
     items: Vocabulary
     types: tuple[str, ...] = ()  # the names of the event types; see the column "types" of `Histories`
     target_types: tuple[int, ...] = ()  # the values of that column to predict; none means every event
+    negative_types: tuple[
+        int, ...
+    ] = ()  # the values of that column that speak against an item, as a dislike does
     # Rows with a negative quantity, with one history for each of `histories` and positive "quantities".
     # They are no events: they only fill in the column "returned". None for a log without any.
     # `users` and `items` include those that occur only here; see `without_unused_ids`.

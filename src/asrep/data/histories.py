@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from asrep.runtime.caching import cached_property
 
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -56,7 +57,7 @@ class Histories:
 
     items: Ints  # [events] indices into the catalogue
     times: Ints  # [events] nanoseconds since 1970 in UTC, or NO_TIME
-    opens: Bools  # [events] true for the first event of each basket
+    basket_starts: Bools  # [events] true for the first event of each basket
     offsets: Ints  # [histories + 1]
     optional: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # [events] each; see OPTIONAL_COLUMNS
 
@@ -90,12 +91,12 @@ class Histories:
     @cached_property
     def baskets(self) -> Ints:
         """[events] the basket that each belongs to, numbered through all histories."""
-        return np.cumsum(self.opens, dtype=np.int64) - 1
+        return np.cumsum(self.basket_starts, dtype=np.int64) - 1
 
     @cached_property
     def basket_offsets(self) -> Ints:
         """[baskets + 1] the first event of each basket, then the number of events."""
-        return np.concatenate((self.opens, (True,))).nonzero()[0]
+        return np.concatenate((self.basket_starts, (True,))).nonzero()[0]
 
     @cached_property
     def ages(self) -> Ints:
@@ -129,12 +130,12 @@ class Histories:
         found = self.optional.get(name)
         return np.full(len(self.items), OPTIONAL_COLUMNS[name]) if found is None else found
 
-    def select(self, events: Ints | Bools | slice, offsets: Ints, opens: Bools | None = None) -> Self:
-        """Every column at `events`, grouped by `offsets`. `opens` replaces the baskets."""
+    def select(self, events: Ints | Bools | slice, offsets: Ints, basket_starts: Bools | None = None) -> Self:
+        """Every column at `events`, grouped by `offsets`. `basket_starts` replaces the baskets."""
         return type(self)(
             self.items[events],
             self.times[events],
-            self.opens[events] if opens is None else opens,
+            self.basket_starts[events] if basket_starts is None else basket_starts,
             offsets,
             {name: values[events] for name, values in self.optional.items()},
         )
@@ -149,9 +150,9 @@ class Histories:
         if mask.all():
             return self
         baskets = self.baskets[mask]
-        opens = np.ones(len(baskets), bool)
-        opens[1:] = baskets[1:] != baskets[:-1]
-        return self.select(mask, np.searchsorted(np.flatnonzero(mask), self.offsets), opens)
+        basket_starts = np.ones(len(baskets), bool)
+        basket_starts[1:] = baskets[1:] != baskets[:-1]
+        return self.select(mask, np.searchsorted(np.flatnonzero(mask), self.offsets), basket_starts)
 
     def without_returns(self, until: int | Ints = NEVER) -> Self:
         """Without the events that a return had cancelled before `until`: one time, or one a history."""
@@ -184,7 +185,7 @@ class Histories:
     def reversed(self) -> Self:
         """Each history newest first."""
         events = (self.offsets[:-1] + self.offsets[1:] - 1)[self.owners] - np.arange(len(self.items))
-        return self.select(events, self.offsets, np.roll(self.opens, -1)[events])
+        return self.select(events, self.offsets, np.roll(self.basket_starts, -1)[events])
 
     def followed_by(self, later: "Histories") -> Self:
         """Each history continued by the history of the same row in `later`."""
@@ -197,7 +198,7 @@ class Histories:
         return type(self)(
             np.concatenate([self.items, more.items]),
             np.concatenate([self.times, more.times]),
-            np.concatenate([self.opens, more.opens]),
+            np.concatenate([self.basket_starts, more.basket_starts]),
             np.concatenate([self.offsets, more.offsets[1:] + len(self.items)]),
             {
                 name: np.concatenate([self.column(name), more.column(name)])

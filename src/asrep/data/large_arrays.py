@@ -88,7 +88,7 @@ def chunks(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
             Histories(
                 histories.items[events],
                 histories.times[events],
-                histories.opens[events],
+                histories.basket_starts[events],
                 offsets[first : last + 1] - offsets[first],
                 {name: values[events] for name, values in histories.optional.items()},
             ),
@@ -100,15 +100,15 @@ def keep(histories: Histories, mask: Bools) -> Histories:
     """`histories.keep(mask)`."""
     if len(mask) <= BATCH or mask.all():
         return histories.keep(mask)
-    opens = empty(int(np.count_nonzero(mask)), bool)
+    basket_starts = empty(int(np.count_nonzero(mask)), bool)
     offsets = np.zeros(len(histories) + 1, np.int64)
     for rows, events, chunk in chunks(histories):
         kept, start = chunk.keep(mask[events]), offsets[rows.start]
         offsets[rows.start : rows.stop + 1] = start + kept.offsets
-        opens[start : offsets[rows.stop]] = kept.opens
+        basket_starts[start : offsets[rows.stop]] = kept.basket_starts
     optional = {name: compress(values, mask) for name, values in histories.optional.items()}
     return Histories(
-        compress(histories.items, mask), compress(histories.times, mask), opens, offsets, optional
+        compress(histories.items, mask), compress(histories.times, mask), basket_starts, offsets, optional
     )
 
 
@@ -122,7 +122,7 @@ def stacked(parts: Iterable[Histories], like: Histories, most: int) -> Histories
     """The histories of all parts, which have the columns of `like` and together at most `most` events."""
 
     def columns(h: Histories) -> list[NDArray[Any]]:
-        return [h.items, h.times, h.opens, *h.optional.values()]
+        return [h.items, h.times, h.basket_starts, *h.optional.values()]
 
     arrays, offsets = [empty(most, each.dtype) for each in columns(like)], [np.zeros(1, np.int64)]
     end = 0
@@ -131,7 +131,7 @@ def stacked(parts: Iterable[Histories], like: Histories, most: int) -> Histories
             array[end : end + len(values)] = values
         offsets.append(end + part.offsets[1:])
         end += len(part.items)
-    items, times, opens, *optional = (array[:end] for array in arrays)
+    items, times, basket_starts, *optional = (array[:end] for array in arrays)
     return Histories(
-        items, times, opens, np.concatenate(offsets), dict(zip(like.optional, optional, strict=True))
+        items, times, basket_starts, np.concatenate(offsets), dict(zip(like.optional, optional, strict=True))
     )

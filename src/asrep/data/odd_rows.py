@@ -104,7 +104,7 @@ def robots(histories: Histories) -> Bools:
         return found
     baskets, fast, steady, days = np.zeros((4, len(histories)), np.int32)
     for rows, _, chunk in large_arrays.chunks(histories):
-        owners, times = chunk.owners[chunk.opens], chunk.times[chunk.opens]
+        owners, times = chunk.owners[chunk.basket_starts], chunk.times[chunk.basket_starts]
         gaps = np.diff(times // 1000) * 1e-6  # in seconds
         regular = (np.abs(np.diff(gaps, prepend=np.inf)) <= 1) & (gaps < DAY / SECOND / 4)
         steps = owners[1:] == owners[:-1]

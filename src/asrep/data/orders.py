@@ -12,8 +12,10 @@ _UNTIMED_VISIT = 10  # events in a row
 
 def has_baskets(histories: Histories) -> bool:
     """Whether events often share a basket."""
-    opens = histories.opens[: 1 << 22]
-    return bool(len(opens) and 1 - np.mean(opens & np.append(opens[1:], True)) >= _IN_BASKETS)
+    basket_starts = histories.basket_starts[: 1 << 22]
+    return bool(
+        len(basket_starts) and 1 - np.mean(basket_starts & np.append(basket_starts[1:], True)) >= _IN_BASKETS
+    )
 
 
 def as_orders(histories: Histories, *, baskets: bool) -> Histories:
@@ -23,5 +25,5 @@ def as_orders(histories: Histories, *, baskets: bool) -> Histories:
         return h
     places = np.arange(len(h.items)) - h.offsets[h.owners]
     if h.times[0] == NO_TIME:
-        return replace(h, opens=places % _UNTIMED_VISIT == 0)
-    return replace(h, opens=(places == 0) | (np.diff(h.times // 2, prepend=0) > VISIT // 2))
+        return replace(h, basket_starts=places % _UNTIMED_VISIT == 0)
+    return replace(h, basket_starts=(places == 0) | (np.diff(h.times // 2, prepend=0) > VISIT // 2))

@@ -38,7 +38,9 @@ def cut_last(histories: Histories, target_types: tuple[int, ...] = ()) -> Cut:
 def cut_at(histories: Histories, cutoff: int, target_types: tuple[int, ...] = ()) -> Cut:
     """Hold out the targets of the first basket from `cutoff` on that has any. The rest is on neither side."""
     later = histories.times >= cutoff
-    if (later[1:] & ~later[:-1] & ~histories.opens[1:]).any():  # an order that spans it is held out whole
+    if (
+        later[1:] & ~later[:-1] & ~histories.basket_starts[1:]
+    ).any():  # an order that spans it is held out whole
         later = later[histories.basket_offsets[1:] - 1][histories.baskets]
     targets = histories.keep(later & are_targets(histories, target_types))
     return Cut(histories.keep(~later), Cut.ahead_of(targets, np.ones(len(targets.items), bool)).target)

@@ -47,13 +47,17 @@ def shop(
     appetites = random.lognormal(sigma=1.1, size=users)
     lengths = 1 + random.multinomial(events - users, appetites / appetites.sum())
     offsets = offsets_of(lengths)
-    opens = random.random(events) >= _SAME_BASKET
-    opens[offsets[:-1]] = True
+    basket_starts = random.random(events) >= _SAME_BASKET
+    basket_starts[offsets[:-1]] = True
 
     bought = _purchases(random, offsets, items)
-    bought = np.sort((np.cumsum(opens) - 1) * items + bought, kind="stable") % items  # within each basket
+    bought = (
+        np.sort((np.cumsum(basket_starts) - 1) * items + bought, kind="stable") % items
+    )  # within each basket
     sold = np.bincount(bought, minlength=items) > 0
-    histories = Histories((np.cumsum(sold) - 1)[bought], _times(random, offsets, opens), opens, offsets)
+    histories = Histories(
+        (np.cumsum(sold) - 1)[bought], _times(random, offsets, basket_starts), basket_starts, offsets
+    )
 
     stock = _ids("sku", items)
     names = tuple(map(_title, range(items))) if titles else ("",) * items
@@ -79,11 +83,11 @@ def _purchases(random: np.random.Generator, offsets: Ints, items: int) -> Ints:
     return bought
 
 
-def _times(random: np.random.Generator, offsets: Ints, opens: Bools) -> Ints:
+def _times(random: np.random.Generator, offsets: Ints, basket_starts: Bools) -> Ints:
     """Each history ends on a random day of the year. Keen buyers come back sooner."""
     lengths = np.diff(offsets)
     mean_gaps = np.repeat(10 * 86_400 * np.minimum(1, 10 / lengths), lengths)
-    clock = np.cumsum((60 + random.exponential(mean_gaps)).astype(np.int64) * opens)
+    clock = np.cumsum((60 + random.exponential(mean_gaps)).astype(np.int64) * basket_starts)
     ends = random.integers(365 * 86_400, size=len(lengths))
     times: Ints = _START + (clock + np.repeat(ends - clock[offsets[1:] - 1], lengths)) * SECOND
     return times

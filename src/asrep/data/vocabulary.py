@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from asrep.data.histories import Ints
+from asrep.runtime.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from asrep.data.dataset import Dataset, are_targets
 from asrep.data.histories import Bools, Floats, Ints
 from asrep.evaluation.replay import Replay
 from asrep.evaluation.statistics import compared
-from asrep.models.audience import Audience
+from asrep.models.audience import AudienceScorer
 from asrep.models.base import Model, State
 from asrep.scoring.ranking import best
 from asrep.scoring.ties import scrambled
@@ -51,7 +51,7 @@ def score_audience(
     items, bought = later_buyers(replay, users, _ITEMS, np.random.default_rng(seed))
     if not len(items):
         return None
-    audience = Audience(model, fitted_on, weights)
+    audience = AudienceScorer(model, fitted_on, weights)
     scores, (counts, lately) = (
         audience.scores(users, items, replay.user_count),
         audience.purchases(users, items),
@@ -77,7 +77,7 @@ def score_audience(
         kept = np.flatnonzero((bought & eligible).sum(0) >= _LEAST_BUYERS)
         wanted, figures[who] = (bought & eligible)[:, kept], None
         if len(kept):
-            rivals = {
+            baselines = {
                 name: {
                     METRIC: max(
                         (_recall(each[:, kept], eligible[:, kept], wanted) for each in tried), key=np.mean
@@ -87,7 +87,7 @@ def score_audience(
             }
             figures[who] = compared(
                 {METRIC: _recall(scores[:, kept], (eligible & listed[users])[:, kept], wanted)},
-                rivals,
+                baselines,
                 METRIC,
             )
     return figures

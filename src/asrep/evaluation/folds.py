@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +15,7 @@ from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import TEST_SHARE, Cutoff, rolling_cutoffs
 from asrep.evaluation.replay import Replay
+from asrep.runtime.caching import cached_property
 from asrep.scoring.query import Cases, Query
 
 # With fewer cases than this, a choice made by date is mostly noise.

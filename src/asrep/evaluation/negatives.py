@@ -39,9 +39,9 @@ def draw_negatives(cases: Cases, keys: Ints, item_count: int, seed: int, *, repe
 def sampled_ranks(scores: Floats, targets: Histories, full_ranks: Floats, negatives: Ints) -> Floats:
     """[targets] the rank of each among its case's negatives and targets. A certain miss stays one."""
     item_count = scores.shape[1]
-    rivals = np.where(negatives < 0, -np.inf, np.take_along_axis(scores, negatives, 1))
+    negative_scores = np.where(negatives < 0, -np.inf, np.take_along_axis(scores, negatives, 1))
     own = scores[targets.owners, np.minimum(targets.items, item_count - 1)]
-    negatives_ahead = (rivals[targets.owners] >= own[:, None]).sum(1)
+    negatives_ahead = (negative_scores[targets.owners] >= own[:, None]).sum(1)
 
     # The full ranks already order the targets of a case among themselves.
     keys = targets.owners * (item_count + 2) + np.minimum(full_ranks, item_count + 1).astype(np.int64)

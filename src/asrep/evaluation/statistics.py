@@ -78,17 +78,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def compared(
     own: Mapping[str, PerRequest],
-    rivals: Mapping[str, Mapping[str, PerRequest]],
+    baselines: Mapping[str, Mapping[str, PerRequest]],
     metric: str,
     users: Ints | None = None,
 ) -> dict[str, Any]:
     """As JSON values: the means of `own`, each rival's `metric`, and the test against the best rival."""
-    means = {name: float(metrics[metric].mean()) for name, metrics in rivals.items()}
+    means = {name: float(metrics[metric].mean()) for name, metrics in baselines.items()}
     best = max(means, key=means.__getitem__)
     return {
         **{name: float(values.mean()) for name, values in own.items()},
         "cases": len(own[metric]),
         "baselines": means,
         "baseline": best,
-        "versus_baseline": {metric: asdict(paired_test(own[metric], rivals[best][metric], users))},
+        "versus_baseline": {metric: asdict(paired_test(own[metric], baselines[best][metric], users))},
     }

@@ -48,7 +48,7 @@ class _SharedOrders:
         )
         orders = (
             orders.sign()
-            * (0.5 ** ((data.end - h.times[h.opens]) / half_life / 2)).astype(np.float32)[:, None]
+            * (0.5 ** ((data.end - h.times[h.basket_starts]) / half_life / 2)).astype(np.float32)[:, None]
         )
         if cosine:
             orders = orders * (orders.power(2).sum(0) + 1) ** -0.5
@@ -111,9 +111,9 @@ def score_together(
     if not results:
         return None
     figures: dict[str, Any] = {"customers": None}
-    for who, rivals in ("guests", _SIMPLE), ("customers", ["cart ignored"]):
+    for who, baselines in ("guests", _SIMPLE), ("customers", ["cart ignored"]):
         if users[who]:
-            others = {name: joined(name).full for name in rivals}
+            others = {name: joined(name).full for name in baselines}
             figures[who] = compared(joined(who).full, others, "ndcg@10", np.concatenate(users[who]))
     lists = joined("guests").lists
     coverage = len(np.unique(lists[lists >= 0])) / current.model.item_count

@@ -9,15 +9,14 @@ import torch
 from asrep.data.histories import Histories
 from asrep.fitting.base import Fitter
 from asrep.fitting.sequence import SequenceFitter
+from asrep.fitting.task import Task, stopping_cases
 from asrep.models.asrep import ASReP, forward_type
 from asrep.models.base import Model
 from asrep.models.priors import PriorsConfig, Reverse, prior_counts
+from asrep.nn.checkpoints import Checkpoint
 from asrep.runtime import workers
 from asrep.runtime.progress import bar, part
 from asrep.runtime.run import Run
-from asrep.training.checkpoints import Checkpoint
-from asrep.training.networks import stopping_cases
-from asrep.training.task import Task
 
 
 @dataclass(frozen=True)

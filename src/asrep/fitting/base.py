@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
+from asrep.fitting.task import Task
 from asrep.models.base import Model
 from asrep.runtime.run import Run
-from asrep.training.task import Task
 
 Fitted = TypeVar("Fitted", bound=Model)
 

@@ -9,6 +9,7 @@ from asrep.data.dataset import are_targets
 from asrep.data.histories import Histories, Ints
 from asrep.evaluation.metrics import ndcg
 from asrep.fitting.base import Fitter
+from asrep.fitting.task import Task
 from asrep.models.baselines import SignalBaseline
 from asrep.models.linear import Linear, LinearConfig
 from asrep.models.popular import Popular
@@ -18,7 +19,6 @@ from asrep.models.signals.counts import FadedCounts, span_days
 from asrep.models.trending import Trending, TrendingConfig
 from asrep.runtime.run import Run
 from asrep.scoring.ranking import ranks_of
-from asrep.training.task import Task
 
 _CASES = 2048  # enough to choose one number on
 _COUNTS = 1 << 24  # over all distinct request times and items, for each half-life

@@ -9,16 +9,16 @@ from torch.nn import functional
 
 from asrep.data.histories import Floats, Histories, Ints
 from asrep.fitting.base import Fitter
+from asrep.fitting.task import Task, stopping_cases
 from asrep.models.factors import BPR, Factors, FactorsConfig, summed
 from asrep.models.settings import update_epochs
 from asrep.nn.items import EmbeddingTable
+from asrep.nn.loop import EpochExamples, Stage, Validation, train
+from asrep.nn.memory import require_memory, table_bytes
+from asrep.nn.negatives import outside
+from asrep.nn.stages import load_weights
 from asrep.nn.tensors import to_tensor
 from asrep.runtime.run import Run
-from asrep.training.loop import EpochExamples, Stage, Validation, train
-from asrep.training.memory import require_memory, table_bytes
-from asrep.training.negatives import outside
-from asrep.training.networks import load_weights, stopping_cases
-from asrep.training.task import Task
 
 
 class Tables(nn.Module):

@@ -10,10 +10,10 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from asrep.fitting.factors import FactorsFitter, Tables
+from asrep.fitting.task import Task
 from asrep.models.factors import LightGCN, LightGCNConfig
 from asrep.nn.tensors import to_tensor
 from asrep.runtime.run import Run
-from asrep.training.task import Task
 
 
 class _Smooth(Function):

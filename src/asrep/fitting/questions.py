@@ -8,15 +8,15 @@ from asrep.data.histories import Floats
 from asrep.evaluation.audience_task import later_buyers
 from asrep.evaluation.carts import Carts
 from asrep.fitting.auto.blend import fitted
-from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
-from asrep.models.audience import FEATURES, Audience, has_had
+from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
+from asrep.fitting.task import Task
+from asrep.models.audience import FEATURES, AudienceScorer, has_had
 from asrep.models.auto import Auto
 from asrep.models.base import Model, State
 from asrep.models.together import Together
 from asrep.runtime import workers
 from asrep.runtime.run import Run
-from asrep.store.snapshot import AUDIENCE, TOGETHER
-from asrep.training.task import Task
+from asrep.snapshot import AUDIENCE, TOGETHER
 
 _LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
 _LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
@@ -65,14 +65,14 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
             for each in filter(len, [own.as_guests(), own.customers()]):
                 cases = each.cases(together)
                 samples.append(sample(together, default, cases, random, repeats=task.repeats, most=targets))
-    return fitted(default, Sample.joined(samples), random).state() if default else None
+    return fitted(default, SampledCases.joined(samples), random).state() if default else None
 
 
 def _audience(model: Model, task: Task, run: Run) -> State | None:
     """A softmax over the users for each item, fitted to who had it in the validation period."""
     if (replay := task.replay) is None:
         return None
-    random, audience = run.random("audience"), Audience(model, task, None)
+    random, audience = run.random("audience"), AudienceScorer(model, task, None)
     users = np.flatnonzero(task.histories.lengths[: replay.user_count])
     # Half are the most active, since those make most of any audience.
     most = min(_USERS, _SCORES // task.item_count)

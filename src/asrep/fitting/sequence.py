@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from asrep.fitting.base import Fitter
+from asrep.fitting.task import Task, stopping_cases
 from asrep.models.priors import Reverse, commonest
 from asrep.models.sasrec import SASRec, architecture_of
 from asrep.models.settings import NetworkConfig, update_epochs
+from asrep.nn.memory import network_needs, require_memory
+from asrep.nn.objectives import Objective
+from asrep.nn.stages import encoder_of, load_weights, new_network, train_stage
 from asrep.runtime.run import Run
 from asrep.scoring.encoder import Encoder
 from asrep.scoring.query import Cases, Query
-from asrep.training.memory import network_needs, require_memory
-from asrep.training.networks import encoder_of, load_weights, new_network, stopping_cases, train_stage
-from asrep.training.objectives import Objective
-from asrep.training.task import Task
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from asrep.data.histories import Floats, Ints, offsets_of, ranges
 from asrep.kernels import library
 from asrep.kernels.dense import largest
+from asrep.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

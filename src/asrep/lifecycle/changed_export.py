@@ -193,7 +193,7 @@ def _other_precision(stored: Events, export: Events, matches: _Matches) -> Itera
     change = f"its times are in whole {new}, and the stored ones in {old}"
     if matches.convince(near, end):
         yield f"{change}, so stored events would be stored again. For example, {matches.example(near)}"
-    elif new == "days" and _UNITS.get(old, 1) < _HOUR and export.histories.opens.sum() >= 4 * _LEAST:
+    elif new == "days" and _UNITS.get(old, 1) < _HOUR and export.histories.basket_starts.sum() >= 4 * _LEAST:
         yield f"{change}, so the order within a visit is lost. For example, one is {iso_time(times[0])}."
 
 

@@ -16,7 +16,7 @@ from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.runtime.run import Run
 from asrep.scoring.query import Cases
 from asrep.scoring.ties import scrambled
-from asrep.store.snapshot import Snapshot
+from asrep.snapshot import Snapshot
 
 LEAST_USERS = 30
 _MOST_CASES = 20_000

@@ -5,7 +5,7 @@ from dataclasses import replace
 from asrep.models.base import State
 from asrep.models.calibration import usual_requests
 from asrep.scoring.index import build_index, embedded_terms
-from asrep.store.snapshot import INDEX, Snapshot
+from asrep.snapshot import INDEX, Snapshot
 
 INDEXED_FROM = 50_000  # items. Below this, scoring them all takes little longer; see docs/performance.md.
 _UNINDEXED = 5_000  # new items that are scored exactly, before a refresh builds the index again

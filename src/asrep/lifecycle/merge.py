@@ -119,10 +119,10 @@ class _Joining:
             return result
 
         optional = {name: column(old.column(name), values) for name, values in both.optional.items()}
-        items, times, opens = (
-            column(getattr(old, name), getattr(both, name)) for name in ("items", "times", "opens")
+        items, times, basket_starts = (
+            column(getattr(old, name), getattr(both, name)) for name in ("items", "times", "basket_starts")
         )
-        return Histories(items, times, opens, offsets, optional), column(~stays, is_new[order])
+        return Histories(items, times, basket_starts, offsets, optional), column(~stays, is_new[order])
 
 
 def _starts(keys: Ints) -> Bools:

@@ -8,7 +8,7 @@ from asrep.data import large_arrays
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NEVER, NO_TIME, Histories, iso_time
 from asrep.data.odd_rows import usual_period
-from asrep.data.rows import FAR_OFF, KEEP_ODD
+from asrep.reading.log.rows import FAR_OFF, KEEP_ODD
 
 _REOPENED = 14 * DAY  # past the middle of such an export
 
@@ -20,7 +20,9 @@ def without_odd_times(stored: Events, export: Events) -> tuple[Events, Events, l
     """
     if not stored.timed or stored.benchmark or export.reading.get("keep_odd") or stored.timed != export.timed:
         return stored, export, []
-    old, new = (Histories(h.items, h.times, h.opens, h.offsets) for h in (stored.histories, export.histories))
+    old, new = (
+        Histories(h.items, h.times, h.basket_starts, h.offsets) for h in (stored.histories, export.histories)
+    )
     start, end = usual_period(old.stacked(new))
     if len(new.times) and new.times.min() > end:
         end = int(new.times.max(where=new.times <= np.median(new.times) + _REOPENED, initial=end))

@@ -10,7 +10,6 @@ from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.k_core import sample_of_users
-from asrep.data.summary import require_learnable
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.evaluation.folds import candidates, validation_fold
@@ -20,12 +19,13 @@ from asrep.lifecycle.indexing import with_index
 from asrep.models.base import State
 from asrep.models.choice import Choice, choose
 from asrep.models.trending import Trending
+from asrep.reading.log.summary import require_learnable
 from asrep.runtime import workers
 from asrep.runtime.progress import job, part, say, standing
 from asrep.runtime.run import Run
+from asrep.snapshot import Snapshot, Training
 from asrep.store.files import FALLBACK
 from asrep.store.folder import LOCK, exclusive
-from asrep.store.snapshot import Snapshot, Training
 
 _CHOSEN_ON = 5_000_000  # events; a longer log is validated on a sample of its users
 _CHECKPOINT = re.compile(r".+-[0-9a-f]{24}\.(safetensors|\d+\.partial)")

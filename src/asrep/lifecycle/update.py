@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from asrep.data.catalog import Catalog, read_catalog
+from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Bools, Histories
 from asrep.data.items import Items
-from asrep.data.reading import read_later_export
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.lifecycle.changed_export import refuse_changed_export
@@ -18,8 +17,10 @@ from asrep.lifecycle.indexing import with_index
 from asrep.lifecycle.merge import merged
 from asrep.lifecycle.odd_times import without_odd_times
 from asrep.models.base import State
+from asrep.reading.catalog.reader import read_catalog
+from asrep.reading.log.reader import read_later_export
 from asrep.runtime.run import Run
-from asrep.store.snapshot import GATE, Snapshot, Training, dataset_of, without_users
+from asrep.snapshot import GATE, Snapshot, Training, dataset_of, without_users
 
 _NO_EVENTS = Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()))
 
@@ -204,8 +205,8 @@ def _before(current: Snapshot, earlier: Histories) -> Snapshot:
 
 def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run) -> Snapshot:
     # Imported here, since a trend refresh needs no PyTorch.
-    from asrep.fitting.table import fitter_of
-    from asrep.training.task import Task
+    from asrep.fitting.registry import fitter_of
+    from asrep.fitting.task import Task
 
     events, items = replace(snapshot.events, histories=histories), snapshot.item_table.first(item_count)
     data = dataset_of(events, items, repeats=snapshot.repeats)

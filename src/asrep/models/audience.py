@@ -44,7 +44,7 @@ def has_had(features: Floats) -> Bools:
     return features[..., list(FEATURES).index("had often")] > 0
 
 
-class Audience:
+class AudienceScorer:
     """Scores pairs of a stored user and an item. Without stored weights it uses default ones."""
 
     def __init__(self, model: Scorer, data: Dataset, stored: State | None) -> None:
@@ -71,7 +71,10 @@ class Audience:
         fades = self._fades(h)
         (order, starts), first = h.by_item, np.zeros(len(h.items), bool)
         first[order[starts]] = True
-        sums = [np.bincount(h.owners, row, len(h)) for row in (*fades, *(fades * h.opens), *(fades * first))]
+        sums = [
+            np.bincount(h.owners, row, len(h))
+            for row in (*fades, *(fades * h.basket_starts), *(fades * first))
+        ]
         activity: Floats = np.log(np.array(sums, np.float32).T + np.float32(0.1))
         return activity
 

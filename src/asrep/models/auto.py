@@ -15,7 +15,7 @@ from asrep.models.content import ContentEncoder
 from asrep.models.settings import NetworkConfig, default
 from asrep.models.signals.base import Signal
 from asrep.models.signals.network import Networks
-from asrep.models.signals.table import SIGNALS
+from asrep.models.signals.registry import SIGNALS
 from asrep.scoring.prediction import Prediction, Term
 from asrep.scoring.query import Query
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from asrep.kernels import dense
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
 from asrep.models.signals.recency import Recency
+from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import Prediction, SparseFeatures, Term
 from asrep.scoring.query import Query
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from asrep.errors import InputError
 from asrep.models.base import Model
 from asrep.models.presets import PRESETS
+from asrep.models.registry import DEFAULT_MODEL, MODELS
 from asrep.models.settings import Config
-from asrep.models.table import DEFAULT_MODEL, MODELS
 
 ConfigSource = str | Path | Mapping[str, object] | None
 

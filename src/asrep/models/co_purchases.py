@@ -37,7 +37,7 @@ class CoPurchases:
         self.baskets = has_baskets(data.histories)
         h = as_orders(h, baskets=self.baskets)
         starts = h.basket_offsets[:-1]
-        orders = Histories(h.items, h.times, h.opens, h.basket_offsets).distinct()
+        orders = Histories(h.items, h.times, h.basket_starts, h.basket_offsets).distinct()
         self._orders = ItemMatrix(
             orders.offsets, orders.items.astype(np.int32), np.ones(len(orders.items), np.float32)
         )

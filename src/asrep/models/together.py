@@ -40,11 +40,11 @@ class Together:
     def asking(self, query: Query, cart: Histories) -> Query:
         """The query for these carts, which hold each item once, after the histories of `query`."""
         now = np.where(query.at == NO_TIME, np.maximum(query.histories.last_times, self._end), query.at)
-        opens = np.ones(len(cart.items), bool)
+        basket_starts = np.ones(len(cart.items), bool)
         if self.purchases.baskets:
             cart = Histories.of_items(cart.items[np.lexsort((cart.items, cart.owners))], cart.lengths)
-            opens = np.diff(cart.owners, prepend=-1) != 0
-        cart = Histories(cart.items, now[cart.owners], opens, cart.offsets)
+            basket_starts = np.diff(cart.owners, prepend=-1) != 0
+        cart = Histories(cart.items, now[cart.owners], basket_starts, cart.offsets)
         return Query(query.histories, now, query.users, excluded=query.excluded).with_cart(cart)
 
     def terms(self, query: Query) -> dict[str, Term]:

@@ -1,7 +1,6 @@
 """`trending`: popularity in which an event's weight halves every so many days. Every model's fallback."""
 
 import math
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from asrep.data.histories import DAY, NO_TIME, Bools, Floats
 from asrep.models.base import Model, State
 from asrep.models.settings import Config
 from asrep.models.signals.counts import FadedCounts
+from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import ItemFeatures, Prediction
 from asrep.scoring.query import Query
 from asrep.scoring.ties import untied

@@ -1,1 +1,1 @@
-"""The packed transformer and its losses. Internal."""
+"""The packed transformer, its losses, and the training loop. Internal."""

@@ -81,10 +81,10 @@ def _only(x: Tensor, tokens: Tensor | None) -> Tensor:
 
 def _basket_means(states: Tensor, packed: Packed) -> Tensor:
     """[wanted tokens, D] -> [R, D]."""
-    opens = packed.histories.opens[packed.wanted]
-    if opens.all():
+    basket_starts = packed.histories.basket_starts[packed.wanted]
+    if basket_starts.all():
         return states
-    rows = np.cumsum(opens) - 1
+    rows = np.cumsum(basket_starts) - 1
     sizes = to_tensor(np.bincount(rows), states.device)
     sums = states.new_zeros(len(sizes), states.shape[1]).index_add(0, to_tensor(rows, states.device), states)
     return sums / sizes[:, None]

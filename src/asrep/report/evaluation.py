@@ -10,13 +10,13 @@ from markupsafe import Markup
 from asrep.data.histories import Ints
 from asrep.evaluation.results import Evaluation
 from asrep.evaluation.statistics import SIGNIFICANCE, Estimate
-from asrep.experiments.compare import Comparison, example_cases
-from asrep.experiments.figures import HEADLINE
 from asrep.report import wording
 from asrep.report.charts import Curve, interval_bars, line_panels, lines_over_histogram
 from asrep.report.page import write_page
 from asrep.report.questions import Question, flat, questions_of
 from asrep.runtime.run import Epoch
+from asrep.studies.compare import Comparison, example_cases
+from asrep.studies.figures import HEADLINE
 
 
 @dataclass(frozen=True)

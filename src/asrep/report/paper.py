@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from asrep.evaluation.statistics import SIGNIFICANCE
-from asrep.experiments.paper.bench import FULL
-from asrep.experiments.paper.published import METRICS
-from asrep.experiments.paper.studies import Json
 from asrep.report import charts, wording
 from asrep.report.page import write_page
+from asrep.studies.paper.bench import FULL
+from asrep.studies.paper.published import METRICS
+from asrep.studies.paper.studies import Json
 
 PAGE = "report.html"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from asrep.evaluation.results import Evaluation, Figures
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
-from asrep.experiments.compare import SIMPLE_BASELINES, Comparison
-from asrep.experiments.figures import HEADLINE, Pool, pools_of
 from asrep.report.wording import counted, metric_name, p_value
+from asrep.studies.compare import SIMPLE_BASELINES, Comparison
+from asrep.studies.figures import HEADLINE, Pool, pools_of
 
 _ENOUGH_CASES = 100
 

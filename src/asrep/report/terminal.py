@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 
 from asrep.evaluation.results import Evaluation
-from asrep.experiments.compare import Comparison
-from asrep.experiments.figures import HEADLINE
 from asrep.report.questions import Question, flat, questions_of
 from asrep.report.wording import metric_name, p_value, protocol_sentences, task_sentences
+from asrep.studies.compare import Comparison
+from asrep.studies.figures import HEADLINE
 
 _ROOM = 200  # more than any table needs: Rich would rather cut figures short than overflow
 

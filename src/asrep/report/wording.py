@@ -5,8 +5,8 @@ from typing import Any
 
 from asrep.evaluation.replay import CASES_A_USER
 from asrep.evaluation.results import ModelFigures, Protocol
-from asrep.experiments.compare import SAVED
-from asrep.experiments.figures import HEADLINE
+from asrep.studies.compare import SAVED
+from asrep.studies.figures import HEADLINE
 
 _FEW_USERS = 100
 

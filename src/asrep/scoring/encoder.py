@@ -76,7 +76,7 @@ class Encoder:
                 packed.wanted if depth == architecture.layers else slice(None),
             )
         if len(x) > len(histories):
-            starts = np.flatnonzero(histories.opens[packed.wanted])
+            starts = np.flatnonzero(histories.basket_starts[packed.wanted])
             x = np.divide(
                 np.add.reduceat(x, starts), np.diff(starts, append=len(x))[:, None], dtype=np.float32
             )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from asrep.data.histories import Bools, Floats, Ints
 from asrep.kernels import dense
+from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import DotProducts, ItemFeatures, Prediction
 
 _HEAD = 4096  # the commonest items, which are always scored exactly: most of any list comes from them

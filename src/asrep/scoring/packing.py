@@ -4,11 +4,11 @@ Shapes here and throughout `nn`: T tokens (events) in a batch, H histories, R ou
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from asrep.data.histories import NO_TIME, SECOND, VISIT, Bools, Histories, Ints, offsets_of
+from asrep.runtime.caching import cached_property
 from asrep.scoring.ties import scrambled
 
 MASK = -1  # in place of an item: the token that a bidirectional network fills in

@@ -1,12 +1,12 @@
 """What a model is asked."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
 from asrep.data.histories import NEVER, Histories, Ints
+from asrep.runtime.caching import cached_property
 from asrep.scoring.packing import newest
 from asrep.scoring.prediction import Prediction
 

@@ -12,13 +12,13 @@ from pydantic import TypeAdapter
 from starlette.routing import Route
 
 from asrep import __version__
+from asrep.answering.answers import Audience, History, Priors, Recommendations
+from asrep.answering.engine import Engine
+from asrep.answering.export import exported_users
+from asrep.answering.people import audience_of, history_of
+from asrep.answering.requests import id_of, ids_of, request_of
 from asrep.data.attributes import NumberAttribute
 from asrep.data.histories import NO_TIME, iso_time
-from asrep.recommender.answers import Audience, History, Priors, Recommendations
-from asrep.recommender.engine import Engine
-from asrep.recommender.export import exported_users
-from asrep.recommender.people import audience_of, history_of
-from asrep.recommender.requests import id_of, ids_of, request_of
 from asrep.server import schemas
 from asrep.server.guard import Guard
 from asrep.server.page import page

@@ -10,8 +10,8 @@ from itertools import accumulate
 from time import monotonic
 from typing import TypeVar
 
-from asrep.recommender.answers import Recommendations
-from asrep.recommender.requests import Request
+from asrep.answering.answers import Recommendations
+from asrep.answering.requests import Request
 
 MAX_WAITING = 1024
 MAX_WAIT_SECONDS = 5

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
-from asrep.recommender.answers import Recommendations
-from asrep.recommender.people import MAX_AUDIENCE_ITEMS
-from asrep.recommender.requests import Request, request_of
+from asrep.answering.answers import Recommendations
+from asrep.answering.people import MAX_AUDIENCE_ITEMS
+from asrep.answering.requests import Request, request_of
 
 MAX_BODY = 1 << 20
 MAX_HISTORY = 1_000

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from asrep.store.snapshot import Snapshot
+from asrep.snapshot import Snapshot
 
 
 def _plain(text: str) -> str:

@@ -9,14 +9,14 @@ from pathlib import Path
 from fastapi import FastAPI, HTTPException
 from fastapi import Request as HttpRequest
 
+from asrep.answering.answers import Recommendations
+from asrep.answering.engine import Engine
+from asrep.answering.requests import Request
 from asrep.data.histories import Bools
-from asrep.recommender.answers import Recommendations
-from asrep.recommender.engine import Engine
-from asrep.recommender.requests import Request
 from asrep.server.addresses import is_loopback
 from asrep.server.batching import Batcher
-from asrep.server.live import DenyFile, LiveModel
 from asrep.server.metrics import Metrics
+from asrep.server.reloading import DenyFile, LiveModel
 from asrep.server.schemas import RulesBody
 
 POLL_SECONDS = 0.5

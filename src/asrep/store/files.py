@@ -18,13 +18,13 @@ from asrep.data.histories import OPTIONAL_COLUMNS, Histories
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.models.base import Model, State
-from asrep.models.table import MODELS
+from asrep.models.registry import MODELS
 from asrep.models.trending import Trending
 from asrep.runtime.run import Epoch
+from asrep.snapshot import Snapshot, Training, dataset_of
 from asrep.store import format1
 from asrep.store.arrays import Content, arrays_in, content_of
 from asrep.store.head import FORMAT
-from asrep.store.snapshot import Snapshot, Training, dataset_of
 
 MODEL = "model.json"
 IDS = "ids.json"
@@ -35,7 +35,12 @@ NAMES = MODEL, IDS, WEIGHTS, DATA, TRAINING
 
 FALLBACK = "trending"
 Restored = TypeVar("Restored", bound=Model)
-_HISTORY_ARRAYS = "items", "times", "opens", "offsets"
+_HISTORY_ARRAYS = {
+    "items": "items",
+    "times": "times",
+    "opens": "basket_starts",
+    "offsets": "offsets",
+}  # fields
 
 
 def checksums(files: Mapping[str, Content]) -> dict[str, str]:
@@ -66,14 +71,17 @@ def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any] | None]) -> None
 def _history_arrays(histories: Histories | None, prefix: str = "") -> dict[str, NDArray[Any]]:
     if histories is None:
         return {}
-    columns = {**{name: getattr(histories, name) for name in _HISTORY_ARRAYS}, **histories.optional}
+    columns = {
+        **{key: getattr(histories, name) for key, name in _HISTORY_ARRAYS.items()},
+        **histories.optional,
+    }
     return {prefix + name: values for name, values in columns.items()}
 
 
 def _histories(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Histories:
-    items, times, opens, offsets = (arrays[prefix + name] for name in _HISTORY_ARRAYS)
+    items, times, basket_starts, offsets = (arrays[prefix + name] for name in _HISTORY_ARRAYS)
     optional = {name: arrays[prefix + name] for name in OPTIONAL_COLUMNS if prefix + name in arrays}
-    return Histories(items, times, opens, offsets, optional)
+    return Histories(items, times, basket_starts, offsets, optional)
 
 
 def model_id_of(snapshot: Snapshot) -> str:
@@ -110,6 +118,7 @@ def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
         "catalog_only": snapshot.catalog_only,
         "types": events.types,
         "target_types": events.target_types,
+        "negative_types": events.negative_types,
         "repeats": snapshot.repeats,
         "reading": dict(events.reading),
         "benchmark": events.benchmark,
@@ -151,6 +160,7 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
         Vocabulary(tuple(ids["items"])),
         types=tuple(description["types"]),
         target_types=tuple(description["target_types"]),
+        negative_types=tuple(description.get("negative_types", ())),  # since format 3
         returns=_histories(arrays, "returns.") if "returns.items" in arrays else None,
         benchmark=description["benchmark"],
         reading=description["reading"],

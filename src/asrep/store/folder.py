@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
+from asrep.snapshot import Snapshot, user_digest
 from asrep.store import files
 from asrep.store.arrays import Content, content_of
 from asrep.store.head import (
@@ -31,7 +32,6 @@ from asrep.store.head import (
     sync_folder,
     write_head,
 )
-from asrep.store.snapshot import Snapshot, user_digest
 
 LOCK = ".asrep-lock"
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from asrep.data.histories import Bools, Floats, Ints, offsets_of, ranges
-from asrep.fitting.auto.sampling import LEADERS, Sample
+from asrep.fitting.auto.sampling import LEADERS, SampledCases
 from asrep.models.blend import Blend, RepeatCorrection
 from asrep.models.signals.recency import Recency
 
@@ -48,7 +48,7 @@ class AdamW:
 class Correction:
     """A `RepeatCorrection` while it is trained, on the standardised inputs of a sample's `own` items."""
 
-    def __init__(self, sample: Sample, own: Bools, random: np.random.Generator) -> None:
+    def __init__(self, sample: SampledCases, own: Bools, random: np.random.Generator) -> None:
         inputs = np.hstack([sample.features[own], sample.contexts[own.nonzero()[0]]])
         self._bounds = np.stack([inputs.min(0), inputs.max(0)])
         self._mean, self._spread = inputs.mean(0), inputs.std(0) + 0.05
@@ -77,22 +77,22 @@ class Correction:
 
 
 def gain_gradient(scores: Floats, gains: Floats, counts: Floats) -> Floats:
-    """[cases, targets + rivals] the gradient of the gain: smoothed NDCG, and a little log-likelihood.
+    """[cases, targets + negatives] the gradient of the gain: smoothed NDCG, and a little log-likelihood.
 
     A target that stands for `alike` items has the rank `(1 + alike) / 2 + ahead`. To `ahead`, each rival adds
-    its count times the sigmoid of its lead. The likelihood is the target's against all the rivals.
+    its count times the sigmoid of its lead. The likelihood is the target's against all the negatives.
     """
     (cases, slots), width = gains.nonzero(), gains.shape[1]
     targets, alike, weights = scores[cases, slots], counts[cases, slots], gains[cases, slots]
-    rivals, counts = scores[:, width:], counts[:, width:]
+    negatives, counts = scores[:, width:], counts[:, width:]
 
     # The sigmoid of x is (1 + tanh(x / 2)) / 2, which cannot overflow.
-    leads, stood_for = np.tanh(SHARPNESS / 2 * (rivals[cases] - targets[:, None])), counts[cases]
+    leads, stood_for = np.tanh(SHARPNESS / 2 * (negatives[cases] - targets[:, None])), counts[cases]
     places = (3 + alike + np.vecdot(1 + leads, stood_for)) / 2  # the rank, plus one
     by_rank = -weights * math.log(2) / (places * np.square(np.log(places)))
     pushes = (1 - np.square(leads)) * stood_for * (SHARPNESS / 4 * by_rank[:, None])
 
-    logits = rivals + np.log(np.maximum(counts, 1e-20))
+    logits = negatives + np.log(np.maximum(counts, 1e-20))
     top = logits.max(1, keepdims=True)
     shares = np.exp(np.maximum(logits - top, -60))  # the floor keeps float32 normal
     totals = shares.sum(1, keepdims=True)
@@ -107,7 +107,7 @@ def gain_gradient(scores: Floats, gains: Floats, counts: Floats) -> Floats:
     return gradient
 
 
-def fitted(default: Blend, sample: Sample, random: np.random.Generator, steps: int = STEPS) -> Blend:
+def fitted(default: Blend, sample: SampledCases, random: np.random.Generator, steps: int = STEPS) -> Blend:
     """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few."""
     features, contexts, origin = sample.features, sample.contexts, default.matrix
     leaders = features[:: len(features) // 512 + 1, : sample.gains.shape[1] + LEADERS]

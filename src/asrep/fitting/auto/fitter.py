@@ -9,17 +9,17 @@ from asrep.fitting.auto.efforts import EFFORTS, Effort
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
 from asrep.fitting.base import Fitter
+from asrep.fitting.task import Task
 from asrep.models.auto import Auto, AutoConfig, with_features
 from asrep.models.blend import Blend
 from asrep.models.content import ContentEncoder
 from asrep.models.settings import update_epochs
 from asrep.models.signals.base import Signal
 from asrep.models.signals.network import Networks
-from asrep.models.signals.table import SIGNALS
+from asrep.models.signals.registry import SIGNALS
 from asrep.runtime import workers
 from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
-from asrep.training.task import Task
 
 if TYPE_CHECKING:
     from asrep.fitting.auto.network import NetworkTrainer

@@ -7,19 +7,19 @@ import numpy as np
 
 from asrep.data.histories import NO_TIME, Ints
 from asrep.fitting.auto.efforts import Recipe
+from asrep.fitting.task import Task
 from asrep.models.sasrec import architecture_of
 from asrep.models.settings import NetworkConfig
 from asrep.models.signals.network import EnsembleMember, Networks
+from asrep.nn.loop import EmaSchedule, Validation
+from asrep.nn.memory import network_needs, require_memory
 from asrep.nn.network import Network
+from asrep.nn.objectives import Objective
+from asrep.nn.stages import encoder_of, load_weights, new_network, train_stage
 from asrep.runtime.progress import part
 from asrep.runtime.run import Epoch, Run
 from asrep.scoring.encoder import ITEM_EMBEDDINGS
 from asrep.scoring.query import Cases, Scorer
-from asrep.training.loop import EmaSchedule, Validation
-from asrep.training.memory import network_needs, require_memory
-from asrep.training.networks import encoder_of, load_weights, new_network, train_stage
-from asrep.training.objectives import Objective
-from asrep.training.task import Task
 
 # The share of further training that is averaged. More would keep the old weights, and new items' start.
 _CONTINUED_AVERAGED = 0.4

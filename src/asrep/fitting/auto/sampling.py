@@ -1,4 +1,4 @@
-"""Validation cases, reduced to the features of their targets and of a sample of rival items."""
+"""Validation cases, reduced to the features of their targets and of a sample of negative items."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -17,7 +17,7 @@ from asrep.scoring.query import Cases, Query
 from asrep.scoring.ranking import Lists, best, chunks, eligible_scores, ranks_within
 
 _TARGETS = 16  # the most that a case gives
-LEADERS, _DRAWS = 40, 50  # the rivals of a case
+LEADERS, _DRAWS = 40, 50  # the negatives of a case
 _FLATTENING = 0.5  # of the scores, so that the draws also cover what other weights would rank high
 _OWN_DRAWS = 0.5  # beside a weight of one for the whole catalogue
 _BLOCK = 64  # items; a draw finds its block first, which spares a running sum over the catalogue
@@ -26,18 +26,18 @@ _Uniform = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampledCases:
     """What an estimate of the targets' ranks under any weights needs."""
 
-    features: Floats  # [cases, targets + rivals, features], laid out as `Blend.matrix`
+    features: Floats  # [cases, targets + negatives, features], laid out as `Blend.matrix`
     contexts: Floats  # [cases, CONTEXTS]
     gains: Floats  # [cases, targets] each one's weight in its case's NDCG; 0 for none or a certain miss
-    counts: Floats  # [cases, targets + rivals] how many items of the catalogue each stands for
+    counts: Floats  # [cases, targets + negatives] how many items of the catalogue each stands for
     rows: Ints  # [cases] the place of each among the cases that were sampled with it
-    ndcg: PerRequest  # [cases] exact NDCG@10 under the blend that the rivals were drawn with
+    ndcg: PerRequest  # [cases] exact NDCG@10 under the blend that the negatives were drawn with
 
     @classmethod
-    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+    def joined(cls, parts: Sequence["SampledCases"]) -> "SampledCases":
         return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
 
 
@@ -76,7 +76,7 @@ def _flattened_softmax(scores: Floats) -> Floats:
     return scores
 
 
-def _rivals(
+def _negatives(
     scores: Floats, leaders: Lists, own: Histories, held: Histories, targets: Ints, starts: _Uniform
 ) -> tuple[Ints, Floats]:
     """The leaders and a draw from the rest; and how many items each of `targets` and of these stands for.
@@ -116,14 +116,14 @@ def targets_a_case(targets: Histories) -> int:
 
 def sample(
     model: Blended, blend: Blend, cases: Cases, random: np.random.Generator, *, repeats: bool, most: int
-) -> Sample:
-    """The features of each case's targets, and of rivals drawn under `blend`. `cases` is not empty.
+) -> SampledCases:
+    """The features of each case's targets, and of negatives drawn under `blend`. `cases` is not empty.
 
     A case gives at most `most` targets; see `targets_a_case`.
     """
     ideal = np.cumsum(1 / np.log2(np.arange(2, 12)))
 
-    def of_chunk(rows: Ints, starts: _Uniform) -> Sample:
+    def of_chunk(rows: Ints, starts: _Uniform) -> SampledCases:
         chunk, places = cases.take(rows), np.arange(len(rows))[:, None]
         terms, contexts, held = model.terms(chunk.query), model.contexts(chunk.query), chunk.targets
         scores = eligible_scores(
@@ -140,13 +140,13 @@ def sample(
         targets = targets * usable
         gains = (usable & np.isfinite(scores[places, targets])) * strides / ideal.take(sizes - 1, mode="clip")
         own, known = chunk.query.histories.distinct(), held.keep(held.items < model.item_count)
-        rivals, counts = _rivals(scores, leaders, own, known, targets, starts[1])
-        pairs = Pairs.of_table(np.hstack([targets, rivals]))
+        negatives, counts = _negatives(scores, leaders, own, known, targets, starts[1])
+        pairs = Pairs.of_table(np.hstack([targets, negatives]))
         features = np.hstack([terms[name].features(pairs) for name in blend.weights])
         features = features.reshape(len(rows), -1, features.shape[1])
-        return Sample(features, contexts, gains.astype(np.float32), counts, rows, quality)
+        return SampledCases(features, contexts, gains.astype(np.float32), counts, rows, quality)
 
     # Drawn first, so that the sample does not depend on the number of workers.
     jobs = [(rows, random.random((2, len(rows), 1))) for rows in chunks(cases.query, model.item_count)]
     shares = workers.sharded(len(jobs), lambda own: [of_chunk(*jobs[each]) for each in own])
-    return Sample.joined([part for share in shares for part in share])
+    return SampledCases.joined([part for share in shares for part in share])

@@ -7,9 +7,9 @@ import numpy as np
 
 from asrep.data.histories import DAY, NO_TIME, Bools, Histories, Ints
 from asrep.evaluation.replay import Refreshed
+from asrep.fitting.task import Task
 from asrep.scoring.query import Cases, Query
 from asrep.scoring.ties import scrambled
-from asrep.training.task import Task
 
 _MOST_REFRESHES = 24  # a longer period is refreshed on this many nights, and asked on the days after
 _LEAST_REPLAYED = 100  # cases, for the verdict to rest on replay

@@ -9,7 +9,7 @@ from asrep.data.histories import NO_TIME
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.fitting.auto.blend import fitted
-from asrep.fitting.auto.sampling import Sample, sample, targets_a_case
+from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.counting import TrendingFitter
 from asrep.models.auto import Auto
@@ -17,8 +17,8 @@ from asrep.models.base import Model
 from asrep.models.baselines import SignalBaseline
 from asrep.models.blend import Blend
 from asrep.models.popular import Popular
+from asrep.models.registry import MODELS
 from asrep.models.signals.trend import Trend
-from asrep.models.table import MODELS
 from asrep.models.trending import Trending, TrendingConfig
 from asrep.runtime import workers
 from asrep.runtime.run import Run
@@ -86,13 +86,13 @@ def chosen_blend(
     """The verdict is on a blend fitted before its cases. The blend returned is fitted on those too."""
     task, random, default = validation.task, run.random("blend"), model.blend
     trending = TrendingFitter().fit(task, TrendingConfig(), run)
-    samples: list[Sample] = []
+    samples: list[SampledCases] = []
     results: dict[str, list[PerRequest]] = {}
     users, blend, most = [], default, targets_a_case(validation.cases.targets)
 
     def fit() -> Blend:
         return workers.of_leader(
-            lambda: fitted(default, Sample.joined(samples), run.random("blend steps"), steps)
+            lambda: fitted(default, SampledCases.joined(samples), run.random("blend steps"), steps)
         )
 
     models: list[Model] = [model, trending]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from asrep.data import large_arrays
 from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints
 from asrep.models.base import State
+from asrep.runtime.caching import cached_property
 
 _Precise = NDArray[np.float64]
 _Timeline = tuple[Ints, Ints, _Precise, Ints, _Precise]
@@ -30,8 +30,8 @@ def _event_weights(h: Histories) -> _Precise:
         return np.ones(len(h.items))
     starts, ends = h.basket_offsets[:-1], h.basket_offsets[1:]
     days, users = h.times[starts] // DAY, h.owners[starts]
-    opens = np.flatnonzero((np.diff(days, prepend=0) != 0) | (np.diff(users, prepend=-1) != 0))
-    so_far = ends - starts[opens].repeat(np.diff(opens, append=len(days)))
+    basket_starts = np.flatnonzero((np.diff(days, prepend=0) != 0) | (np.diff(users, prepend=-1) != 0))
+    so_far = ends - starts[basket_starts].repeat(np.diff(basket_starts, append=len(days)))
     return np.minimum(_DAILY_EVENTS / so_far, 1.0).repeat(ends - starts)
 
 

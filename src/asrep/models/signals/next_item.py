@@ -1,6 +1,5 @@
 """The signal `next_item`: counts of what follows the last item. A refresh adds to them."""
 
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from asrep.data.histories import Bools, Floats, Histories, ranges
 from asrep.kernels.sparse import ItemMatrix, Pairs, strongest
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
+from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import SparseFeatures
 from asrep.scoring.query import Query
 

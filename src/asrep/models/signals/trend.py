@@ -1,7 +1,6 @@
 """The signals `trend` and `target_trend`: what people have had lately."""
 
 import math
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from asrep.data.histories import Floats, Histories
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
 from asrep.models.signals.counts import FadedCounts, span_days
+from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import ItemFeatures
 from asrep.scoring.query import Query
 

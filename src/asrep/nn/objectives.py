@@ -1,0 +1,122 @@
+"""What a network minimises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from asrep.data.dataset import are_targets, has_sequences
+from asrep.data.histories import NO_TIME, Histories, Ints
+from asrep.errors import InputError
+from asrep.models.settings import NetworkConfig
+from asrep.nn import losses, ops
+from asrep.nn.examples import masked_baskets, next_baskets, windows
+from asrep.nn.loop import EmaSchedule, EpochExamples
+from asrep.nn.losses import Targets
+from asrep.nn.negatives import SharedNegatives, outside
+from asrep.nn.network import Network
+from asrep.nn.ops import Dropout
+from asrep.nn.tensors import to_tensor
+from asrep.scoring.packing import Packed
+
+_OTHER_TYPES = 0.25  # the weight of an event that is not of a target type: it still shows what goes with what
+_BARE = 0.15  # the share of windows that lose their times, and of those that lose their types
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The histories that a stage learns from, and what it predicts of them."""
+
+    histories: Histories
+    mask_rate: float = 0.0  # for a bidirectional network
+    horizon: int = 1  # see `next_baskets`
+    fade: float = 1.0
+    target_types: tuple[int, ...] = ()  # as in `Dataset`
+    ema: EmaSchedule = field(default_factory=EmaSchedule)
+
+
+def _partly_bare(batch: Histories, random: np.random.Generator) -> Histories:
+    """With some windows as a request of ids alone would give them."""
+    timed, typed = (random.random((2, len(batch))) >= _BARE)[:, batch.owners]
+    optional = {"types": batch.column("types") * typed}
+    return replace(batch, times=np.where(timed, batch.times, NO_TIME), optional=optional)
+
+
+class SequenceLoss:
+    """Gives the training loop each epoch's examples for an objective."""
+
+    def __init__(self, network: Network, objective: Objective, config: NetworkConfig) -> None:
+        if not has_sequences(objective.histories):
+            raise InputError(
+                "No training history has two events at different times, so there is no order to learn. "
+                "Use a longer log, or a model that needs none, such as 'trending'."
+            )
+        self._network, self._objective, self._config = network, objective, config
+        self._item_count = len(network.items)
+        self._negatives = SharedNegatives(objective.histories, self._item_count)
+
+    def __call__(self, random: np.random.Generator) -> EpochExamples:
+        objective, config = self._objective, self._config
+        histories, architecture = objective.histories, self._network.architecture
+        bidirectional = architecture.bidirectional
+        # A bidirectional network reads the predicted basket too, so its windows are one shorter.
+        length = max(config.max_length - bidirectional, 1)
+        examples, sources = windows(histories, length, int(random.integers(1 << 32)), every=config.windows)
+
+        def loss(rows: Ints, random: np.random.Generator) -> tuple[Tensor, float]:
+            chosen = examples.take(rows)
+            wanted = are_targets(chosen, objective.target_types)
+            if architecture.waits or architecture.types:
+                chosen = _partly_bare(chosen, random)
+            if bidirectional:
+                batch = masked_baskets(chosen, objective.mask_rate, random)
+            else:
+                batch = next_baskets(chosen, objective.horizon, objective.fade)
+            if objective.target_types:
+                weights = batch.targets.weights * np.where(wanted[batch.events], 1, np.float32(_OTHER_TYPES))
+                batch = replace(batch, targets=replace(batch.targets, weights=weights))
+            packed = Packed(batch.inputs, batch.wanted, not bidirectional, chosen.last_times)
+
+            def not_had() -> Ints:
+                return outside(
+                    histories.take(sources[rows]), chosen.owners[batch.events], self._item_count, random
+                )
+
+            return self._loss(packed, batch.targets, not_had, random)
+
+        return EpochExamples(examples.lengths, loss)
+
+    def _loss(
+        self, packed: Packed, targets: Targets, not_had: Callable[[], Ints], random: np.random.Generator
+    ) -> tuple[Tensor, float]:
+        network, config, device = self._network, self._config, self._network.positions.device
+        inputs = np.maximum(packed.histories.items, 0)
+        full = config.loss == "softmax" or (config.loss != "bce" and self._item_count <= config.negatives)
+        if config.loss == "bce":
+            negatives = not_had()
+        elif full:
+            negatives = np.arange(self._item_count)
+        else:
+            negatives, bias = self._negatives.draw(config.negatives, random)
+
+        # One lookup of the items in play, so that nothing else in the step grows with the catalogue.
+        used, places = np.unique(np.concatenate([inputs, targets.items, negatives]), return_inverse=True)
+        inputs, positives, negatives = np.split(places, np.cumsum([len(inputs), len(targets.items)]))
+        vectors = network.items(to_tensor(used, device))
+        dropout = Dropout(config.dropout, random) if config.dropout else None
+        with ops.mixed_precision(device):
+            states = network(vectors.index_select(0, to_tensor(inputs, device)), packed, dropout).float()
+
+        weight = float(targets.weights.sum())
+        targets = replace(targets, items=positives)
+        if config.loss == "bce":
+            loss = losses.binary(states, vectors, targets, negatives)
+        elif full:
+            loss = losses.softmax(states, vectors, targets)
+        else:
+            loss = losses.sampled_softmax(states, vectors, targets, negatives, bias)
+        if config.l2:
+            table = vectors if network.items.ids.sparse else network.items.ids.weight
+            loss = loss + weight * config.l2 / 2 * (table.square().sum() + network.positions.square().sum())
+        return loss, weight

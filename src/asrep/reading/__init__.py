@@ -1,0 +1,1 @@
+"""Users' files and databases, read into the types of `asrep.data`. Internal."""

@@ -1,0 +1,207 @@
+"""From a table of items to a catalogue."""
+
+import html
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from asrep.data.catalog import TEXT_MODEL, Catalog
+from asrep.data.events import Events
+from asrep.data.histories import Floats
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.reading.catalog.attributes import read_attributes
+from asrep.reading.catalog.columns import Roles, find_roles
+from asrep.reading.catalog.join import best_key, items_name, match_notes
+from asrep.reading.id_lists import item_column, names_item
+from asrep.reading.log.ids import refuse_long_ids
+from asrep.reading.sources import named
+from asrep.reading.sources.column_names import lookup
+from asrep.reading.sources.opening import open_tables
+from asrep.reading.sources.table import (
+    ReadOptions,
+    Session,
+    Table,
+    listed,
+    open_session,
+    reading,
+    shown,
+    trimmed,
+)
+
+_TOTAL = "'(?i)(grand )?totals?:?'"  # a spreadsheet's last row, which must not be recommended
+_MAX_TEXT = 2_000  # characters; text models read less than this
+_MAX_ATTRIBUTES = 100
+
+
+def read_catalog(
+    source: object,
+    *,
+    text_model: str | None = None,
+    log: Events | None = None,
+    device: object = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Catalog:
+    """Read a table of items, or the titles of "beauty" or "movietweetings".
+
+    Args:
+        source: Anything that `read_events` takes.
+        text_model: The sentence-transformers model for titles and descriptions.
+        log: The log that it describes. The column that holds most of the log's items is then the id.
+        device: Where the text model runs, such as "cpu" or a `torch.device`.
+        table: The table to read, if `source` is a database.
+        query: A query to read in place of a table.
+
+    Raises:
+        InputError: The catalogue is faulty, or has none of the log's items.
+    """
+    name = named.name_of(source)
+    if name == "beauty":
+        catalog, key = _beauty(), None
+    elif name == "phones":
+        raise InputError("No titles are published for the items of phones.")
+    else:
+        source = named.fetch(name, "movies.dat") if name else source
+        catalog, key = _read(source, log=log, table=table, query=query)
+    catalog = replace(
+        catalog,
+        text_model=text_model or TEXT_MODEL,
+        text_model_named=bool(text_model),
+        device=None if device in (None, "auto") else str(device),
+    )
+    notes = [*(match_notes(catalog.items, key, log) if log else ()), *catalog.notes]
+    if catalog.vectors is None and catalog.has_prose and not catalog.embeds_text:
+        notes.append(
+            "No text model reads the catalogue's titles and descriptions, since sentence-transformers is not "
+            "installed. The extra asrep[text] adds it."
+        )
+    elif text_model and catalog.vectors is None and not catalog.has_prose:
+        notes.append("The catalogue has no titles or descriptions for the text model to read.")
+    return replace(catalog, notes=tuple(notes))
+
+
+def _beauty() -> Catalog:
+    """The titles come from another project, with its own numbers. The two meet in Amazon's ids."""
+    ours, theirs = (
+        json.loads(named.fetch("beauty", file).read_bytes()) for file in ("imap.json", "item_id_to_int.json")
+    )
+    products, _ = _read(named.fetch("beauty", "products_lookup.csv"), key="global_product_id")
+    by_number = dict(zip(products.items.ids, products.titles, strict=True))
+    titles = dict(
+        sorted((str(item), by_number.get(str(theirs.get(asin)), "")) for asin, item in ours.items())
+    )
+    return Catalog(Vocabulary(tuple(titles)), tuple(titles.values()))
+
+
+def _read(
+    source: object,
+    *,
+    log: Events | None = None,
+    key: str | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> tuple[Catalog, str | None]:
+    """The catalogue, and the name of its column of ids if it has a header."""
+    form = ReadOptions(named=partial(names_item, preferred=key or items_name(log)), table=table, query=query)
+    with open_session() as session:
+        tables = list(open_tables(session, source, form))
+        key, name = key or best_key(session, tables, log), tables[0].name
+        roles = [_roles(session, part, key, log) for part in tables]
+        names = list(dict.fromkeys(column for part in roles for column in part.attributes))
+        kept = names[:_MAX_ATTRIBUTES]
+        selects = " UNION ALL ".join(_select(*part, kept) for part in zip(tables, roles, strict=True))
+        with reading(name):
+            session.run(
+                f"CREATE TABLE items AS FROM ({selects}) "
+                f"WHERE id IS NOT NULL AND NOT (title IS NULL AND regexp_full_match(id, {_TOTAL}))"
+            )
+        refuse_long_ids(session, "items", key)
+        # An item may have many rows, as when the log is its own catalogue. Its commonest text wins.
+        rows = session.rows(
+            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, store_view, "
+            "count(*) AS n FROM items GROUP BY ALL) QUALIFY row_number() OVER "
+            "(PARTITION BY id ORDER BY title IS NULL, store_view, n DESC, title, details) = 1 ORDER BY id"
+        )
+        if not rows:
+            raise InputError(f"{name} has no items.")
+        items = Vocabulary(tuple(row[0] for row in rows))
+        vectors = _vectors(session, items, name)
+        places = {column: f"a{place}" for place, column in enumerate(kept)}
+        attributes, notes = read_attributes(session, places, is_log=roles[0].from_log)
+    if left_out := names[_MAX_ATTRIBUTES:]:
+        notes.append(
+            f"Only {_MAX_ATTRIBUTES} of a catalogue's columns can be attributes, so {len(left_out):,} were "
+            f"left out, such as {listed(left_out[:3])}."
+        )
+    titles = tuple(" ".join(row[1].split()) for row in rows)
+    catalog = Catalog(
+        items,
+        titles,
+        texts=tuple(map(_prose, titles, (row[2] for row in rows))),
+        vectors=vectors,
+        attributes=attributes,
+        notes=(*(note for part in tables for note in part.notes), *notes),
+        has_descriptions=any(part.described for part in roles),
+    )
+    return catalog, key if tables[0].headed else None
+
+
+def _roles(session: Session, table: Table, key: str, log: Events | None) -> Roles:
+    """A later file may call the first one's `key` something else."""
+    key = next(iter(lookup(list(table.columns), key)), None) or item_column(table, items_name(log))
+    return find_roles(table, session.sample(table), key, log.reading if log else {})
+
+
+def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
+    """SQL for the columns id, title, details, vector and store_view, and a0, a1, ... for the `attributes`."""
+
+    def text(name: str | None) -> str:
+        return trimmed(table.columns[name]) if name in table.columns else "NULL::VARCHAR"
+
+    numbers = [table.columns[name] for name in roles.vector]
+    if len(numbers) > 1:  # a comma in a single number is its decimal point
+        numbers = [f"replace({number}, ',', '.')" for number in numbers]
+    columns = [
+        f"{text(roles.key)} AS id",
+        f"{text(roles.title)} AS title",
+        f"concat_ws('. ', {', '.join(map(text, roles.details)) or 'NULL'}) AS details",
+        f"concat_ws(' ', {', '.join(numbers) or 'NULL'}) AS vector",
+        f"{text(roles.store_view)} IS NOT NULL AS store_view",
+        *(f"{text(name)} AS a{place}" for place, name in enumerate(attributes)),
+    ]
+    return f"SELECT {', '.join(columns)} FROM {table.source}"
+
+
+def _vectors(session: Session, items: Vocabulary, name: str) -> Floats | None:
+    rows = session.rows(
+        r"SELECT DISTINCT id, vector FROM items WHERE regexp_matches(vector, '[^\s\[\]]') ORDER BY id"
+    )
+    vectors = None
+    for place, (row, (item, text)) in enumerate(zip(items.find(item for item, _ in rows), rows, strict=True)):
+        fault = f"In {name}, the vector of {shown(item)}"
+        try:
+            values = np.array(re.sub("[,;|]", " ", text.strip("[]{}() ")).split(), np.float64)
+        except ValueError as error:
+            raise InputError(f"{fault} is not a list of numbers: {shown(text)}") from error
+        if vectors is None:
+            vectors = np.zeros((len(items), len(values)), np.float32)
+        if len(values) != vectors.shape[1]:
+            raise InputError(f"{fault} has {len(values)} numbers, and those before it {vectors.shape[1]}.")
+        if not np.all(np.abs(values) <= np.finfo(np.float32).max):
+            raise InputError(f"{fault} has a number that is NaN or infinite.")
+        if place and rows[place - 1][0] == item:
+            raise InputError(f"{fault} is given twice, with different numbers.")
+        vectors[row] = values
+    return vectors
+
+
+def _prose(title: str, details: str) -> str:
+    """An item's text without the marks of HTML and of lists, which mean nothing to a text model."""
+    details = re.sub(r'[\[\]"]', " ", details).replace("|", ", ")
+    parts = (html.unescape(re.sub("<[^<>]*>", " ", part[: 10 * _MAX_TEXT])) for part in (title, details))
+    return ". ".join(filter(None, (" ".join(part.split()) for part in parts)))[:_MAX_TEXT]

@@ -1,0 +1,219 @@
+"""From rows to histories: what is dropped, what is a basket, and in which order it all stands."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrep.data import large_arrays, odd_rows
+from asrep.data.events import Events
+from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, iso_time, offsets_of
+from asrep.data.large_arrays import batches, bincount, elementwise
+from asrep.data.returns import count_unmatched, purchase_type, with_returns
+from asrep.reading.log.ids import Numbers
+from asrep.reading.log.rows import FAR_OFF, KEEP_ODD, Rows
+from asrep.reading.sources.table import Session, shown
+
+
+def build_events(session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool) -> Events:
+    """The same rows in any order give the same arrays, unless their order stands in for the time."""
+    tally = rows.tally
+    returned = np.zeros(len(tally.kept), bool) if rows.quantities is None else rows.quantities < 0
+    while True:  # until nothing is odd, which for most logs is at once
+        sorter = _HistorySorter(session, rows, keep_order=keep_order)
+        histories = sorter.sorted(tally.kept & ~returned)
+        if keep_odd or not (
+            _drop_far_off(rows, histories, ~returned) or _drop_robots(rows, histories, sorter.owners)
+        ):
+            break
+        del histories, sorter
+    returns = sorter.sorted(tally.kept & returned) if np.any(tally.kept & returned) else None
+    histories, returns, types = _with_used_types(histories, returns, rows.types.names if rows.types else ())
+    if returns is not None:
+        returns = _count_returns(histories, returns, types, rows)
+        histories = with_returns(histories, returns, types)
+
+    # A user or an item with only a return is kept, since a model may hold the purchase.
+    active, sold = histories.lengths > 0, bincount(histories.items, rows.items.count) > 0
+    if returns is not None:
+        active |= returns.lengths > 0
+        sold[returns.items] = True
+    numbers = np.cumsum(sold) - 1
+
+    def renumbered(part: Histories) -> Histories:
+        items = elementwise(numbers.take, part.items)
+        return replace(part, items=items, offsets=offsets_of(part.lengths[active]))
+
+    return Events(
+        renumbered(histories),
+        rows.users.vocabulary(active[: rows.users.count]),
+        rows.items.vocabulary(sold),
+        types=types,
+        returns=None if returns is None else renumbered(returns),
+        titles=tuple(rows.titles.get(item, "") for item in np.flatnonzero(sold).tolist() if rows.titles),
+        dropped=tally.dropped,
+    )
+
+
+class _HistorySorter:
+    """Gives each row its history and its place in it, and drops the rows that have none."""
+
+    def __init__(self, session: Session, rows: Rows, *, keep_order: bool) -> None:
+        self._session, self._rows = session, rows
+        self._times = (
+            rows.times.values if rows.times and keep_order else None
+        )  # where they are not the places
+        tally, users = rows.tally, rows.users
+        if rows.times and not keep_order:
+            self._places = rows.times.values
+        else:
+            self._places = large_arrays.empty(len(tally.kept), np.int64)
+            for batch in batches(len(tally.kept)):
+                self._places[batch] = np.arange(batch.start, batch.stop)
+        self.owners, self._histories = users.numbers, users.count
+        placeholders = users.among(rows.placeholder_users)
+        if rows.placeholder_users:
+            self.owners = elementwise(lambda user, odd: np.where(odd, -1, user), self.owners, placeholders)
+        if rows.orders:
+            self._histories += rows.orders.count
+            self._join_orders(rows.orders.numbers, rows.orders.count)
+        tally.drop("placeholder user", placeholders & (self.owners < 0))
+        tally.drop("no user", self.owners < 0)
+        tally.drop("no time", self._places == NO_TIME)
+
+    def _join_orders(self, orders: Numbers, count: int) -> None:
+        """Give every row of an order its buyer and its earliest time. Some exports state them only once.
+
+        An order is one user's, since orders may be numbered for each user apart. One with no user is a
+        guest's, whose history is numbered after the users, by the order's id.
+        """
+        named = self._rows.users.count
+        # Each table by order has one more entry, which the rows without an order (-1) fall into.
+        lowest, highest = np.full(count + 1, named, np.int32), np.full(count + 1, -1, np.int32)
+        for batch in batches(len(orders)):
+            user = self.owners[batch]
+            np.minimum.at(lowest, orders[batch], np.where(user < 0, named, user))
+            np.maximum.at(highest, orders[batch], user)
+        buyers = np.where(lowest == highest, lowest, named + np.arange(count + 1, dtype=np.int32))
+        shared = lowest < highest
+        buyers[-1], shared[-1] = -1, False
+        self.owners = elementwise(lambda user, at: np.where(user < 0, buyers[at], user), self.owners, orders)
+
+        baskets = orders
+        if len(split := np.flatnonzero(shared[orders])):
+            baskets = elementwise(np.copy, orders)
+            pairs = self.owners[split].astype(np.int64) * count + orders[split]
+            baskets[split] = count + np.unique(pairs, return_inverse=True)[1]
+        earliest = np.full(baskets.max() + 2, NEVER)
+        for batch in batches(len(orders)):
+            stated = self._places[batch] != NO_TIME
+            np.minimum.at(earliest, baskets[batch][stated], self._places[batch][stated])
+        earliest[earliest == NEVER] = NO_TIME
+        self._places = elementwise(
+            lambda basket, place: np.where(basket < 0, place, earliest[basket]), baskets, self._places
+        )
+
+    def sorted(self, chosen: Bools) -> Histories:
+        """The `chosen` rows, with a history for every user and order, and the items' numbers as read."""
+        rows, optional = self._rows, dict[str, NDArray[Any]]()
+        if rows.types and rows.types.names:
+            optional["types"] = rows.types.values
+        if rows.quantities is not None and np.any(chosen & (rows.quantities != 1) & (rows.quantities != -1)):
+            optional["quantities"] = rows.quantities
+        columns = {"place": self._places, "item": rows.items.numbers, **optional}
+        table = self._session.register({"chosen": chosen, "owner": self.owners, **columns})
+        places, items, *more = self._session.arrays(
+            f"SELECT {', '.join(columns)} FROM {table} WHERE chosen ORDER BY owner, {', '.join(columns)}"
+        )
+        self._session.database.unregister(table)
+        optional = dict(zip(optional, more, strict=True))
+        if "quantities" in optional:
+            np.abs(optional["quantities"], out=optional["quantities"])
+
+        lengths = bincount(self.owners, self._histories, chosen)
+        offsets = offsets_of(lengths)
+        basket_starts = large_arrays.empty(len(items), bool)
+        np.not_equal(places[1:], places[:-1], out=basket_starts[1:])
+        basket_starts[offsets[:-1][lengths > 0]] = True
+        if rows.times is None:
+            places[:] = NO_TIME
+        return Histories(
+            items, places if self._times is None else self._times[places], basket_starts, offsets, optional
+        )
+
+
+def _drop_far_off(rows: Rows, histories: Histories, events: Bools) -> bool:
+    start, end = odd_rows.usual_period(histories)
+    if rows.times is None or (start, end) == (NO_TIME, NEVER):
+        return False
+    times = rows.times.values
+    early = (times < start) & (times != NO_TIME)
+    odd = (early | (times > end)) & events & rows.tally.kept
+    if found := rows.tally.drop(FAR_OFF, odd):
+        example = int(odd.argmax())
+        rows.tally.notes.append(
+            f"Rows at times far from the rest were set aside, such as data row {example + 1:,}, at "
+            f"{iso_time(times[example])}. {KEEP_ODD}"
+        )
+    times[odd | early] = NO_TIME  # or they would date the other rows of their orders
+    return bool(found or early.any())
+
+
+def _drop_robots(rows: Rows, histories: Histories, owners: Numbers) -> bool:
+    robots = odd_rows.robots(histories)
+    if not robots.any():
+        return False
+    rows.tally.drop("robot", robots[owners])
+    busiest = int(np.argmax(histories.lengths * robots))
+    more = f", and of {robots.sum() - 1:,} more like it," if robots.sum() > 1 else ""
+    rows.tally.notes.append(
+        f"The {histories.lengths[busiest]:,} rows of the user {shown(rows.users.name(busiest))}{more} "
+        f"were set aside: no person is so fast or so regular. {KEEP_ODD}"
+    )
+    return True
+
+
+def _with_used_types(
+    histories: Histories, returns: Histories | None, names: tuple[str, ...]
+) -> tuple[Histories, Histories | None, tuple[str, ...]]:
+    """Without the types that no event has. A return of such a type, say "refund", gets that of a purchase."""
+    if not names:
+        return histories, returns, names
+    used = bincount(histories.optional["types"], len(names) + 1)[1:] > 0
+    if returns is not None:  # taking something out of the cart must not cancel a purchase
+        of_returns = bincount(returns.optional["types"], len(names) + 1)[1:] > 0
+        used |= of_returns & [bool(re.search("(?i)cart|basket|remov", name)) for name in names]
+        if purchase := purchase_type(names):
+            used[purchase - 1] = True
+    types = tuple(name for name, kept in zip(names, used, strict=True) if kept)
+    codes = np.append(0, np.cumsum(used) * used).astype(np.uint8)
+
+    def coded(part: Histories, codes: NDArray[np.uint8]) -> Histories:
+        optional = dict(part.optional)
+        values = elementwise(codes.take, optional.pop("types"))
+        return replace(part, optional={**optional, "types": values} if types else optional)
+
+    if returns is not None:
+        returns = coded(returns, np.where(codes > 0, codes, purchase_type(types)).astype(np.uint8))
+    return coded(histories, codes), returns, types
+
+
+def _count_returns(
+    histories: Histories, returns: Histories, types: tuple[str, ...], rows: Rows
+) -> Histories | None:
+    """Count the returns as dropped rows, and give those that may cancel something, now or in an update."""
+    unmatched = count_unmatched(histories, returns, types)
+    counts = {"return": len(returns.items) - unmatched, "return without a purchase": unmatched}
+    rows.tally.dropped |= {reason: count for reason, count in counts.items() if count}
+    rows.tally.notes.append(
+        f"A negative quantity in {shown(str(rows.columns.quantity))} is a return, and cancels the purchase "
+        "before it. To count such rows as events, pass --quantity-col none."
+    )
+    kept = returns.keep((returns.owners < rows.users.count) | (histories.lengths[returns.owners] > 0))
+    return (
+        replace(kept, optional={**kept.optional, "quantities": kept.column("quantities")})
+        if len(kept.items)
+        else None
+    )

@@ -1,0 +1,88 @@
+"""A column of ids, numbered. The ids themselves stay in the database until the end, as they may be many."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrep.data import large_arrays
+from asrep.data.histories import Bools
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.reading.sources.table import MAX_ID, Session, literal, shown, trimmed
+
+Numbers = NDArray[np.int32]
+
+# What programs write for a missing value. "Nan" and "none" may be names, so their case matters.
+PLACEHOLDER = (
+    r"(?i:null|undefined|#?n/a|\\N|<(na|nil|null)>|\((not set|none|null|unknown)\)|\[object Object\])"
+    r"|None|NaN|nan|NAN|0{8}(-0{4}){3}-0{12}"
+)
+
+
+@dataclass(frozen=True)
+class Ids:
+    numbers: Numbers  # [rows] places among the ids, which are sorted as text; -1 where the cell is empty
+    count: int
+    session: Session
+    table: str  # has the column `id`, with the number as its rowid
+
+    def matching(self, pattern: str) -> dict[int, str]:
+        """The ids that match a regular expression in full, by their numbers."""
+        return self._where(f"regexp_full_match(id, {literal(pattern)})")
+
+    def equal(self, text: str) -> Bools:
+        """[rows] which have this id."""
+        return self.among(self._where(f"id = {literal(text)}"))
+
+    def among(self, ids: dict[int, str]) -> Bools:
+        """[rows] which have one of these ids."""
+        found = np.zeros(len(self.numbers), bool)
+        for number in ids:
+            found |= self.numbers == number
+        return found
+
+    def name(self, number: int) -> str:
+        return self._where(f"rowid = {number}")[number]
+
+    def vocabulary(self, used: Bools) -> Vocabulary:
+        """The ids that are marked in [count] `used`."""
+
+        def fetch(batch: slice) -> list[str]:
+            rows = f"rowid >= {batch.start} AND rowid < {batch.stop}"
+            (ids,) = self.session.database.sql(f"FROM {self.table} WHERE {rows}").fetchnumpy().values()
+            return list(ids[used[batch]].tolist())
+
+        return Vocabulary(tuple(chain.from_iterable(map(fetch, large_arrays.batches(self.count)))))
+
+    def _where(self, condition: str) -> dict[int, str]:
+        return dict(self.session.rows(f"SELECT rowid, id FROM {self.table} WHERE {condition} ORDER BY rowid"))
+
+
+def number_ids(session: Session, stored: str, label: str) -> Ids:
+    """The ids in the column `stored` of the table `log`. Only the distinct cells are trimmed and sorted."""
+    # Stored first, or DuckDB moves the trimming before DISTINCT, which doubles the time of the whole read.
+    session.run(f"CREATE TABLE cells AS SELECT DISTINCT {stored} AS cell FROM log")
+    table, cells = session.new_name(), f"(SELECT cell, {trimmed('cell')} AS id FROM cells)"
+    padded = session.rows(f"FROM {cells} WHERE id <> cell LIMIT 1")
+    distinct = "DISTINCT" if padded else ""
+    session.run(f"CREATE TABLE {table} AS SELECT {distinct} id FROM {cells} WHERE id IS NOT NULL ORDER BY id")
+    session.run("DROP TABLE cells")
+    refuse_long_ids(session, table, label)
+    places, found = session.arrays(
+        f"SELECT log.rowid::UINTEGER AS place, ids.rowid::INT FROM log JOIN {table} AS ids "
+        f"ON {trimmed(stored) if padded else stored} = id"
+    )
+    [(rows, count)] = session.rows(f"SELECT (SELECT count(*) FROM log), count(*) FROM {table}")
+    numbers = large_arrays.empty(rows, np.int32)
+    numbers[:] = -1
+    numbers[places] = found
+    return Ids(numbers, count, session, table)
+
+
+def refuse_long_ids(session: Session, table: str, label: str) -> None:
+    for (text,) in session.rows(f"SELECT id FROM {table} WHERE length(id) > {MAX_ID} LIMIT 1"):
+        raise InputError(
+            f"An id in the column {shown(label)} is over the limit of {MAX_ID:,} characters: {shown(text)}"
+        )

@@ -1,0 +1,66 @@
+"""What the user should know of how a log was understood, and of what looks doubtful in it."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from asrep.data import large_arrays
+from asrep.data.events import Events
+from asrep.data.histories import Ints
+from asrep.data.vocabulary import Vocabulary
+from asrep.reading.log.rows import KEEP_ODD, Rows
+from asrep.reading.sources.table import listed, shown
+
+_DOUBTFUL = frozenset(
+    form
+    for word in ("0", "-1", "-", "?", "na", "nan", "nil", "none", "null", "guest", "anonymous", "unknown")
+    for form in (word, word.upper(), word.title())
+)
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
+
+
+def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
+    yield from rows.tally.notes
+    if rows.times is None:
+        yield "There is no time column, so the order of the rows is taken as the order of the events."
+    elif rows.times.note:
+        yield rows.times.note
+    if rows.placeholder_users:
+        names = listed(list(rows.placeholder_users.values()))
+        yield f"Rows with {names} for a user were read as having none. {KEEP_ODD}"
+    if rows.unused_order_column and events.dropped.keys() & {"no user", "placeholder user"}:
+        option = f"--order-col {shown(rows.unused_order_column)}"
+        yield f"To keep the rows without a user as guests' orders, pass {option}."
+
+    lengths = events.histories.lengths[: len(events.users)]
+    yield from _id_notes(events.users, lengths, "user")
+    yield from _id_notes(
+        events.items, large_arrays.bincount(events.histories.items, len(events.items)), "item"
+    )
+    if len(lengths) and lengths.max() >= max(100, 20 * np.quantile(lengths, 0.99, method="lower")):
+        busiest = events.users.ids[lengths.argmax()]
+        if busiest not in _DOUBTFUL:
+            yield (
+                f"The user {shown(busiest)} has {lengths.max():,} events, far more than others. If that is a "
+                "robot or a shared account, leave its rows out with --where."
+            )
+
+
+def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str) -> Iterator[str]:
+    ids = vocabulary.ids
+    for name in sorted(_DOUBTFUL.intersection(ids)):
+        count = counts[ids.index(name)]
+        numbered_from_0 = name == "0" and "1" in ids and count <= 3 * np.quantile(counts, 0.9)
+        if not numbered_from_0:
+            yield (
+                f"The {what} {shown(name)} has {count:,} events. If that stands for any unknown {what}, "
+                "leave those rows out with --where."
+            )
+    if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
+        yield (
+            f"Ids such as {shown(rounded)} were stored as numbers and may have lost digits. "
+            "Export them as text."
+        )
+    if ids and all(name.endswith(".0") for name in ids):
+        yield f"Ids are text, so {shown(ids[0])} is kept as written and is not {shown(ids[0][:-2])}."

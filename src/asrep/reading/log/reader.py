@@ -1,0 +1,174 @@
+"""From a log to its events."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from asrep.data.events import Events
+from asrep.data.histories import NO_TIME
+from asrep.data.k_core import limit_to_k_core
+from asrep.data.odd_rows import odd_times
+from asrep.errors import InputError
+from asrep.reading.log.baskets import build_events
+from asrep.reading.log.columns import NO_COLUMN, ColumnOptions
+from asrep.reading.log.notes import reading_notes
+from asrep.reading.log.rows import read_rows
+from asrep.reading.log.session import open_log_session
+from asrep.reading.sources import named
+from asrep.reading.sources.layout import parse_separator
+from asrep.reading.sources.opening import open_tables
+from asrep.reading.sources.table import ReadOptions, Since, shown
+from asrep.reading.sources.times import check_format
+
+
+@dataclass(frozen=True)
+class _RecentRows:
+    """A database of which only the recent rows are wanted."""
+
+    source: object
+    since: Since
+
+
+def read_events(
+    source: object,
+    *,
+    user_col: str | int | None = None,
+    item_col: str | int | None = None,
+    time_col: str | int | None = None,
+    order_col: str | int | None = None,
+    type_col: str | int | None = None,
+    quantity_col: str | int | None = None,
+    where: str | None = None,
+    k_core: int = 0,
+    keep_odd: bool = False,
+    time_format: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int = 0,
+    header: bool | None = None,
+    sheet: str | None = None,
+    sequences: bool | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Events:
+    """Read a log with one row an event: a user, an item and, usually, a time.
+
+    Args:
+        source: A file (CSV, TSV, JSON Lines, Parquet, xlsx), a folder or a list of them; a pandas, Polars or
+            Arrow table; a database's URL; or "beauty", "phones" or "movietweetings".
+        user_col: A column's name, or its position from 1. Usual names are found without it.
+        item_col: Likewise.
+        time_col: Likewise; or "Date+Time" for two columns, or "none" to go by the order of the rows.
+        order_col: Rows of one order are one basket, and orders without a user are kept as guests'.
+        type_col: The event's type, such as click or purchase. Usual names are found; "none" reads no types.
+        quantity_col: Likewise. A negative quantity is a return, which cancels the purchase before it.
+        where: An SQL condition that rows must meet, such as "Country = 'France'".
+        k_core: Keep only users and items with at least this many events. `evaluate` applies it to the
+            training events alone.
+        keep_odd: Keep the rows with a far-off time or a placeholder id such as NULL, and those of robots.
+        time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet", or a strptime pattern.
+        separator: What stands between the fields of a text file.
+        encoding: That of a text file, if it is not UTF-8.
+        skip_rows: The number of lines above the table.
+        header: Whether the table starts with the names of its columns.
+        sheet: The sheet of a workbook.
+        sequences: Whether each line is a user and then all their items.
+        table: The table of a database.
+        query: Or the SQL that selects the rows. A model remembers neither, nor the URL.
+
+    Raises:
+        InputError: The log is faulty or ambiguous. The message names the cause and the fix.
+
+    Example:
+        >>> import pandas as pd
+        >>> orders = pd.DataFrame(
+        ...     {
+        ...         "customer": ["ann", "ann", "bob", "bob"],
+        ...         "sku": ["tent", "mug", "tent", "NULL"],
+        ...         "date": ["2024-05-01", "2024-05-09", "2024-05-02", "2024-05-03"],
+        ...     }
+        ... )
+        >>> read_events(orders)
+        Events(3 events, 2 users, 2 items)
+        >>> read_events(orders, where="date >= '2024-05-02'", keep_odd=True)
+        Events(3 events, 2 users, 3 items)
+    """
+    if k_core < 0 or skip_rows < 0:
+        raise InputError("--k-core and --skip-rows cannot be negative.")
+    check_format(time_format)
+    source, since = (source.source, source.since) if isinstance(source, _RecentRows) else (source, None)
+    name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
+    data_set = named.DATA_SETS[name] if name else None
+    wanted = ColumnOptions(user_col, item_col, time_col, order_col, type_col, quantity_col)
+    if name and data_set:
+        source = [named.fetch(name, file) for file in data_set.files]
+        wanted = replace(wanted, user=user_col or 1, item=item_col or 2, time=time_col or data_set.time_col)
+    form = ReadOptions(
+        named=wanted.named_in,
+        log=True,
+        separator=parse_separator(separator),
+        encoding=encoding,
+        skip_rows=skip_rows,
+        header=header,
+        sheet=sheet,
+        sequences=sequences,
+        table=table,
+        query=query,
+        since=since,
+    )
+
+    benchmark = data_set is not None and data_set.benchmark
+    keep_all = keep_odd or benchmark
+    with open_log_session() as session:
+        tables = open_tables(session, source, form)
+        rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=keep_all)
+        events = build_events(session, rows, keep_odd=keep_all, keep_order=benchmark)
+
+    # What was worked out about the file's layout is left to be worked out again, as the next export may be
+    # saved differently. The k-core is left out too: of one day's events it would leave nothing.
+    columns = rows.columns
+    reading = {
+        "user_col": user_col if name else columns.user,
+        "item_col": item_col if name else columns.item,
+        "time_col": time_col if name else "+".join(columns.time) or NO_COLUMN,
+        "order_col": columns.order,
+        "type_col": columns.type or (None if type_col is None else NO_COLUMN),
+        "quantity_col": columns.quantity or (None if quantity_col is None else NO_COLUMN),
+        "where": where,
+        "keep_odd": keep_odd or None,
+        "time_format": time_format or (rows.times.format if rows.times else None),
+        "separator": separator,
+        "encoding": encoding,
+        "skip_rows": skip_rows or None,
+        "header": header,
+        "sheet": sheet,
+        "sequences": rows.sequences or sequences,
+    }
+    events = replace(
+        events,
+        benchmark=benchmark,
+        name=name or rows.name,
+        reading={key: value for key, value in reading.items() if value is not None},
+        notes=tuple(reading_notes(rows, events)) if name is None else (),
+    )
+    if k_core > 1:
+        events = limit_to_k_core(events, k_core)
+    if not len(events.items):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
+        raise InputError(
+            f"Every row of {events.name} was dropped ({reasons}), with {shown(columns.user)} read "
+            f"as the user and {shown(columns.item)} as the item."
+        )
+    return events
+
+
+def read_later_export(source: object, stored: Events, **options: Any) -> Events:
+    """An export for `update`: read as the `stored` log was, apart from the `options` of `read_events`.
+
+    A database is read only from a little before the newest stored event that is not odd.
+    """
+    # Only the caller may say what to ask of a database, since a model folder may come from someone else.
+    options = {**stored.reading, "table": None, "query": None, **options}
+    if stored.timed and (options["table"] or options["query"]):
+        newest = stored.histories.times.max(where=~odd_times(stored.histories), initial=NO_TIME)
+        source = _RecentRows(source, Since(str(options.get("time_col", "")), int(newest)))
+    return read_events(source, **options)

@@ -1,0 +1,272 @@
+"""A table or a query of SQLite, PostgreSQL or MySQL, copied in batches to a scratch CSV file.
+
+A URL may hold a password, and a driver's error quotes the URL or the query. So no message repeats any of
+them, and no error of ours has the driver's as its cause or context.
+"""
+
+import csv
+import json
+import math
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import Connection, CursorResult, Engine
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
+
+from asrep.errors import AsrepError, InputError
+from asrep.reading.sources import delimited
+from asrep.reading.sources.layout import Dialect
+from asrep.reading.sources.table import ReadOptions, Session, Since, Table, column_names, listed, shown
+
+OVERLAP = timedelta(days=3)  # read again by an update, for rows that were recorded late
+_BATCH = 10_000  # rows
+_CONNECT_SECONDS = 15
+_SELECT = re.compile(r"(\s|\(|--[^\n]*+|/\*.*?\*/)*+(select|with|table|values)\b", re.IGNORECASE | re.DOTALL)
+_ALREADY_TEXT = {str, int, date, datetime, type(None)}  # `csv` writes these as an export would
+
+
+@dataclass(frozen=True)
+class _Kind:
+    driver: str  # its module, which is also SQLAlchemy's name for it
+    quote: str  # around a name
+    setup: tuple[str, ...]  # makes a connection read-only, and its times UTC
+
+
+_KINDS = {
+    "sqlite": _Kind("sqlite3", "`", ("PRAGMA query_only = ON",)),
+    "postgresql": _Kind(
+        "psycopg",
+        '"',
+        ("SET TRANSACTION READ ONLY", "SET LOCAL TIME ZONE 'UTC'", "SET LOCAL DateStyle = ISO"),
+    ),
+    "mysql": _Kind("pymysql", "`", ("SET SESSION TRANSACTION READ ONLY", "SET time_zone = '+00:00'")),
+}
+# By what the drivers say, since a failure to connect has no code.
+_CAUSES = {
+    r"syntax|unrecognized token|incomplete input|one statement|multiple commands": (
+        "the query is not one valid SELECT"
+    ),
+    r"read.?only|data-modifying": "the query would write, and the connection is read-only",
+    r"permission denied|command denied": "this user may not read it",
+    r"authentication|access denied|no password|role .* not exist": "the user or the password was refused",
+    r"unknown database|database .* does not exist": "the server has no database of that name",
+    r"no such column|unknown column|column .* does not exist": "the query names a column that does not exist",
+    r"no such table|table .*n't exist|relation .* not exist": ("the query names a table that does not exist"),
+    r"not a database|malformed": "the file is not an SQLite database, or is damaged",
+    r"is locked": "another program has locked it",
+    r"decode|too large|too small": "it holds text that is not UTF-8, or a time such as 'infinity'",
+    r"invalid connection option": "the URL has an option that the driver lacks",
+    r"ssl|certificate": "no secure connection could be made",
+    r"connect|resolve|translate host": "the server cannot be reached. Check its host and port",
+}
+
+
+def open_database(session: Session, source: str | Path, form: ReadOptions) -> Table:
+    """`source` is a URL, or an SQLite file."""
+    if form.table is not None and form.query is not None:
+        raise InputError(f"Pass either {_option(form, 'table')} or {_option(form, 'query')}, not both.")
+    if form.query is not None and not _SELECT.match(form.query):
+        raise InputError(f"{_option(form, 'query')} takes one SELECT, as the connection is read-only.")
+    try:
+        engine = _engine(source)
+        with engine.connect() as connection:
+            for statement in _KINDS[engine.name].setup:
+                connection.exec_driver_sql(statement)
+            return _copy(session, connection, form)
+    except (AsrepError, MemoryError):
+        raise
+    except Exception as error:  # a driver may raise anything, as for an unknown option in the URL
+        fault = _explained(error)
+    raise fault
+
+
+def _option(form: ReadOptions, name: str) -> str:
+    return f"--{name}" if form.log else f"--catalog-{name}"
+
+
+def _engine(source: str | Path) -> Engine:
+    if isinstance(source, Path):
+        if not source.is_file():
+            raise InputError(
+                "There is no SQLite file at that URL. A relative path follows three slashes, as in "
+                "sqlite:///shop.db, and an absolute one four."
+            )
+        uri = f"{source.resolve().as_uri()}?mode=ro"
+        return sqlalchemy.create_engine(
+            "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool
+        )
+    scheme, _, rest = source.partition("://")
+    name = scheme.lower().partition("+")[0]
+    name = {"postgres": "postgresql", "mariadb": "mysql"}.get(name, name)
+    url = sqlalchemy.make_url(f"{name}://{rest}")
+    if name == "sqlite":
+        return _engine(Path("" if url.host else url.database or "").expanduser())
+    if "@" in (url.host or "") + (url.database or ""):
+        raise InputError("The database's URL has a stray @. In a password, write it as %40.")
+    driver = _KINDS[name].driver
+    if find_spec(driver) is None:
+        raise InputError(f"To read from this database, install the extra asrep[{name}].")
+    url = url.set(
+        drivername=f"{name}+{driver}", query={"connect_timeout": str(_CONNECT_SECONDS), **url.query}
+    )
+    return sqlalchemy.create_engine(url, poolclass=NullPool)
+
+
+def _copy(session: Session, connection: Connection, form: ReadOptions) -> Table:
+    if form.query is None:
+        select, name = f"SELECT * FROM {_table(connection, form)}", f"the table {shown(form.table or '')}"
+    else:
+        select, name = form.query.strip().rstrip("; \t\r\n"), "the query's result"
+    notes = []
+    if form.since:
+        start = datetime(1970, 1, 1) + timedelta(microseconds=form.since.time // 1000) - OVERLAP
+        rows = f"({select}\n) AS events"
+        if condition := _recent(connection, rows, form.since, start.date()):
+            select = f"SELECT * FROM {rows} WHERE {condition}"
+        notes.append(
+            f"Rows from before {start.date()} were left in the database."
+            if condition
+            else f"Every row was read: the database cannot pick the new ones by {shown(form.since.column)}."
+        )
+
+    path = session.new_file()
+    result = _run(connection, select)
+    names = column_names(list(result.keys()))
+    with _abandoned_on_failure(result), path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        for batch in result.partitions(_BATCH):
+            writer.writerows(zip(*map(_texts, zip(*batch, strict=True)), strict=True))
+    columns = {column: f"c{place}" for place, column in enumerate(names)}
+    return Table(
+        name, delimited.scan(path, Dialect(",", quoted=True), len(names)), columns, notes=tuple(notes)
+    )
+
+
+@contextmanager
+def _abandoned_on_failure(result: CursorResult[Any]) -> Iterator[None]:
+    """PyMySQL reads all remaining rows when a cursor is dropped, and prints a traceback if it cannot."""
+    unread = getattr(result.cursor, "_result", None)
+    try:
+        yield
+    except BaseException:
+        if unread is not None:
+            unread.unbuffered_active = False
+        result.connection.invalidate()
+        raise
+
+
+def _run(connection: Connection, sql: str) -> CursorResult[Any]:
+    """With a cursor on the server, and with no meaning given to % or : in the text."""
+    return connection.exec_driver_sql(sql, execution_options={"stream_results": True, "no_parameters": True})
+
+
+def _quoted(connection: Connection, name: str) -> str:
+    quote = _KINDS[connection.dialect.name].quote
+    return quote + name.replace(quote, 2 * quote) + quote
+
+
+def _table(connection: Connection, form: ReadOptions) -> str:
+    """SQL for the table or view that the user named, perhaps with its schema or in capitals."""
+    inspector, given = sqlalchemy.inspect(connection), form.table or ""
+    for name in (given, given.lower()) if given else ():
+        if inspector.has_table(name):
+            return _quoted(connection, name)
+        schema, _, table = name.partition(".")
+        if table and schema in inspector.get_schema_names() and inspector.has_table(table, schema):
+            return f"{_quoted(connection, schema)}.{_quoted(connection, table)}"
+    tables = listed(sorted(inspector.get_table_names() + inspector.get_view_names())) or "none"
+    raise InputError(
+        ("The database has no table of that name. " if given else "")
+        + f"Pass {_option(form, 'table')} with one of the database's tables ({tables}), "
+        f"or {_option(form, 'query')} with a SELECT."
+    )
+
+
+def _recent(connection: Connection, rows: str, since: Since, start: date) -> str | None:
+    """An SQL condition that leaves out only rows known to be from before `start`, if there is one."""
+    try:
+        empty = _run(connection, f"SELECT * FROM {rows} LIMIT 0")
+        names = {name.strip().casefold(): name for name in empty.keys()}  # noqa: SIM118 (it is no dict)
+        empty.close()
+        wanted = since.column.casefold()
+        if not (name := names.get(wanted) or names.get(wanted.partition("+")[0])):
+            return None
+        column = _quoted(connection, name)
+        [(newest,)] = _run(connection, f"SELECT max({column}) FROM {rows}").all()
+    except DBAPIError as error:
+        # Neither takes every query as a subquery. In PostgreSQL an error ends the transaction.
+        if error.connection_invalidated or connection.dialect.name == "postgresql":
+            raise
+        return None
+
+    if (
+        isinstance(newest, date | str)
+        and re.match(r"\d{4}-\d\d-\d\d", day := str(newest))
+        and day >= str(start)
+    ):
+        other_forms = f" OR {column} NOT LIKE '____-__-__%'" if isinstance(newest, str) else ""
+        return f"{column} >= '{start}'{other_forms}"
+    if isinstance(newest, int | float | Decimal) and math.isfinite(newest):
+        # Unix time in any unit, or digits such as 20240115. The number of digits tells which.
+        digits = len(str(int(newest)))
+        seconds = (start - date(1970, 1, 1)).days * 86_400
+        bounds = [seconds * 1000**power for power in range(4)]
+        bounds += [int(f"{start:%Y%m%d}") * 100**power for power in range(4)]
+        if bounds := [bound for bound in bounds if 10 ** (digits - 1) <= bound <= newest]:
+            return f"{column} >= {min(bounds)} OR {column} < {10 ** (digits - 1)}"
+    return None
+
+
+def _texts(column: Sequence[object]) -> Iterable[object]:
+    return column if set(map(type, column)) <= _ALREADY_TEXT else map(_text, column)
+
+
+def _text(cell: object) -> object:
+    """As in a Parquet file or a data frame: the number 17850.00 is the id 17850."""
+    if isinstance(cell, bool | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=_json_value)
+    if isinstance(cell, float | Decimal):
+        if not math.isfinite(cell):
+            return None if math.isnan(cell) else cell
+        if isinstance(cell, float) and abs(cell) >= 2**53:  # it may have lost digits, and must show it
+            return f"{cell:.16e}"
+        return int(cell) if cell == int(cell) else format(cell, "f" if isinstance(cell, Decimal) else "")
+    if isinstance(cell, bytes):
+        text = cell.decode(errors="surrogateescape")
+        return text if re.sub(r"\s", "", text).isprintable() else cell.hex()
+    return cell
+
+
+def _json_value(value: object) -> object:
+    return float(value) if isinstance(value, Decimal) else str(value)
+
+
+def _explained(error: Exception) -> AsrepError:
+    if getattr(error, "connection_invalidated", False):
+        return AsrepError("The connection to the database was lost. Nothing was read; try again.")
+    original = getattr(error, "orig", None)
+    if isinstance(error, OSError):
+        return AsrepError(f"The database could not be copied to the temporary folder: {error.strerror}.")
+    if original is None:
+        return InputError(
+            "The database's URL is not valid, or has an option that its driver lacks. The form is "
+            "postgresql://user:password@host:port/database."
+        )
+    said = str(original).partition("\n")[0]
+    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, said, re.I)), None)
+    number = next((code for code in original.args[:1] if isinstance(code, int)), None)
+    code = getattr(original, "sqlstate", None) or getattr(original, "sqlite_errorname", None) or number
+    return InputError(
+        f"The database could not be read ({code or type(original).__name__}): "
+        f"{cause or 'its own client will show why. Its words are left out, as they may quote a secret'}."
+    )

@@ -1,0 +1,116 @@
+"""From whatever the user names to tables: one for each file."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from asrep.errors import InputError
+from asrep.reading.sources import addresses, archives, delimited, frames, records, shopify, text, workbooks
+from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table, is_data_file
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_DATABASE = re.compile(r"(sqlite|postgres(ql)?|mysql|mariadb)(\+\w+)?://", re.IGNORECASE)
+_MISTYPED_ADDRESS = re.compile(r"^[\w+]{2,}:/|:[^\\/].*@|password=", re.IGNORECASE)  # it may hold a secret
+_JSON = (".json", ".jsonl", ".ndjson")
+
+
+def open_tables(session: Session, source: object, form: ReadOptions) -> Iterator[Table]:
+    """`source` is a file, a folder, a pattern, an address, a database, a data frame, or a list of those."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    if not parts:
+        raise InputError("The list of files is empty.")
+    seen: set[Path | str] = set()
+    for part in parts:
+        for table in _open(session, os.fspath(part) if isinstance(part, os.PathLike) else part, form, seen):
+            yield shopify.completed(session, table, form)
+
+
+def _open(session: Session, source: object, form: ReadOptions, seen: set[Path | str]) -> Iterator[Table]:
+    def once(identity: Path | str, name: str) -> None:
+        if identity in seen:
+            raise InputError(f"{name} is named twice, which would double its rows.")
+        seen.add(identity)
+
+    if isinstance(source, str) and (database := _database(source)):
+        if find_spec("sqlalchemy") is None:
+            raise InputError(
+                "To read a database, install its extra: asrep[sqlite], asrep[postgresql] or asrep[mysql]."
+            )
+        from asrep.reading.sources.databases import open_database
+
+        once(database, "The database")
+        yield open_database(session, database, form)
+        return
+    if form.table is not None or form.query is not None:
+        raise InputError(
+            "A table or a query needs a database: an SQLite file, or a URL that starts with sqlite://, "
+            "postgresql:// or mysql://."
+        )
+    if not isinstance(source, str):
+        yield frames.open_frame(session, source, form)
+        return
+    remote = addresses.is_address(source)
+    files = (
+        addresses.downloaded(session, source) if remote else ((path, str(path)) for path in _files(source))
+    )
+    if remote:
+        once(source, addresses.display_name(source))
+    for path, name in files:
+        once(path.resolve(), name)
+        for member in archives.unpacked(session, path, name):
+            yield _open_file(session, *member, form)
+
+
+def _database(source: str) -> str | Path | None:
+    """The URL of a database, or the path of an SQLite file."""
+    if _DATABASE.match(source):
+        return source
+    path = Path(os.path.expanduser(source))  # noqa: PTH111
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return path.resolve() if file.read(16) == b"SQLite format 3\0" else None
+    return None
+
+
+def _files(name: str) -> list[Path]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on "~draft.csv")
+    if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        found = [file for file in path.iterdir() if file.is_file() and is_data_file(file.name)]
+        if not found:
+            raise InputError(f"{path} is a folder with no files in it.")
+    elif name and os.path.exists(path):  # noqa: PTH110
+        found = [path]
+    elif not (found := [Path(match) for match in glob.glob(str(path), recursive=True) if name]):  # noqa: PTH207
+        if _MISTYPED_ADDRESS.search(name):
+            raise InputError(
+                "There is no such file. An address starts like s3:// or postgresql://, and in Python it must "
+                "be a str, since a Path drops one of the slashes."
+            )
+        raise InputError(f"There is no file {name!r}.")
+    return sorted(found)
+
+
+def _open_file(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
+    try:
+        if path.is_file():  # a pipe has no size, and can be read only once
+            with path.open("rb") as file:
+                magic = file.read(4)
+            if not magic:
+                raise EmptyFileError(f"{name} is empty.")
+            if path.suffix.lower() == ".parquet" or magic == b"PAR1":
+                return frames.open_parquet(session, path, name, form)
+    except OSError as error:
+        raise InputError(f"{name} could not be opened: {error.strerror}.") from error
+    if path.suffix.lower() in _WORKBOOKS:
+        return workbooks.open_workbook(session, path, name, form)
+
+    copy = session.new_file()
+    text.write_plain(path, copy, name, form)
+    if path.suffix.lower() in _JSON or records.is_json(copy):
+        return records.open_json(session, copy, name, form)
+    return delimited.open_delimited(session, copy, name, form)

@@ -1,0 +1,96 @@
+"""The model and the deny list in use, which follow their files."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from asrep.answering.engine import Engine
+from asrep.answering.requests import request_of
+from asrep.data.histories import NO_TIME, SECOND, Bools
+from asrep.errors import AsrepError
+from asrep.reading.id_lists import read_ids
+from asrep.server.metrics import Metrics
+from asrep.store import folder
+from asrep.store.head import HEAD, VERSIONS, read_head
+
+log = logging.getLogger(__name__)
+
+_Stamp = tuple[int, int, int, int] | None
+
+
+def _stamp(path: Path) -> _Stamp:
+    """Differs once a file has been written to, replaced or removed."""
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
+class LiveModel:
+    """`engine` is swapped whole, so a request that has taken it is not affected by a reload."""
+
+    def __init__(self, path: Path, device: str, metrics: Metrics) -> None:
+        self._path, self._device, self._metrics = path, device, metrics
+        self._stamps = self._current_stamps()
+        self._open()
+
+    def refresh(self) -> None:
+        """Load the folder if it has changed. Slow, so it runs on a thread of its own."""
+        try:
+            if (stamps := self._current_stamps()) != self._stamps:
+                self._stamps = stamps
+                self._open()
+        except Exception as error:  # whatever is wrong with the new model, the old one must go on
+            self._metrics.stale.labels("model").set(1)
+            log.error("Still serving model %s. %s", self.engine.model_id, error)
+
+    def _current_stamps(self) -> list[_Stamp]:
+        # With the version's files, so that a folder caught halfway through a copy is tried again.
+        paths = [self._path / HEAD]
+        with suppress(AsrepError, OSError):
+            paths += sorted((self._path / VERSIONS / read_head(self._path).current.name).iterdir())
+        return [_stamp(path) for path in paths]
+
+    def _open(self) -> None:
+        engine = Engine(*folder.load(self._path), self._device)
+        snapshot = engine.snapshot
+        # A trial builds the tables of ids ahead of the first real request, and shows that the model works.
+        engine.recommend([request_of(snapshot.items.ids[:1]), request_of()])
+        engine.together(snapshot.items.ids[:1], request_of())
+        self.engine = engine
+        self._metrics.model.info({"id": engine.model_id, "name": snapshot.name})
+        self._metrics.last_event.set(0 if snapshot.end == NO_TIME else snapshot.end / SECOND)
+        self._metrics.stale.labels("model").set(0)
+        log.info("Serving %s model %s.", snapshot.name, engine.model_id)
+
+
+class DenyFile:
+    """Looked at ahead of every batch, so that a change binds the very next request. For one thread."""
+
+    def __init__(self, path: Path, metrics: Metrics) -> None:
+        self._path, self._metrics = path, metrics
+        self._stamp = _stamp(path)
+        self._ids = read_ids(path)
+        self._mask: tuple[str, Bools | None] | None = None  # with the id of its model
+        metrics.stale.labels("deny").set(0)
+
+    def allowed(self, engine: Engine) -> Bools | None:
+        if (stamp := _stamp(self._path)) != self._stamp:
+            self._stamp = stamp
+            self._reread()
+        if self._mask is None or self._mask[0] != engine.model_id:
+            self._mask = engine.model_id, engine.allowed(None, self._ids)
+            known = len(self._ids) - len(engine.unknown(self._ids))
+            self._metrics.denied_items.set(known)
+            log.info("Items in the deny file: %d. Known to the model: %d.", len(self._ids), known)
+        return self._mask[1]
+
+    def _reread(self) -> None:
+        try:
+            self._ids, self._mask = read_ids(self._path), None
+        except (AsrepError, OSError) as error:
+            self._metrics.stale.labels("deny").set(1)
+            log.error("Still denying the last list read. %s", error)
+        else:
+            self._metrics.stale.labels("deny").set(0)

@@ -1,0 +1,146 @@
+"""A model with all that it needs to answer requests and to be updated."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Self
+
+import numpy as np
+
+from asrep.data import large_arrays
+from asrep.data.dataset import Dataset
+from asrep.data.events import Events
+from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, Ints
+from asrep.data.items import Items
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.models.base import Model, State
+from asrep.models.trending import Trending
+from asrep.runtime.caching import cached_property
+from asrep.runtime.run import Epoch
+
+# The names of a snapshot's parts: the weights of two other questions, the index of a large catalogue, and
+# the scores of the last checks of an update.
+TOGETHER, AUDIENCE, INDEX, GATE = "together", "audience", "index", "gate"
+
+
+def dataset_of(events: Events, items: Items, *, repeats: bool) -> Dataset:
+    """The events as a model sees them: within `items`, which are the first of theirs, and none returned."""
+    histories = large_arrays.without_returns(events.histories)
+    if len(items) < len(events.items):
+        histories = histories.keep(histories.items < len(items))
+    return Dataset(histories=histories, items=items, repeats=repeats, target_types=events.target_types)
+
+
+def user_digest(user: str) -> str:
+    """What is kept of a removed user: enough to know the id again, but not the id."""
+    return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()
+
+
+def without_users(events: Events, digests: Collection[str]) -> Events:
+    """With those users' histories empty and their ids gone. Rows stay, since models know users by row."""
+    if not digests:
+        return events
+    rows = [row for row, user in enumerate(events.users.ids) if user_digest(user) in digests]
+    if not rows:
+        return events
+    ids = list(events.users.ids)
+    for row in rows:
+        ids[row] = f" {row}"  # real ids are trimmed, so none can equal this
+    histories = events.histories.keep(~np.isin(events.histories.owners, rows))
+    returns = events.returns and events.returns.keep(~np.isin(events.returns.owners, rows))
+    return replace(events, histories=histories, returns=returns, users=Vocabulary(tuple(ids)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a model came about. It has no bearing on the answers, and so none on the model's id."""
+
+    epochs: tuple[Epoch, ...] = ()
+    notes: tuple[str, ...] = ()
+    finished: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Snapshot:
+    """One version of a model folder, in memory."""
+
+    name: str  # in the table of models
+    model: Model
+    fallback: Trending
+    parts: Mapping[str, State] = field(default_factory=dict)  # whatever else answers, by name
+    repeats: bool
+    events: Events  # every event so far; it may have users and items past those that the model knows
+    item_table: Items  # a row for each of `events.items`
+    catalog_only: bool = False  # whether only the items of the latest catalogue are listed
+    learned_users: int  # the model knows this many of `events.users`
+    learned_until: int  # the time of the newest event trained on; NO_TIME for a log without times
+    unlearned_events: int = 0  # those that only a trend refresh has seen
+    text_model: str | None = None  # what embedded the content, and so must embed any more
+    forgotten: frozenset[str] = frozenset()  # see `user_digest`
+    training: Training = field(default_factory=Training)
+
+    @cached_property
+    def items(self) -> Vocabulary:
+        """The items that the model knows."""
+        return Vocabulary(self.events.items.ids[: self.model.item_count])
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return self.item_table.titles
+
+    @property
+    def users(self) -> Vocabulary:
+        return self.events.users
+
+    @cached_property
+    def histories(self) -> Histories:
+        """The stored histories, with only the items that the model knows. Returned purchases are marked."""
+        stored, count = self.events.histories, self.model.item_count
+        return stored if count == len(self.events.items) else stored.keep(stored.items < count)
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The events and items as the model sees them."""
+        return dataset_of(self.events, self.item_table.first(self.model.item_count), repeats=self.repeats)
+
+    @cached_property
+    def offered(self) -> Bools | None:
+        """[items] which may be listed; None for all."""
+        catalogued = self.item_table.catalogued
+        return catalogued[: self.model.item_count] if self.catalog_only and catalogued is not None else None
+
+    @cached_property
+    def item_events(self) -> Ints:
+        """[items] the number of events of each."""
+        return np.bincount(self.histories.items, minlength=self.model.item_count)
+
+    @cached_property
+    def end(self) -> int:
+        """The time of the newest event; NO_TIME for a log without times."""
+        return int(self.events.histories.times.max(initial=NO_TIME))
+
+    def refreshed(self, fresh: Bools | None) -> Self:
+        """With counts and trend taken from `events`, every item listable, and nothing trained.
+
+        `fresh` marks the events that the model has not counted yet. None counts everything again.
+        """
+        data, stored = dataset_of(self.events, self.item_table, repeats=self.repeats), self.events.histories
+        if fresh is not None and "returned" in stored.optional:
+            fresh = fresh[stored.optional["returned"] == NEVER]
+        return replace(
+            self, model=self.model.refreshed(data, fresh), fallback=self.fallback.refreshed(data, fresh)
+        )
+
+    def forgetting(self, digests: Collection[str]) -> Self:
+        """Without the histories of these users, now or after any update. To be saved, not scored."""
+        new = set(digests) - self.forgotten
+        if not new:
+            return self
+        rest = replace(self, events=without_users(self.events, new), forgotten=self.forgotten | new)
+        if not len(rest.histories.items):
+            raise InputError("Without the forgotten users the model has no events left. Delete its folder.")
+        if len(rest.events.histories.items) == len(self.events.histories.items):
+            return rest
+        return rest.refreshed(None)  # counts could give the removed histories away

@@ -1,0 +1,181 @@
+"""Table 1, Figures 1, 3 and 4, and the ablation of the priors, as JSON values."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from asrep.evaluation.metrics import PerRequest
+from asrep.evaluation.statistics import estimate, holm, paired_test
+from asrep.fitting.sequence import SequenceFitter
+from asrep.models.asrep import ASReP
+from asrep.models.choice import Choice, choose
+from asrep.runtime.caching import cached_property
+from asrep.studies.paper.bench import FULL, Bench, Result
+from asrep.studies.paper.published import METRICS, TABLE
+
+Json = dict[str, Any]
+
+MEASURES = (*METRICS, FULL)
+PATIENCE = 10
+COARSE_GRID = (6, 18), (1, 7, 15)  # M, then k
+WHOLE_GRID = (6, 10, 14, 18), tuple(range(1, 20, 2))  # section 4.4
+_LONGEST = 20  # Figures 1 and 4 gather the training lengths from here on
+_OF_THE_PRESET = {"sasrec", "itemcor", "retrain", "asrep"}
+# Each baseline takes whichever of its settings has the best Recall@5 on validation.
+_SEARCHES: dict[str, list[Json]] = {
+    "bpr": [{"learning_rate": 0.01, "l2": l2} for l2 in (0.01, 0.03)],
+    "lightgcn": [{"layers": layers} for layers in (2, 3)],
+    "sasrec": [{}, {"dim": 64, "heads": 2, "dropout": 0.6}],
+    "bert4rec": [{"mask_rate": rate} for rate in (0.3, 0.5)],
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int  # the most that a stage runs
+    grid_epochs: int  # the most that a cell of Figure 3 is fine-tuned
+    whole_grid: bool = False
+
+
+def estimates(result: Result) -> Json:
+    return {measure: asdict(estimate(result.users[measure])) for measure in MEASURES}
+
+
+def differences(results: Mapping[str, Result], baseline: Result) -> dict[str, Json]:
+    """Paired tests against one baseline, corrected for the number of results."""
+    found: dict[str, Json] = {name: {} for name in results}
+    for measure in MEASURES:
+        tests = [paired_test(each.users[measure], baseline.users[measure]) for each in results.values()]
+        for name, test, p_value in zip(results, tests, holm([t.p_value for t in tests]), strict=True):
+            found[name][measure] = asdict(replace(test, p_value=p_value))
+    return found
+
+
+class Study:
+    def __init__(self, data_set: str, bench: Bench, schedule: Schedule) -> None:
+        self.data_set, self.bench, self.schedule = data_set, bench, schedule
+
+    def choice(self, model: str, **settings: object) -> Choice:
+        preset = f"paper-{self.data_set}" if model in _OF_THE_PRESET else None
+        return choose(model, preset, {"epochs": self.schedule.epochs, "patience": PATIENCE, **settings})
+
+    def _search(self, model: str) -> tuple[Choice, list[Json]]:
+        trials: list[Json] = []
+        for settings in _SEARCHES[model]:
+            result = self.bench.scored(self.choice(model, **settings), self.bench.validation)
+            trials.append({"settings": settings, "recall@5": float(result.users["recall@5"].mean())})
+        return self.choice(model, **max(trials, key=lambda trial: trial["recall@5"])["settings"]), trials
+
+    def chosen(self, model: str) -> tuple[Choice, list[Json]]:
+        if model in _SEARCHES:
+            return self._search(model)
+        graph = {"graph": self._search("lightgcn")[0].config} if model == "itemcor" else {}
+        return self.choice(model, **graph), []
+
+    def tested(self, choice: Choice) -> Result:
+        return self.bench.scored(choice, self.bench.test)
+
+    @cached_property
+    def _table(self) -> dict[str, Result]:
+        return {model: self.tested(self.chosen(model)[0]) for model in TABLE[self.data_set]}
+
+    def parts(self) -> Iterator[tuple[str, Json]]:
+        """Each part of the study by name, as it is finished."""
+        events, test = self.bench.events, self.bench.test
+        sizes = {"users": len(test.cases), "items": len(test.items), "events": len(events.histories.items)}
+        schedule = {**asdict(self.schedule), "patience": PATIENCE}
+        yield "protocol", {"data_set": self.data_set, **sizes, "seed": self.bench.run.seed, **schedule}
+        yield "table", self.table()
+        yield "by_length", self.by_length()
+        yield "ablation", self.ablation()
+        yield "grid", self.grid()
+
+    def table(self) -> Json:
+        results = self._table
+        others = {model: result for model, result in results.items() if model != "sasrec"}
+        versus = differences(others, results["sasrec"])
+        models = {}
+        for model, result in results.items():
+            choice, trials = self.chosen(model)
+            models[model] = {
+                "measured": estimates(result),
+                "published": dict(zip(METRICS, TABLE[self.data_set][model], strict=True)),
+                "versus_sasrec": versus.get(model),
+                "search": trials,
+                "settings": choice.config.model_dump(mode="json"),
+                **result.facts,
+            }
+        means = {m: {key: e["mean"] for key, e in row["measured"].items()} for m, row in models.items()}
+        published = {model: row["published"] for model, row in models.items()}
+        gains = {"measured": _improvements(means), "published": _improvements(published)}
+        return {"models": models, "improvements": gains}
+
+    def by_length(self) -> Json:
+        lengths = np.minimum(self.bench.test.lengths, _LONGEST)
+        groups = {f"{n}+" if n == _LONGEST else str(n): lengths == n for n in np.unique(lengths).tolist()}
+
+        def grouped(values: PerRequest) -> list[Json]:
+            return [asdict(estimate(values[members])) for members in groups.values()]
+
+        recall = {m: grouped(self._table[m].users["recall@5"]) for m in ("sasrec", "bert4rec", "asrep")}
+        return {"users": {name: int(members.sum()) for name, members in groups.items()}, "recall@5": recall}
+
+    def ablation(self) -> Json:
+        """Reverse pre-training and priors, each with and without the other, on the preset's network."""
+        neither = self.tested(self.choice("sasrec"))
+        results = {
+            "pre-training only": self.tested(self.choice("asrep", prior_count=0)),
+            "priors only": self._table["retrain"],
+            "both": self._table["asrep"],
+        }
+        versus = differences(results, neither)
+        return {
+            name: {"measured": estimates(result), "versus_neither": versus.get(name)}
+            for name, result in {"neither": neither, **results}.items()
+        }
+
+    def grid(self) -> Json:
+        lengths, counts = WHOLE_GRID if self.schedule.whole_grid else COARSE_GRID
+        cells = []
+        for length in lengths:
+            for count in counts:
+                # No history is empty, so under the authors' cap a k past M - 1 changes nothing.
+                settings = {"short_length": length, "prior_count": min(count, length - 1)}
+                choice = self.choice("asrep", **settings, tuning_epochs=self.schedule.grid_epochs)
+                result = self.tested(choice)
+                cost = self.bench.kept("cost", settings, partial(self._cost, choice))
+                cells.append(
+                    {"M": length, "k": count, "measured": estimates(result), **result.facts, **cost.facts}
+                )
+        return {"cells": cells}
+
+    def _cost(self, choice: Choice) -> Result:
+        """Timed afresh, since the fit itself may have been resumed or shared."""
+        model, task = self.bench.fitted(choice), self.bench.task
+        assert isinstance(model, ASReP)
+        priors, generating = _timed(lambda: model.priors(task.histories))
+        longer = replace(task, histories=priors.followed_by(task.histories), validation=None)
+        _, epoch = _timed(lambda: SequenceFitter().fit(longer, model.config.lasting(1), self.bench.unsaved))
+        facts = {"priors": len(priors.items), "generation_seconds": generating, "epoch_seconds": epoch}
+        return Result({"priors": priors.lengths.astype(np.float64)}, facts)
+
+
+def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """Processor time, which other programs disturb less than they do the clock."""
+    started = time.process_time()
+    return work(), time.process_time() - started
+
+
+def _improvements(table: Mapping[str, Mapping[str, float]]) -> Json:
+    """The last two rows of Table 1: ASReP's relative gain over SASRec, and over the best other method."""
+    asrep, baselines = table["asrep"], [row for model, row in table.items() if model != "asrep"]
+    return {
+        "over_sasrec": {key: value / table["sasrec"][key] - 1 for key, value in asrep.items()},
+        "over_best_other": {
+            key: value / max(row[key] for row in baselines) - 1 for key, value in asrep.items()
+        },
+    }

@@ -1,0 +1,184 @@
+"""A search over a model's settings, judged on validation alone."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import optuna
+import tomli_w
+from optuna.trial import TrialState
+
+from asrep.errors import AsrepError, InputError
+from asrep.evaluation.case_results import score_cases, score_replay
+from asrep.evaluation.folds import Fold
+from asrep.models.choice import Choice, choose
+from asrep.runtime.progress import say
+from asrep.runtime.run import Epoch, Run
+from asrep.studies.figures import HEADLINE
+from asrep.studies.plan import Plan
+from asrep.studies.tuning_spaces import Space
+from asrep.studies.tuning_studies import data_digest, open_study
+
+_FINISHED = TrialState.COMPLETE, TrialState.PRUNED
+_GRACE_EPOCHS = 3  # of each stage, before a trial may be pruned
+_REPLAYED = 20_000  # cases
+_STEPS_PER_STAGE = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned:
+    settings: Mapping[str, object]  # a whole config, with the model's name
+    searched: Mapping[str, object]  # the part that the search changed
+    score: float  # on validation
+    untuned: float | None  # the score of the starting settings
+    completed: int
+    pruned: int
+
+    def write(self, path: Path) -> None:
+        heading = f"# From asrep tune: validation {HEADLINE} {self.score:.4f}\n"
+        path.write_text(heading + tomli_w.dumps(self.settings), encoding="utf-8")
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def tune(
+    plan: Plan,
+    start: Choice,
+    space: Space,
+    run: Run,
+    *,
+    storage: str,
+    name: str | None = None,
+    trials: int | None = None,
+    seconds: float | None = None,
+) -> Tuned:
+    """Search until the study has `trials` finished trials, whoever ran them, or `seconds` have passed.
+
+    The first trial is `start` as it is. It is never cut short, so there is always a result.
+    """
+    # A later period's validation events are the test events of the period before it.
+    fold = plan.periods[0].validation
+    if fold is None:
+        raise InputError(
+            "The log has too few returning users to hold any out for validation, so settings cannot be "
+            "compared. Try the other --split, or a longer log."
+        )
+    search = {"model": start.name, "start": start.config.model_dump(mode="json"), "space": repr(space)}
+    study = open_study(storage, name, data=data_digest(fold, plan.procedure.task(start, fold)), search=search)
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+
+    def out_of_time() -> bool:
+        return time.monotonic() > deadline and bool(study.get_trials(False, _FINISHED))
+
+    if run.progress and (found := len(study.get_trials(False, _FINISHED))):
+        say(f"Continuing the study {study.study_name}, which has {found} finished trials")
+    while len(study.get_trials(False, _FINISHED)) < (trials or math.inf) and not out_of_time():
+        trial = study.ask()
+        try:
+            choice = _suggest(trial, start, space, run)
+            quiet = replace(run, progress=False, on_epoch=_pruning(trial, out_of_time))
+            outcome = _finish(trial, lambda: _score(plan, fold, choice, quiet))  # noqa: B023
+        except BaseException as error:
+            study.tell(trial, state=TrialState.FAIL)  # so that it counts towards no budget
+            if not isinstance(error, _OutOfTimeError):
+                raise
+            break
+        if run.progress:
+            say(f"Trial {trial.number + 1}: {outcome} ({described(trial.params)})")
+    return _best(study, start)
+
+
+def described(searched: Mapping[str, object]) -> str:
+    pairs = (f"{key}={value}" for key, value in _rounded(searched).items())
+    return ", ".join(pairs) or "the starting settings"
+
+
+def _rounded(searched: Mapping[str, object]) -> dict[str, object]:
+    """Trials train on these, so that the config is both readable and exactly what was measured."""
+    return {
+        key: float(f"{value:.3g}") if isinstance(value, float) else value for key, value in searched.items()
+    }
+
+
+def _settings(start: Choice, searched: Mapping[str, object]) -> dict[str, object]:
+    given = start.config.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return {"model": start.name, **given, **_rounded(searched)}
+
+
+def _suggest(trial: optuna.Trial, start: Choice, space: Space, run: Run) -> Choice:
+    study = trial.study
+    if all(each.state == TrialState.FAIL for each in study.get_trials(False) if each.number < trial.number):
+        return start
+    # Seeded by the trial's number: workers draw different settings, and a resumed study repeats none.
+    seed = int(run.random("tune", trial.number).integers(2**32))
+    study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=6, multivariate=False)
+    for key, values in space.items():
+        if isinstance(values, optuna.distributions.CategoricalDistribution):
+            trial.suggest_categorical(key, values.choices)
+        elif isinstance(values, optuna.distributions.IntDistribution):
+            trial.suggest_int(key, values.low, values.high, step=values.step)
+        elif isinstance(values, optuna.distributions.FloatDistribution):
+            trial.suggest_float(key, values.low, values.high, step=values.step, log=values.log)
+    return choose(None, _settings(start, trial.params), {})
+
+
+def _pruning(trial: optuna.Trial, out_of_time: Callable[[], bool]) -> Callable[[Epoch], None]:
+    stages = 0
+
+    def on_epoch(epoch: Epoch) -> None:
+        nonlocal stages
+        if out_of_time():
+            raise _OutOfTimeError
+        stages += epoch.epoch == 1
+        if epoch.validation is not None:
+            # Trials are compared at the same epoch of the same stage, however long their earlier stages were.
+            trial.report(epoch.validation, stages * _STEPS_PER_STAGE + epoch.epoch)
+            if epoch.epoch >= _GRACE_EPOCHS and trial.should_prune():
+                raise optuna.TrialPruned(f"pruned at epoch {epoch.epoch} of {epoch.stage}")
+
+    return on_epoch
+
+
+def _score(plan: Plan, fold: Fold, choice: Choice, run: Run) -> float:
+    model = plan.procedure.choose(choice, fold, run)
+    task = plan.procedure.task(choice, fold)
+    if fold.replay and len(fold.replay) > len(fold.cases):
+        fallback = plan.procedure.choose(choose("trending", None, {}), fold, replace(run, on_epoch=None))
+        replay = fold.replay.sample(_REPLAYED, run.random("tuning cases"))
+        return float(score_replay(model, fallback, task, replay, 1).full[HEADLINE].mean())
+    return float(score_cases(model, None, fold.cases, repeats=task.repeats, seed=None).full[HEADLINE].mean())
+
+
+def _finish(trial: optuna.Trial, measure: Callable[[], float]) -> str:
+    """Measure the trial, record it in its study, and say how it went."""
+    study = trial.study
+    twins = [each for each in study.get_trials(False, [TrialState.COMPLETE]) if each.params == trial.params]
+    try:
+        score = twins[0].values[0] if twins else measure()
+    except (optuna.TrialPruned, AsrepError) as error:
+        # Searched settings may diverge or not fit in memory. A fault in the user's own is theirs to hear of.
+        if isinstance(error, InputError) and not trial.params:
+            raise
+        study.tell(trial, state=TrialState.PRUNED)
+        return str(error)
+    study.tell(trial, score)
+    return f"validation {HEADLINE} {score:.4f}"
+
+
+def _best(study: optuna.Study, start: Choice) -> Tuned:
+    completed = study.get_trials(False, [TrialState.COMPLETE])
+    if not completed:
+        raise AsrepError("No trial ran to its end. Allow more with --trials or --timeout.")
+    best = max(completed, key=lambda trial: trial.values[0])
+    return Tuned(
+        settings=_settings(start, best.params),
+        searched=best.params,
+        score=best.values[0],
+        untuned=next((trial.values[0] for trial in completed if not trial.params), None),
+        completed=len(completed),
+        pruned=len(study.get_trials(False, [TrialState.PRUNED])),
+    )

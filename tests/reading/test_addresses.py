@@ -1,0 +1,131 @@
+"""Files are read from and written to addresses as they are on disk."""
+
+import gzip
+import io
+import socket
+import sys
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fsspec
+import pandas as pd
+import pytest
+from reading import servers
+from reading.logs import CLEAN, EVENTS, refused, triples
+from reading.servers import PASSWORD, USER, fails_discreetly
+
+from asrep import AsrepError, read_events
+from asrep.reading.catalog.reader import read_catalog
+from asrep.reading.sources.addresses import display_name
+from asrep.writing import check_table_path, write_table
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with servers.s3() as system:
+        yield system
+
+
+@pytest.fixture(params=["memory", "file", "s3"])
+def place(request, tmp_path):
+    """A file system, and the address of an empty folder in it."""
+    if request.param == "file":
+        return fsspec.filesystem("file", auto_mkdir=True), f"file://{tmp_path}"
+    system = request.getfixturevalue("s3") if request.param == "s3" else fsspec.filesystem("memory")
+    return system, f"{request.param}://shop/private/{tmp_path.name}"
+
+
+def test_a_file_a_folder_or_a_pattern(place):
+    system, folder = place
+    header, *rows = CLEAN.splitlines(keepends=True)
+    system.pipe(f"{folder}/log.csv.gz", gzip.compress(CLEAN.encode()))
+    system.pipe(f"{folder}/parts/_SUCCESS", b"")
+    for number, row in enumerate(rows):
+        system.pipe(f"{folder}/parts/{number}.csv", (header + row).encode())
+    for source, name in (
+        ("log.csv.gz", "log.csv.gz"),
+        ("parts/", "0.csv and 3 more"),
+        ("parts/*.csv", "0.csv and 3 more"),
+    ):
+        events = read_events(f"{folder}/{source}")
+        assert (triples(events), events.name) == (EVENTS, name)
+    assert read_catalog(f"{folder}/log.csv.gz").items.ids == ("0042", "mug", "tent")
+    fails_discreetly(lambda: read_events(f"{folder}/other.csv"), "other.csv .* no such file")
+    fails_discreetly(lambda: read_events(f"{folder}/*.json"), "no file")
+
+
+def test_an_export_appears_whole_or_not_at_all(place):
+    system, folder = place
+
+    def stopped():
+        yield {"item": ["b"]}
+        raise SystemExit(143)
+
+    assert write_table(f"{folder}/lists.parquet", {"item": str}, [{"item": ["007"]}, {"item": ["a"]}]) == 2
+    with pytest.raises(SystemExit):
+        write_table(f"{folder}/lists.parquet", {"item": str}, stopped())
+    (file,) = system.find(folder)
+    assert pd.read_parquet(io.BytesIO(system.cat(file))).item.tolist() == ["007", "a"]
+    fails_discreetly(lambda: check_table_path(f"{folder}/lists.txt"), "must end in")
+
+
+def test_a_wrong_key_or_bucket_is_explained(s3, monkeypatch):
+    s3.pipe("shop/log.csv", CLEAN.encode())
+    write = partial(write_table, columns={"item": str}, batches=[{"item": ["a"]}])
+    fails_discreetly(lambda: write("s3://private/lists.csv"), "no such file, folder or bucket")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "private")
+    fails_discreetly(lambda: read_events("s3://shop/log.csv"), "access was refused")
+    fails_discreetly(lambda: write("s3://shop/lists.csv"), "access was refused")
+
+
+def test_a_signed_link_and_a_download_that_is_cut_short():
+    pytest.importorskip("aiohttp")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(CLEAN.encode())))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(CLEAN.encode()[: -28 if "cut" in self.path else None])  # a whole row less
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        host = f"http://127.0.0.1:{server.server_port}"
+        try:
+            events = read_events(f"{host}/log.csv?signature=a/private*")
+            assert (triples(events), events.name) == (EVENTS, "log.csv")
+            fails_discreetly(lambda: read_events(f"{host}/cut.csv?private"), "cut.csv", AsrepError)
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        (f"sftp://{USER}:{PASSWORD}@host/a/log.csv", "log.csv"),
+        ("https://host/log.csv?key=a/b", "log.csv"),
+        ("ftp://me:a/b@host", "the address"),
+        ("ftp://me:a/b?c@host", "the address"),
+        ("s3://bucket", "the address"),
+    ],
+)
+def test_only_a_files_own_name_is_shown(address, name):
+    assert display_name(address) == name
+
+
+def test_an_address_that_cannot_be_used():
+    fails_discreetly(lambda: read_events(f"nosuch://{USER}:{PASSWORD}@private/db"), "not known")
+
+
+def test_a_missing_package_names_its_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        servers.point_s3_at(monkeypatch, closed.getsockname()[1])
+        with refused("asrep[s3]"):
+            read_events("s3://shop/log.csv")
