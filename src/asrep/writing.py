@@ -6,7 +6,6 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 import duckdb
@@ -15,7 +14,8 @@ from numpy.typing import NDArray
 
 from asrep.errors import AsrepError, InputError
 from asrep.reading.sources import addresses
-from asrep.runtime.progress import say
+from asrep.runtime.progress import printable, say
+from asrep.runtime.scratch import scratch_folder
 
 ColumnTypes = Mapping[str, type[str] | type[int] | type[float]]
 Rows = Mapping[str, Sequence[Any] | NDArray[Any]]  # the values of each column, for some rows
@@ -44,8 +44,8 @@ def write_table(path: str | Path, columns: ColumnTypes, batches: Iterable[Rows])
     """
     check_table_path(path)
     form, target = _format(path), _local(path)
-    with TemporaryDirectory(prefix=".asrep-", dir=target and target.parent.resolve()) as scratch:
-        written = Path(scratch, "rows.csv")
+    with scratch_folder(target and target.parent.resolve()) as scratch:
+        written = scratch / "rows.csv"
         with written.open("w", encoding="utf-8", newline="") as file:
             rows = write_csv(file, columns, batches, escape=form == "csv")
         if form != "csv":
@@ -71,7 +71,10 @@ def _local(path: str | Path) -> Path | None:
 
 
 def write_csv(file: TextIO, columns: ColumnTypes, batches: Iterable[Rows], *, escape: bool = True) -> int:
-    """Write to an open file. With `escape`, text that a spreadsheet would run gets a leading apostrophe."""
+    """Write to an open file. With `escape`, text that a spreadsheet would run gets a leading apostrophe.
+
+    A terminal gets control characters spelled out. A file or a pipe gets them as they are.
+    """
     if isinstance(file, io.TextIOWrapper):
         # Or the standard output of Windows writes cp1252, and turns each \r\n into \r\r\n.
         file.reconfigure(encoding="utf-8", newline="")
@@ -86,7 +89,7 @@ def write_csv(file: TextIO, columns: ColumnTypes, batches: Iterable[Rows], *, es
             if escape and kind is str and (formulas := set(filter(_FORMULA.match, set(cells)))):
                 escaped += sum(cell in formulas for cell in cells)
                 cells = [f"'{cell}" if cell in formulas else cell for cell in cells]
-            values.append(cells)
+            values.append(list(map(printable, cells)) if kind is str and file.isatty() else cells)
         writer.writerows(zip(*values, strict=True))
         rows += len(values[0])
     if escaped:

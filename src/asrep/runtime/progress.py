@@ -12,8 +12,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that an id or a title cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in text)
+
+
 def say(text: str) -> None:
-    _console.print(text)
+    """Print a note, a warning or an error. It may quote the user's data."""
+    _console.print("\n".join(map(printable, text.split("\n"))))
 
 
 @contextmanager

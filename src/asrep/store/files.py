@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +20,7 @@ from asrep.models.base import Model, State
 from asrep.models.registry import MODELS
 from asrep.models.trending import Trending
 from asrep.runtime.run import Epoch
+from asrep.runtime.scratch import scratch_folder
 from asrep.snapshot import Snapshot, Training, dataset_of
 from asrep.store import format1
 from asrep.store.arrays import Content, arrays_in, content_of
@@ -86,8 +86,8 @@ def _histories(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Historie
 
 def model_id_of(snapshot: Snapshot) -> str:
     """The id that the snapshot gets when it is saved."""
-    with TemporaryDirectory(prefix="asrep-") as scratch:
-        return model_id(write(snapshot, Path(scratch)))
+    with scratch_folder() as scratch:
+        return model_id(write(snapshot, scratch))
 
 
 def write(snapshot: Snapshot, place: Path) -> dict[str, str]:

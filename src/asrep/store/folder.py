@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.progress import say
+from asrep.runtime.scratch import scratch_folder
 from asrep.snapshot import Snapshot, user_digest
 from asrep.store import files
 from asrep.store.arrays import Content, content_of
@@ -58,8 +58,8 @@ def save(folder: Path, snapshot: Snapshot) -> str:
     if not folder.exists():
         # A new folder appears complete, by a rename.
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".asrep-", dir=folder.parent) as scratch:
-            draft = Path(scratch, folder.name)
+        with scratch_folder(folder.parent) as scratch:
+            draft = scratch / folder.name
             draft.mkdir()
             model_id = Writer(draft).publish(snapshot)
             with suppress(OSError):  # another writer was first; then this model replaces theirs

@@ -3,7 +3,6 @@
 import glob
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.errors import AsrepError, InputError
+from asrep.runtime.scratch import scratch_folder
 
 MAX_LINE = 2_000_000  # characters
 MAX_ID = 1_000
@@ -118,16 +118,16 @@ class Session:
 
 @contextmanager
 def open_session() -> Iterator[Session]:
-    with tempfile.TemporaryDirectory(prefix="asrep-") as folder:
+    with scratch_folder() as folder:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "temp_directory": str(Path(folder) / "spill"),
+            "temp_directory": str(folder / "spill"),
         }
         with duckdb.connect(config=config) as database:
             database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             try:
-                yield Session(database, Path(folder))
+                yield Session(database, folder)
             except duckdb.OutOfMemoryException as error:
                 raise AsrepError(f"There is not enough memory to read this: {gist(error)}") from error
 
