@@ -47,7 +47,7 @@ def inspect(
 
 def _target_hint(summary: "Summary") -> str:
     from asrep.cli.showing import printable
-    from asrep.data.returns import purchase_type
+    from asrep.data.event_types import purchase_type
 
     types = list(summary.types)
     goal = printable(shlex.quote(types[purchase_type(types) - 1]))  # or else the rarest

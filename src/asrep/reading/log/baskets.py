@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays, odd_rows
+from asrep.data.event_types import purchase_type
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, iso_time, offsets_of
 from asrep.data.large_arrays import batches, bincount, elementwise
-from asrep.data.returns import count_unmatched, purchase_type, with_returns
+from asrep.data.returns import count_unmatched, with_returns
 from asrep.reading.log.ids import Numbers
 from asrep.reading.log.rows import FAR_OFF, KEEP_ODD, Rows
 from asrep.reading.sources.table import Session, shown

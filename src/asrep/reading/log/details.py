@@ -1,13 +1,12 @@
 """What a log may say of an event besides who, what and when: its type, its quantity and the item's title."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays
+from asrep.data.event_types import type_key
 from asrep.data.histories import Bools, Floats
 from asrep.reading.log.ids import PLACEHOLDER, Ids
 from asrep.reading.sources.column_names import normalised
@@ -39,16 +38,6 @@ def read_types(ids: Ids, needed: Bools) -> Types | None:
     codes = np.zeros(ids.count + 1, np.uint8)  # the last is for -1, an empty cell
     codes[used] = [1 + names.index(commonest[type_key(spelling)]) for spelling in spellings]
     return Types(large_arrays.elementwise(codes.take, ids.numbers), names)
-
-
-def type_key(name: str) -> str:
-    """What the spellings of one event type share.
-
-    >>> type_key("Add to cart") == type_key("add_to_cart")
-    True
-    """
-    text = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s_]|(?<=[^\W\d])[-.]", "", text)
 
 
 def read_quantities(session: Session, stored: str, label: str, needed: Bools) -> tuple[Floats, list[str]]:
