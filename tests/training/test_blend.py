@@ -14,6 +14,7 @@ from asrep.fitting.auto.blend import LIKELIHOOD, SHARPNESS, AdamW, Correction, g
 from asrep.fitting.auto.sampling import sample, systematic_draws
 from asrep.fitting.questions import PULL, softmax_weights
 from asrep.models.audience import FEATURES, has_had
+from asrep.models.blend import Blend
 from asrep.scoring import ranking
 
 TASK = task_of(rings())
@@ -117,3 +118,15 @@ def test_low_effort_never_imports_pytorch(tmp_path):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, log, "--out", tmp_path / "model"], check=True)
+
+
+def test_a_stored_blend_finds_its_contexts_by_name(model):
+    query, blend = TASK.validation.query, model.blend
+    backwards = Blend(
+        {name: each[::-1] for name, each in blend.weights.items()},
+        blend.bounds[:, ::-1],
+        None,
+        blend.contexts[::-1],
+    )
+    restored = model.blended(Blend.restore(backwards.state()))
+    np.testing.assert_allclose(restored.predict(query).scores(), model.predict(query).scores(), atol=1e-4)

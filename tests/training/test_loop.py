@@ -2,11 +2,9 @@ from dataclasses import replace
 from types import MappingProxyType
 
 import pytest
-from models.planted import RUN, choice, fit, rings, same, task_of
+from models.planted import RUN, fit, rings, same, task_of
 
 from asrep.errors import InputError
-from asrep.fitting.auto.efforts import EFFORTS, Recipe
-from asrep.fitting.auto.fitter import AutoFitter
 from asrep.nn.loop import Validation
 
 TASK = task_of(rings(80))
@@ -96,8 +94,8 @@ def test_past_its_budget_a_network_that_trails_or_falls_stops_at_once(scores, ep
     of_other_signals = 0.5
     measured = iter([of_other_signals, *scores])
     monkeypatch.setattr(Validation, "measure", lambda _: next(measured))
-    fitter = AutoFitter({"default": replace(EFFORTS["default"], recipe=Recipe(trailing_events=0))})
-    assert len(fitter.fit(TASK, choice("auto", epochs=20, patience=2).config, RUN).record) == epochs
+    monkeypatch.setattr("asrep.fitting.auto.network.TRAILING_EVENTS", 0)
+    assert len(fit("auto", TASK, epochs=20, patience=2).record) == epochs
 
 
 @pytest.mark.parametrize(

@@ -57,25 +57,19 @@ class ASRePFitter(Fitter[ASReP]):
     def fit(self, task: Task, config: PriorsConfig, run: Run) -> ASReP:
         with part(0.45):
             generator = self.generator.fit(task, self.kind.generator_config(config), run)
-        augmented, tuning = (
-            self.augmented(generator, task, config, run),
-            config.lasting(config.tuning_epochs or config.epochs),
-        )
+        augmented = self.augmented(generator, task, config, run)
+        tuning = config.lasting(config.tuning_epochs or config.epochs)
         with part(0.55):
             return self.kind(config, generator, self._forward(generator, config).fit(augmented, tuning, run))
 
     def refit(self, model: ASReP, task: Task, run: Run) -> ASReP:
         with part(0.45):
             generator, config = self.generator.refit(model.generator, task, run), model.config
-        augmented = self.augmented(generator, task, config, run)
+        augmented, forward = self.augmented(generator, task, config, run), self._forward(generator, config)
         with part(0.55):
-            return self.kind(
-                config, generator, self._forward(generator, config).refit(model.forward, augmented, run)
-            )
+            return self.kind(config, generator, forward.refit(model.forward, augmented, run))
 
     def update(self, model: ASReP, task: Task, run: Run) -> ASReP:
         generator, config = self.generator.update(model.generator, task, run), model.config
-        augmented = self.augmented(generator, task, config, run)
-        return self.kind(
-            config, generator, self._forward(generator, config).update(model.forward, augmented, run)
-        )
+        augmented, forward = self.augmented(generator, task, config, run), self._forward(generator, config)
+        return self.kind(config, generator, forward.update(model.forward, augmented, run))

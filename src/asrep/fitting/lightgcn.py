@@ -36,10 +36,8 @@ class _Graph(Tables):
         weights = (h.lengths[h.owners] * np.bincount(h.items)[h.items]) ** -0.5
         edges = sparse.csr_array((weights.astype(np.float32), h.items, h.offsets), (len(h), task.item_count))
         both = sparse.block_array([[None, edges], [edges.T, None]], format="csr")
-        self._neighbours, self._starts = (
-            to_tensor(both.indices, run.device),
-            to_tensor(both.indptr[:-1], run.device),
-        )
+        self._neighbours = to_tensor(both.indices, run.device)
+        self._starts = to_tensor(both.indptr[:-1], run.device)
         self._weights, self._layers = to_tensor(both.data, run.device), config.layers
 
     def smooth(self, x: Tensor) -> Tensor:

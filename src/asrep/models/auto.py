@@ -10,7 +10,7 @@ from pydantic import Field
 from asrep.data.dataset import Dataset
 from asrep.data.histories import Bools, Floats
 from asrep.models.base import Model, State
-from asrep.models.blend import Blend, contexts_of
+from asrep.models.blend import Blend, Contexts, contexts_of
 from asrep.models.content import ContentEncoder
 from asrep.models.settings import NetworkConfig, default
 from asrep.models.signals.base import Signal
@@ -83,7 +83,7 @@ class Auto(Model):
         """Each signal's features for these requests."""
         return {name: signal.term(query) for name, signal in self.signals.items()}
 
-    def contexts(self, query: Query) -> Floats:
+    def contexts(self, query: Query) -> Contexts:
         return contexts_of(query, self.end)
 
     def predict(self, query: Query) -> Prediction:
@@ -101,10 +101,7 @@ class Auto(Model):
 
     @classmethod
     def restore(cls, state: State, config: AutoConfig, data: Dataset) -> Self:
-        blend, stored, content = (
-            Blend.restore(state.part("blend")),
-            state.part("signals"),
-            state.part("content"),
-        )
+        blend = Blend.restore(state.part("blend"))
+        stored, content = state.part("signals"), state.part("content")
         signals = {name: SIGNALS[name].restore(stored.part(name), data) for name in blend.weights}
         return cls(config, signals, blend, ContentEncoder.restore(content) if content.arrays else None, data)

@@ -1,10 +1,11 @@
 """How `auto` combines its signals: a weighted sum, with weights that depend on the request's context."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrep.data.histories import DAY, NO_TIME, VISIT, Floats
 from asrep.kernels import dense
@@ -15,33 +16,26 @@ from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import Prediction, SparseFeatures, Term
 from asrep.scoring.query import Query
 
-CONTEXTS = (
-    "always",
-    "short history",  # 1 for one event, and towards 0 for very many
-    "same visit",
-    "days away",  # since the newest event of the history, on a logarithmic scale
-    "no times",  # the history's newest event has none
-    "later",  # the request has no time, and so asks about some time after the log, as an export does
-    "age of counts",  # from the log's newest event to the request, on a logarithmic scale
-)
+Contexts = Mapping[str, NDArray[Any]]  # by name: [requests] a fact of each request that weights depend on
+# Those that a new blend of `auto` is fitted on. Stored weights refer to them, so none may change its meaning.
+CONTEXTS = ("always", "short history", "same visit", "days away", "no times", "later", "age of counts")
 REPEAT_CORRECTION = "repeat_correction"  # its name among the terms of a prediction
 
 
-def contexts_of(query: Query, end: int) -> Floats:
-    """[requests, CONTEXTS] for a log that ends at `end`."""
+def contexts_of(query: Query, end: int) -> Contexts:
+    """The contexts of `auto`, for a log that ends at `end`. Spans of time are on a logarithmic scale."""
     last, at = query.histories.last_times, query.at
     timed, now = last != NO_TIME, np.where(at == NO_TIME, end, at)
     away = np.where(timed, np.maximum(now - last, 0), 0)
-    columns = [
-        np.ones(len(at)),
-        query.histories.lengths**-0.5,
-        timed & (at != NO_TIME) & (away <= VISIT),
-        np.log1p(away / DAY) / 4,
-        ~timed,
-        timed & (at == NO_TIME),
-        np.log1p(np.maximum(now // 2 - end // 2, 0) / (DAY / 2)) / 2,
-    ]
-    return np.array(columns, np.float32).T
+    return {
+        "always": np.ones(len(at)),
+        "short history": query.histories.lengths**-0.5,
+        "same visit": timed & (at != NO_TIME) & (away <= VISIT),
+        "days away": np.log1p(away / DAY) / 4,
+        "no times": ~timed,
+        "later": timed & (at == NO_TIME),  # the request is about some time after the log, as an export is
+        "age of counts": np.log1p(np.maximum(now // 2 - end // 2, 0) / (DAY / 2)) / 2,
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,18 +60,20 @@ class RepeatCorrection:
 class Blend:
     """The weights of the signals. A request's weights are its context times these."""
 
-    weights: Mapping[str, Floats]  # by the signal's name: [CONTEXTS, its features]
-    # [2, CONTEXTS] the least and greatest value that the weights were fitted on. Requests are held to it.
+    weights: Mapping[str, Floats]  # by the signal's name: [contexts, its features]
+    # [2, contexts] the least and greatest value that the weights were fitted on. Requests are held to it.
     bounds: Floats
     correction: RepeatCorrection | None = None
+    contexts: Sequence[str] = CONTEXTS
 
     @classmethod
-    def constant(cls, weights: Mapping[str, list[float]], contexts: int = len(CONTEXTS)) -> Self:
+    def constant(cls, weights: Mapping[str, list[float]], contexts: Sequence[str] = CONTEXTS) -> Self:
         """The same weights in every context."""
-        always = np.eye(contexts, dtype=np.float32)[0]
+        always = np.eye(len(contexts), dtype=np.float32)[0]
         return cls(
             {name: np.outer(always, np.array(row, np.float32)) for name, row in weights.items()},
             np.stack([always] * 2),
+            contexts=contexts,
         )
 
     @classmethod
@@ -87,7 +83,7 @@ class Blend:
 
     @cached_property
     def matrix(self) -> Floats:
-        """[CONTEXTS, features] all the weights side by side."""
+        """[contexts, features] all the weights side by side."""
         return np.hstack(list(self.weights.values()))
 
     @cached_property
@@ -100,8 +96,12 @@ class Blend:
         """The columns of each signal, in anything laid out as `matrix` is."""
         return {name: matrix[:, columns] for name, columns in self.columns.items()}
 
-    def predict(self, terms: Mapping[str, Term], contexts: Floats, item_count: int) -> Prediction:
-        contexts = contexts.clip(*self.bounds)
+    def table(self, contexts: Contexts) -> Floats:
+        """[requests, contexts] those that this blend has weights for."""
+        return np.array([contexts[name] for name in self.contexts], np.float32).T
+
+    def predict(self, terms: Mapping[str, Term], named: Contexts, item_count: int) -> Prediction:
+        contexts = self.table(named).clip(*self.bounds)
         weights = self.split(dense.product(contexts, self.matrix))
         weighted = {name: (terms[name], own) for name, own in weights.items()}
         if self.correction is not None:
@@ -120,16 +120,18 @@ class Blend:
 
     def state(self) -> State:
         parts = State.of_parts(
-            weights=State(self.weights, {"signals": list(self.weights)}),
+            weights=State(self.weights, {"signals": list(self.weights), "contexts": list(self.contexts)}),
             correction=State(vars(self.correction) if self.correction else {}),
         )
         return State({**parts.arrays, "bounds": self.bounds}, parts.choices)
 
     @classmethod
-    def restore(cls, state: State) -> Self:
+    def restore(cls, state: State, unnamed: Sequence[str] = CONTEXTS) -> Self:
+        """Format 2 did not store the names of the contexts, which were the first of `unnamed`."""
         weights, correction = state.part("weights"), state.part("correction").arrays
         return cls(
             {name: weights.arrays[name] for name in weights.choices["signals"]},
             state.arrays["bounds"],
             RepeatCorrection(**correction) if correction else None,
+            weights.choices.get("contexts", unnamed[: state.arrays["bounds"].shape[1]]),
         )

@@ -6,9 +6,9 @@ A blend of co-purchases with what any model expects after the cart.
 import numpy as np
 
 from asrep.data.dataset import Dataset
-from asrep.data.histories import DAY, NO_TIME, Floats, Histories
+from asrep.data.histories import NO_TIME, Histories
 from asrep.models.base import State
-from asrep.models.blend import Blend
+from asrep.models.blend import Blend, Contexts, contexts_of
 from asrep.models.calibration import score_scale, usual_requests
 from asrep.models.co_purchases import CoPurchases
 from asrep.scoring.prediction import Prediction, Term, WeightedTerm
@@ -17,6 +17,7 @@ from asrep.scoring.query import Query, Scorer
 CO_PURCHASES, ORDER_TREND = "co_purchases", "order_trend"  # their names among the terms of a prediction
 _OF_MODEL = "model "  # ahead of the names of the model's own terms
 _MODEL_WEIGHT = 0.9  # by default
+_CONTEXTS = "always", "guest", "small cart", "age of counts"
 
 
 class Together:
@@ -28,13 +29,13 @@ class Together:
         self._model, self.item_count, self._end = model, model.item_count, data.end
         self.purchases = purchases or CoPurchases(data)
         names = [_OF_MODEL + name for name in model.predict(usual_requests(data, 1)).terms]
-        blend = stored and Blend.restore(stored)
+        blend = stored and Blend.restore(stored, _CONTEXTS)
         if not blend or blend.weights.keys() != {*names, CO_PURCHASES, ORDER_TREND}:
             scale = score_scale(model, data)
             weights = {name: [_MODEL_WEIGHT * scale] for name in names}
             weights[CO_PURCHASES] = [weight for _, weight in CoPurchases.FEATURES]
             weights[ORDER_TREND] = [weight for _, weight in CoPurchases.TRENDS]
-            blend = Blend.constant(weights, contexts=4)
+            blend = Blend.constant(weights, _CONTEXTS)
         self.blend = blend
 
     def asking(self, query: Query, cart: Histories) -> Query:
@@ -53,12 +54,11 @@ class Together:
         terms: dict[str, Term] = {_OF_MODEL + name: WeightedTerm(*term) for name, term in own.items()}
         return {**terms, CO_PURCHASES: self.purchases.term(query.cart), ORDER_TREND: self.purchases.trend}
 
-    def contexts(self, query: Query) -> Floats:
-        """[requests, 4]: always, a guest, a small cart, and the age of the counts."""
+    def contexts(self, query: Query) -> Contexts:
         assert query.cart is not None
-        sizes, days = query.cart.lengths, np.maximum(query.at // 2 - self._end // 2, 0) / (DAY / 2)
-        columns = [np.ones(len(query)), query.histories.lengths == sizes, sizes**-0.5, np.log1p(days) / 2]
-        return np.array(columns, np.float32).T
+        sizes = query.cart.lengths
+        own = {"guest": query.histories.lengths == sizes, "small cart": sizes**-0.5}
+        return {**contexts_of(query, self._end), **own}
 
     def predict(self, query: Query) -> Prediction:
         blended = self.blend.predict(self.terms(query), self.contexts(query), self.item_count)

@@ -134,9 +134,6 @@ def fitted(default: Blend, sample: SampledCases, random: np.random.Generator, st
         if correction:
             of_correction.step(correction.backward(to_scores[own[rows]]), scale)
     matrix = origin + by_context @ shift @ by_feature
-    weights_by_name = {name: np.ascontiguousarray(each) for name, each in default.split(matrix).items()}
-    return Blend(
-        weights_by_name,
-        np.stack([contexts.min(0), contexts.max(0)]),
-        correction.fitted() if correction else None,
-    )
+    weights = {name: np.ascontiguousarray(each) for name, each in default.split(matrix).items()}
+    bounds = np.stack([contexts.min(0), contexts.max(0)])
+    return Blend(weights, bounds, correction.fitted() if correction else None, default.contexts)

@@ -1,22 +1,11 @@
 """What each value of the setting `effort` spends."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from asrep.fitting.auto.blend import STEPS
 
 _LEAST_CASES = 1024
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a network is trained."""
-
-    horizon: int = 4  # baskets ahead that each position predicts
-    fade: float = 0.6
-    gaps: bool = True
-    averaged_epochs: float = 4.0  # a long average gives part of what an ensemble does
-    trailing_events: int = 1_400_000  # over all epochs, for a network that trails the other signals
 
 
 @dataclass(frozen=True)
@@ -29,7 +18,6 @@ class Effort:
     stopping_cases: int = 4096
     blend_steps: int = STEPS
     without: Collection[str] = ()  # signals
-    recipe: Recipe = field(default_factory=Recipe)
 
     def most_cases(self, item_count: int) -> int:
         return max(self.scores // item_count, _LEAST_CASES)

@@ -1,11 +1,11 @@
 """Fitting `auto`: the counted signals, then the networks, then their blend."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrep.data.dataset import has_sequences
-from asrep.fitting.auto.efforts import EFFORTS, Effort
+from asrep.fitting.auto.efforts import EFFORTS
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
 from asrep.fitting.base import Fitter
@@ -39,19 +39,17 @@ def _shared(makers: Mapping[str, Callable[[Task], Signal]], task: Task) -> dict[
     return {name: SIGNALS[name].restore(states[name], task) for name in makers}
 
 
-@dataclass(frozen=True)
+def _trainer(task: Task, config: AutoConfig, run: Run) -> "NetworkTrainer":
+    from asrep.fitting.auto.network import NetworkTrainer  # so that `effort=low` never imports PyTorch
+
+    return NetworkTrainer(task, config, run)
+
+
 class AutoFitter(Fitter[Auto]):
-    efforts: Mapping[str, Effort] = field(default_factory=lambda: EFFORTS)
-
-    def _trainer(self, task: Task, config: AutoConfig, run: Run) -> "NetworkTrainer":
-        from asrep.fitting.auto.network import NetworkTrainer  # so that `effort=low` never imports PyTorch
-
-        return NetworkTrainer(task, config, self.efforts[config.effort].recipe, run)
-
     def fit(self, task: Task, config: AutoConfig, run: Run) -> Auto:
-        effort = self.efforts[config.effort]
+        effort = EFFORTS[config.effort]
         if effort.networks:
-            self._trainer(task, config, run).require_memory(effort.networks)
+            _trainer(task, config, run).require_memory(effort.networks)
         content = ContentEncoder.fit(task.items)
         featured, most = with_features(task, content), effort.most_cases(task.item_count)
         validation = None
@@ -64,12 +62,9 @@ class AutoFitter(Fitter[Auto]):
             signals = _shared({kind.name: kind.fit for kind in kinds}, featured)
         notes, record = [], []
         if effort.networks and has_sequences(task.histories):
-            trainer = self._trainer(featured, config, run)
-            cases = (
-                validation.choosing(min(effort.stopping_cases, most), run.random("stopping cases"))
-                if validation
-                else None
-            )
+            trainer = _trainer(featured, config, run)
+            count = min(effort.stopping_cases, most)
+            cases = validation and validation.choosing(count, run.random("stopping cases"))
             others = Auto(config, signals, Blend.default(signals), content, task)
             with part(0.7):
                 networks = trainer.trained(effort.networks, cases, others)
@@ -97,18 +92,16 @@ class AutoFitter(Fitter[Auto]):
 
     def _continued(self, model: Auto, task: Task, run: Run, epochs: Callable[[int], int]) -> Auto:
         """The networks trained further and the other signals fitted again, under the same blend."""
-        config, effort = model.config, self.efforts[model.config.effort]
+        config, effort = model.config, EFFORTS[model.config.effort]
         if effort.networks and not model.networks and has_sequences(task.histories):
             return self.fit(replace(task, validation=None, replay=None), config, run)
         featured = with_features(task, model.content)
         with part(0.3):
-            signals = _shared(
-                {name: each.refit for name, each in model.signals.items() if each is not model.networks},
-                featured,
-            )
+            makers = {name: each.refit for name, each in model.signals.items() if each is not model.networks}
+            signals = _shared(makers, featured)
         record = []
         if model.networks:
-            trainer, rows = self._trainer(featured, config, run), model.ids.find(task.items.ids.ids)
+            trainer, rows = _trainer(featured, config, run), model.ids.find(task.items.ids.ids)
             with part(0.7):
                 signals = {Networks.name: trainer.continued(model.networks, rows, epochs), **signals}
             record = trainer.record

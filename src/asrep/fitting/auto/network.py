@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from asrep.data.histories import NO_TIME, Ints
-from asrep.fitting.auto.efforts import Recipe
 from asrep.fitting.task import Task
 from asrep.models.sasrec import architecture_of
 from asrep.models.settings import NetworkConfig
@@ -24,14 +23,17 @@ from asrep.scoring.query import Cases, Scorer
 # The share of further training that is averaged. More would keep the old weights, and new items' start.
 _CONTINUED_AVERAGED = 0.4
 _MOST_TYPES = 16
-_TRAILING = 0.9
+_HORIZON, _FADE = 4, 0.6  # the baskets ahead that each position predicts, and how their weights fade
+_AVERAGED_EPOCHS = 4.0  # a long average gives part of what an ensemble does
+# A network below this share of the other signals' score gets this many events, over all its epochs.
+_TRAILING, TRAILING_EVENTS = 0.9, 1_400_000
 
 
 class NetworkTrainer:
     """Trains networks on one task, whose items' content is their features, and keeps the record of it."""
 
-    def __init__(self, task: Task, config: NetworkConfig, recipe: Recipe, run: Run) -> None:
-        self._task, self._config, self._recipe, self._run = task, config, recipe, run
+    def __init__(self, task: Task, config: NetworkConfig, run: Run) -> None:
+        self._task, self._config, self._run = task, config, run
         self.record: list[Epoch] = []
 
     def require_memory(self, networks: int) -> None:
@@ -65,7 +67,7 @@ class NetworkTrainer:
         A network that stays well below `rival`, the score of the other signals, adds little to their blend.
         It gets only a small budget.
         """
-        task, gaps = self._task, self._recipe.gaps and self._task.end != NO_TIME
+        task, gaps = self._task, self._task.end != NO_TIME
         types = task.histories.optional.get("types")
         architecture = architecture_of(
             self._config,
@@ -76,22 +78,9 @@ class NetworkTrainer:
         network = new_network(
             architecture, task.item_count, self._config, self._own_run(number), task.items.content
         )
-        ema, budget = (
-            EmaSchedule(self._recipe.averaged_epochs),
-            self._recipe.trailing_events // len(task.histories.items),
-        )
-        return self._member(
-            network,
-            self._train(
-                network,
-                number,
-                "training",
-                self._config.epochs,
-                ema,
-                cases,
-                (max(budget, 2), _TRAILING * rival),
-            ),
-        )
+        ema, epochs = EmaSchedule(_AVERAGED_EPOCHS), self._config.epochs
+        give_up = max(TRAILING_EVENTS // len(task.histories.items), 2), _TRAILING * rival
+        return self._member(network, self._train(network, number, "training", epochs, ema, cases, give_up))
 
     def _continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
         """From the weights of `old`, in which the task's items have the `rows`; -1 for a new one."""
@@ -125,20 +114,12 @@ class NetworkTrainer:
         give_up: tuple[int, float] = (0, 0.0),
     ) -> int:
         """Returns the epoch that was kept."""
-        task, recipe, name = self._task, self._recipe, f"network {number + 1}, " * bool(number) + stage
+        task, name = self._task, f"network {number + 1}, " * bool(number) + stage
         objective = Objective(
-            task.bounded, horizon=recipe.horizon, fade=recipe.fade, target_types=task.target_types, ema=ema
+            task.bounded, horizon=_HORIZON, fade=_FADE, target_types=task.target_types, ema=ema
         )
-        result = train_stage(
-            name,
-            network,
-            objective,
-            cases,
-            task.repeats,
-            self._config.lasting(epochs),
-            self._own_run(number),
-            give_up,
-        )
+        config, run = self._config.lasting(epochs), self._own_run(number)
+        result = train_stage(name, network, objective, cases, task.repeats, config, run, give_up)
         self.record += result.record
         return result.epochs
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from asrep.data.histories import Floats, Histories, Ints
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.kernels.sparse import Pairs
-from asrep.models.blend import Blend
+from asrep.models.blend import Blend, Contexts
 from asrep.runtime import workers
 from asrep.scoring.prediction import Term
 from asrep.scoring.query import Cases, Query
@@ -30,7 +30,7 @@ class SampledCases:
     """What an estimate of the targets' ranks under any weights needs."""
 
     features: Floats  # [cases, targets + negatives, features], laid out as `Blend.matrix`
-    contexts: Floats  # [cases, CONTEXTS]
+    contexts: Floats  # [cases, contexts]
     gains: Floats  # [cases, targets] each one's weight in its case's NDCG; 0 for none or a certain miss
     counts: Floats  # [cases, targets + negatives] how many items of the catalogue each stands for
     rows: Ints  # [cases] the place of each among the cases that were sampled with it
@@ -48,7 +48,7 @@ class Blended(Protocol):
 
     def terms(self, query: Query) -> dict[str, Term]: ...
 
-    def contexts(self, query: Query) -> Floats: ...
+    def contexts(self, query: Query) -> Contexts: ...
 
 
 def systematic_draws(chances: Floats, starts: _Uniform, count: int) -> tuple[Ints, _Uniform]:
@@ -144,7 +144,7 @@ def sample(
         pairs = Pairs.of_table(np.hstack([targets, negatives]))
         features = np.hstack([terms[name].features(pairs) for name in blend.weights])
         features = features.reshape(len(rows), -1, features.shape[1])
-        return SampledCases(features, contexts, gains.astype(np.float32), counts, rows, quality)
+        return SampledCases(features, blend.table(contexts), gains.astype(np.float32), counts, rows, quality)
 
     # Drawn first, so that the sample does not depend on the number of workers.
     jobs = [(rows, random.random((2, len(rows), 1))) for rows in chunks(cases.query, model.item_count)]
