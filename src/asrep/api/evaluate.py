@@ -14,7 +14,7 @@ from asrep.reading.catalog.reader import read_catalog
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
-from asrep.studies.compare import Questions, compare
+from asrep.studies.compare import Questions, compare, days_of
 from asrep.studies.figures import summarise, write_per_user
 from asrep.studies.plan import Splitting, plan_for
 from asrep.studies.saved import saved_plan
@@ -30,7 +30,7 @@ def evaluate(
     test_cutoff: float | str | date | None = None,
     validation_cutoff: float | str | date | None = None,
     rolling: int = 1,
-    refresh: float | None = None,
+    refresh: float | str | None = None,
     tasks: Sequence[str] | None = None,
     target: str | Iterable[str] | None = None,
     catalog_only: bool = False,
@@ -59,7 +59,8 @@ def evaluate(
         test_cutoff: A date (in UTC unless it says otherwise), or the share of events before it. Default 0.9.
         validation_cutoff: Likewise. By default, validation gets as many events as the test.
         rolling: How many test cut-offs to pool, stepping back from `test_cutoff`.
-        refresh: Under replay, refresh every model's counts this many days apart. By default, never.
+        refresh: Under replay, refresh every model's counts this often: a number of days, or text such as
+            "1h" or "5m". By default, never.
         tasks: What to score besides the next item: "together", "audience", or both.
         baseline: The model that the others are tested against. By default, the strongest simple baseline.
         seeds: How many seeds to average over, counting up from `seed`.
@@ -76,7 +77,7 @@ def evaluate(
         raise InputError(f"models must be a list, such as [{models!r}].")
     events, repeats = with_targets(events, target), switch("repeats", repeats)
     asked = [tasks] if isinstance(tasks, str) else list(tasks or ())
-    questions = Questions(asked, refresh, bool(switch("catalog_only", catalog_only)))
+    questions = Questions(asked, days_of(refresh), bool(switch("catalog_only", catalog_only)))
     if per_user is not None:
         check_table_path(Path(per_user))
     run = Run(seed=seed, device=pick_device(device), progress=progress)

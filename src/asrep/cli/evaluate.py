@@ -48,9 +48,9 @@ def evaluate(
         Option(metavar="FILE", help="Also write each user's metrics, as .csv, .parquet or .jsonl."),
     ] = None,
     refresh: Annotated[
-        float | None,
+        str | None,
         Option(
-            metavar="DAYS",
+            metavar="DAYS|1h|5m",
             help="Under replay, refresh every model's counts this often, as `update --trend-only` does.",
             show_default="never",
         ),
@@ -93,7 +93,7 @@ def evaluate(
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.store import folder
-    from asrep.studies.compare import Questions, compare
+    from asrep.studies.compare import Questions, compare, days_of
     from asrep.studies.figures import summarise, write_per_user
     from asrep.studies.plan import Splitting, plan_for
     from asrep.studies.saved import saved_plan
@@ -125,7 +125,7 @@ def evaluate(
         settings=given,
         baseline=baseline,
         seeds=seeds,
-        questions=Questions(tasks or (), refresh, catalog_only),
+        questions=Questions(tasks or (), days_of(refresh), catalog_only),
     )
     if not workers.leads():
         return

@@ -56,6 +56,7 @@ class Replay:
     cutoff: int
     target_types: tuple[int, ...]
     baskets: Ints  # [cases] the basket of `histories` that each predicts
+    first_baskets: Ints  # those with which a newcomer's history starts; no case predicts them
 
     @classmethod
     def of(cls, events: Events, items: Vocabulary, cutoff: int) -> Self:
@@ -69,7 +70,7 @@ class Replay:
         baskets = np.unique(h.baskets[wanted])
         starts = h.basket_offsets[baskets]
         later = starts > h.offsets[h.owners[starts]]
-        baskets, users = baskets[later], h.owners[starts[later]]
+        users = h.owners[starts[later]]
         early = np.arange(len(users)) - np.searchsorted(users, users) < CASES_A_USER
         return cls(
             histories=h,
@@ -78,7 +79,8 @@ class Replay:
             user_count=len(events.users),
             cutoff=cutoff,
             target_types=target_types,
-            baskets=baskets[early],
+            baskets=baskets[later][early],
+            first_baskets=baskets[~later],
         )
 
     def __len__(self) -> int:
@@ -93,6 +95,11 @@ class Replay:
         return self.take(np.sort(random.permutation(len(self))[:count]))
 
     @property
+    def newcomers(self) -> Self:
+        """With newcomers' first baskets as the cases, whose histories are empty."""
+        return replace(self, baskets=self.first_baskets)
+
+    @property
     def users(self) -> Ints:
         """[cases] the row of each in `histories`."""
         return self.histories.owners[self.histories.basket_offsets[self.baskets]]
@@ -103,15 +110,19 @@ class Replay:
 
         So the seconds to the next click are not given away.
         """
-        starts = self.histories.basket_offsets[self.baskets]
-        last, own = self.histories.times[starts - 1], self.histories.times[starts]
+        last, own = self._last_times, self.histories.times[self.histories.basket_offsets[self.baskets]]
         return np.where(own - VISIT <= last, last, own)
+
+    @property
+    def _last_times(self) -> Ints:
+        """[cases] the time of the event before each basket; a first basket has its own time."""
+        h = self.histories
+        return h.times[np.maximum(h.basket_offsets[self.baskets] - 1, h.offsets[self.users])]
 
     @property
     def gap_groups(self) -> Ints:
         """[cases] indices into `GAPS`."""
-        last = self.histories.times[self.histories.basket_offsets[self.baskets] - 1]
-        return np.searchsorted(list(GAPS.values()), self.at - last)
+        return np.searchsorted(list(GAPS.values()), self.at - self._last_times)
 
     def cases(self) -> Cases:
         """The requests and their targets. Use `Query.within` to leave out the items that a model lacks."""
@@ -134,6 +145,15 @@ class Replay:
         times: Ints = self.cutoff + np.maximum(at - self.cutoff, 0) // period * period
         return times
 
+    def known_before(self, time: int) -> int:
+        """How many of `items` a model knows after a refresh at `time`."""
+        h = self.histories
+        return (
+            int(h.items.max(where=h.times < time, initial=self.known - 1)) + 1
+            if time > self.cutoff
+            else self.known
+        )
+
     def rounds(
         self, fitted_on: Dataset, models: Sequence[Refreshed], refreshed_at: Ints
     ) -> Iterator[tuple[Sequence[Refreshed], Ints]]:
@@ -141,11 +161,9 @@ class Replay:
         h, items, previous = self.histories, fitted_on.items.aligned(self.items), self.cutoff
         for time in np.unique(refreshed_at).tolist():
             if time > self.cutoff:
-                seen = h.keep(h.times < time)
-                count = max(self.known, int(seen.items.max()) + 1)
                 data = Dataset(
-                    histories=seen.without_returns(time),
-                    items=items.first(count),
+                    histories=h.keep(h.times < time).without_returns(time),
+                    items=items.first(self.known_before(time)),
                     repeats=fitted_on.repeats,
                     target_types=fitted_on.target_types,
                 )

@@ -31,6 +31,7 @@ class Protocol:
     notes: tuple[str, ...]
     replay_cases: int = 0
     replay_baseline: str | None = None
+    discovery_baseline: str | None = None
     refresh_days: float | None = None  # None where the counts stay as they were at the cut-off
     target_types: tuple[str, ...] = ()  # none means every event
 
@@ -58,10 +59,13 @@ class ModelFigures(Figures):
     versus_baseline: Mapping[str, Mapping[str, Difference]] | None = field(repr=False)
     coverage: float  # the share of candidates that are in someone's top 10
     popularity: float  # the mean number of training events of the items in those lists
+    own_share: float = 0.0  # the share of their places that went to the user's own items
     settings: Mapping[str, object] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)  # what validation decided, at the last cut-off
     # As docs/evaluation.md describes them; None where the task was not asked for, or had no cases.
     replay: Mapping[str, Any] | None = field(default=None, repr=False)
+    first: Mapping[str, Any] | None = field(default=None, repr=False)
+    discovery: Mapping[str, Any] | None = field(default=None, repr=False)
     together: Mapping[str, Any] | None = field(default=None, repr=False)
     audience: Mapping[str, Any] | None = field(default=None, repr=False)
 

@@ -9,7 +9,7 @@ from asrep.evaluation.results import Evaluation, Figures
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.report.wording import counted, metric_name, p_value
 from asrep.studies.compare import SIMPLE_BASELINES, Comparison
-from asrep.studies.figures import HEADLINE, Pool, pools_of
+from asrep.studies.figures import CUTOFF, HEADLINE, REPLAY, Pool, pools_of
 
 _ENOUGH_CASES = 100
 
@@ -133,7 +133,7 @@ def questions_of(comparison: Comparison, evaluation: Evaluation) -> list[Questio
                 replayed,
                 heading,
                 {name: models[name] for name in order},
-                pools_of(comparison, replayed=replayed),
+                pools_of(comparison, REPLAY if replayed else CUTOFF),
                 baseline,
             )
         )

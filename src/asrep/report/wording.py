@@ -79,12 +79,18 @@ def _split(protocol: Protocol) -> str:
     return f"{text}basket after it. The cut-off is {cutoffs}{validated}."
 
 
+def _period(days: float) -> str:
+    units = {"day": days, "hour": days * 24, "minute": days * 1440, "second": days * 86_400}
+    unit = next((unit for unit, count in units.items() if count >= 1), "second")
+    return unit if units[unit] == 1 else f"{units[unit]:g} {unit}s"
+
+
 def _replay(protocol: Protocol) -> list[str]:
     if not protocol.replay_cases:
         return []
     days = protocol.refresh_days
     counts = (
-        f"are refreshed every {'day' if days == 1 else f'{days:g} days'}"
+        f"are refreshed every {_period(days)}"
         if days
         else "stay as they were at the cut-off (--refresh 1 renews them nightly)"
     )

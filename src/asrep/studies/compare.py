@@ -1,9 +1,8 @@
 """Fit several models on the same folds, and score them on the same cases."""
 
-import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,8 @@ SIMPLE_BASELINES = ("popular", "trending", "buy-again", "recent", "next-item")
 NEXT = "next"
 TASKS = NEXT, TOGETHER, AUDIENCE
 MAX_SEEDS = 100
-_LEAST_DAYS = 0.01
+_OWN_ITEM_RULES = "buy-again", "recent"
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "": 86_400}
 _EXAMPLES = 4
 _SHORT = 4  # events; histories up to this long are equally good examples
 
@@ -41,11 +41,26 @@ class Attempt:
     seed: int
     results: CaseResults  # at the cut-off, for `fold.everyone`
     replayed: CaseResults | None  # for `fold.replay`
+    first: CaseResults | None  # for `fold.replay.newcomers`
     tasks: Mapping[str, Mapping[str, Any] | None]  # the figures of `together` and `audience`, if asked for
     settings: Mapping[str, object]
     notes: tuple[str, ...]
     record: tuple[Epoch, ...]
     priors: Histories | None  # of the fold's `example_cases`
+
+
+def days_of(refresh: float | str | None) -> float | None:
+    """The period of `--refresh` in days, from a number of days or from text such as "1h" or "5m"."""
+    if refresh is None:
+        return None
+    found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d\d?)?) *([a-z]*)", str(refresh).strip().replace("H", "h"))
+    seconds = float(found[1]) * _SECONDS.get(found[2], 0) if found else 0
+    if not found or seconds < 1:
+        raise InputError(
+            f"--refresh is a number of days, or a period such as 1h, 5m or 30s, of a second or more: "
+            f"not {refresh!r}."
+        )
+    return float(found[1]) / (_SECONDS["d"] / _SECONDS[found[2]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +74,7 @@ class Questions:
     def check(self, plan: Plan) -> None:
         if unknown := [task for task in self.tasks if task not in TASKS]:
             raise InputError(f"There is no task {unknown[0]!r}. Tasks: {', '.join(TASKS)}.")
-        days = self.refresh_days
-        if days is not None and not (isinstance(days, Real) and _LEAST_DAYS <= days < math.inf):
-            raise InputError(f"--refresh is a number of days, at least {_LEAST_DAYS}, not {days!r}.")
-        if plan.split == "last" and (days or set(self.tasks) - {NEXT}):
+        if plan.split == "last" and (self.refresh_days or set(self.tasks) - {NEXT}):
             raise InputError(
                 "--refresh and the tasks together and audience need a log with times, and --split time."
             )
@@ -138,6 +150,7 @@ class _Fitted:
     offered: Bools | None
     notes: tuple[str, ...]
     record: tuple[Epoch, ...] = ()
+    any_own_item: bool = False
 
 
 def _run_period(comparison: Comparison, choices: Sequence[Choice], folds: Folds, run: Run) -> None:
@@ -166,6 +179,7 @@ def _run_period(comparison: Comparison, choices: Sequence[Choice], folds: Folds,
             "Repeats are rare in this log, so only this model, which learns when, may list them.",
         ) * task.rare_repeats
         fitted = _Fitted(model, fallback, task, parts, offered, (*chosen.notes, *rare), chosen.record)
+        fitted = replace(fitted, any_own_item=choice.name in _OWN_ITEM_RULES)
         comparison.attempts.setdefault(choice.name, []).append(_attempt(comparison, fitted, fold, tasks, run))
 
 
@@ -188,7 +202,14 @@ def _attempt(comparison: Comparison, fitted: _Fitted, fold: Fold, tasks: Sequenc
             seed=run.seed,
             offered=fitted.offered,
         ),
-        replayed=score_replay(model, fitted.fallback, data, replay, days, fitted.offered) if replay else None,
+        replayed=score_replay(
+            model, fitted.fallback, data, replay, days, fitted.offered, any_own_item=fitted.any_own_item
+        )
+        if replay
+        else None,
+        first=score_replay(fitted.fallback, fitted.fallback, data, replay.newcomers, days, fitted.offered)
+        if replay and replay.newcomers
+        else None,
         tasks=figures,
         settings=model.config.model_dump(mode="json"),
         notes=fitted.notes,

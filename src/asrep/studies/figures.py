@@ -21,6 +21,9 @@ from asrep.writing import ColumnTypes, Rows, write_table
 
 HEADLINE = "ndcg@10"  # of the full ranking: what names the best model
 RANKINGS = ("full", "sampled")
+CUTOFF, REPLAY, DISCOVERY, FIRST = "cutoff", "replay", "discovery", "first"
+# What is measured, and the field of an `Attempt` that it is taken from.
+MEASURES = {CUTOFF: "results", REPLAY: "replayed", DISCOVERY: "replayed", FIRST: "first"}
 Tests = dict[str, dict[str, Difference]]
 
 
@@ -30,39 +33,47 @@ class Pool:
 
     metrics: Mapping[str, Mapping[str, PerRequest]]  # by ranking, then by metric
     hits: PerRequest  # whether the top 10 held any target
+    own_share: PerRequest
     users: Ints
     groups: Ints  # indices into GROUPS
     gaps: Ints  # under replay, indices into GAPS
 
     @classmethod
-    def of(cls, attempts: Sequence[Attempt], *, replayed: bool = False) -> Self:
-        """At the cut-offs, or under replay."""
+    def of(cls, attempts: Sequence[Attempt], measure: str = CUTOFF) -> Self | None:
+        """For one of `MEASURES`. None if it has no cases."""
         seeds = len({attempt.seed for attempt in attempts})
-        results = [
-            each for attempt in attempts if (each := attempt.replayed if replayed else attempt.results)
-        ]
-        folds = [attempt.fold for attempt in attempts[: len(attempts) // seeds]]
-        replays = [fold.replay for fold in folds if fold.replay]
+        scored = [(each.fold, found) for each in attempts if (found := getattr(each, MEASURES[measure]))]
+        if not scored:
+            return None
+        once = scored[: len(scored) // seeds]
+        kept: Ints | slice = np.s_[:]
 
         def pooled(values: Iterable[PerRequest | Bools]) -> PerRequest:
             means: PerRequest = np.concatenate(list(values)).reshape(seeds, -1).mean(0)
-            return means
+            return means[kept]
 
-        metrics = {
-            ranking: {
-                name: pooled(getattr(each, ranking)[name] for each in results)
-                for name in getattr(results[0], ranking)
-            }
-            for ranking in RANKINGS
-        }
-        groups = np.concatenate([each.groups for each in results[: len(results) // seeds]])
-        hits = pooled(each.full["recall@10"] > 0 for each in results)
-        if not replayed:
-            return cls(metrics, hits, np.concatenate([fold.rows for fold in folds]), groups, groups[:0])
-        users, gaps = (
-            np.concatenate([getattr(each, name) for each in replays]) for name in ("users", "gap_groups")
+        def metrics(kind: str) -> dict[str, PerRequest]:
+            names = getattr(scored[0][1], kind)
+            return {name: pooled(getattr(each, kind)[name] for _, each in scored) for name in names}
+
+        if measure == DISCOVERY:
+            kept = np.flatnonzero(~np.isnan(pooled(each.discovery[HEADLINE] for _, each in scored)))
+        if measure == CUTOFF:
+            users = np.concatenate([fold.rows for fold, _ in once])
+            gaps = np.zeros_like(users)
+        else:
+            replays = [r.newcomers if measure == FIRST else r for fold, _ in once if (r := fold.replay)]
+            users = np.concatenate([each.users for each in replays])
+            gaps = np.concatenate([each.gap_groups for each in replays])
+        pool = cls(
+            {"full": metrics("discovery" if measure == DISCOVERY else "full"), "sampled": metrics("sampled")},
+            pooled(each.full["recall@10"] > 0 for _, each in scored),
+            pooled(each.own_share for _, each in scored),
+            users[kept],
+            np.concatenate([each.groups for _, each in once])[kept],
+            gaps[kept],
         )
-        return cls(metrics, hits, users, groups, gaps)
+        return pool if len(pool.users) or measure == CUTOFF else None
 
     @property
     def returning(self) -> Bools:
@@ -94,27 +105,32 @@ class Pool:
         return paired_test(own, others, self.users[among])
 
 
-def pools_of(comparison: Comparison, *, replayed: bool) -> dict[str, Pool]:
-    """By model. Empty where the protocol has no replay."""
-    if replayed and not any(folds.test.replay for folds in comparison.plan.periods):
-        return {}
-    return {name: Pool.of(attempts, replayed=replayed) for name, attempts in comparison.attempts.items()}
+def pools_of(comparison: Comparison, measure: str) -> dict[str, Pool]:
+    """By model. Empty where the measure has no cases."""
+    return {name: pool for name, each in comparison.attempts.items() if (pool := Pool.of(each, measure))}
 
 
 def summarise(comparison: Comparison) -> Evaluation:
     """The figures of every model, and the protocol."""
-    pools, replays = pools_of(comparison, replayed=False), pools_of(comparison, replayed=True)
-    baseline, replay_baseline = (_baseline(comparison, each) for each in (pools, replays))
-    tests, replay_tests = (
-        _tests(pools, baseline) if baseline else {},
-        _tests(replays, replay_baseline) if replay_baseline else {},
+    pools = {measure: pools_of(comparison, measure) for measure in MEASURES}
+    baselines = {measure: _baseline(comparison, pools[measure]) for measure in (CUTOFF, REPLAY, DISCOVERY)}
+    tests = {measure: _tests(pools[measure], name) if name else {} for measure, name in baselines.items()}
+    models = {}
+    for name, pool in pools[CUTOFF].items():
+        replayed: dict[str, Any] = {
+            measure: _replay_figures(pools[measure], name, baselines[measure], tests[measure].get(name))
+            for measure in (REPLAY, DISCOVERY)
+            if pools[measure]
+        }
+        if REPLAY in replayed:
+            replayed[REPLAY]["own_share"] = float(pools[REPLAY][name].own_share.mean())
+        if first := pools[FIRST].get(name):
+            replayed[FIRST] = _flat(first, first.returning)
+        models[name] = replace(_model_figures(comparison, name, pool, tests[CUTOFF].get(name)), **replayed)
+    protocol = _protocol(comparison, next(iter(models.values())), baselines[CUTOFF])
+    return Evaluation(
+        replace(protocol, replay_baseline=baselines[REPLAY], discovery_baseline=baselines[DISCOVERY]), models
     )
-    models = {name: _model_figures(comparison, name, pool, tests.get(name)) for name, pool in pools.items()}
-    for name, pool in replays.items():
-        rival = replays[replay_baseline] if replay_baseline and name != replay_baseline else None
-        models[name] = replace(models[name], replay=_replay_figures(pool, rival, replay_tests.get(name)))
-    protocol = _protocol(comparison, next(iter(models.values())), baseline)
-    return Evaluation(replace(protocol, replay_baseline=replay_baseline), models)
 
 
 def _baseline(comparison: Comparison, pools: Mapping[str, Pool]) -> str | None:
@@ -125,12 +141,24 @@ def _baseline(comparison: Comparison, pools: Mapping[str, Pool]) -> str | None:
     return comparison.baseline or max(simple, key=lambda name: pools[name].mean())
 
 
-def _replay_figures(pool: Pool, baseline: Pool | None, tests: Tests | None) -> dict[str, Any]:
+def _flat(pool: Pool, among: Bools) -> dict[str, Any]:
+    figures = pool.figures(among)
+    return {
+        **figures.full,
+        "users": figures.users,
+        "cases": figures.cases,
+        "intervals": figures.intervals["full"],
+    }
+
+
+def _replay_figures(
+    pools: Mapping[str, Pool], name: str, baseline: str | None, tests: Tests | None
+) -> dict[str, Any]:
+    pool = pools[name]
+
     def flat(among: Bools) -> dict[str, Any]:
-        figures = pool.figures(among)
-        versus = baseline and {HEADLINE: asdict(pool.versus(baseline, among=among))}
-        sizes = {"users": figures.users, "cases": figures.cases}
-        return {**figures.full, **sizes, "intervals": figures.intervals["full"], "versus_baseline": versus}
+        versus = {HEADLINE: asdict(pool.versus(pools[baseline], among=among))} if baseline and tests else None
+        return {**_flat(pool, among), "versus_baseline": versus}
 
     return {
         **flat(pool.returning),
@@ -160,11 +188,12 @@ def _model_figures(comparison: Comparison, name: str, pool: Pool, tests: Tests |
     return ModelFigures(
         **vars(pool.figures(pool.returning)),
         by_length=groups,
-        by_seed={str(seed): each.figures(each.returning) for seed, each in by_seed.items()},
+        by_seed={str(seed): each.figures(each.returning) for seed, each in by_seed.items() if each},
         newcomers=newcomers,
         versus_baseline=tests,
         coverage=coverage,
         popularity=popularity,
+        own_share=float(pool.own_share[pool.returning].sum() / max(pool.returning.sum(), 1)),
         settings=comparison.latest(name).settings,
         notes=comparison.latest(name).notes,
         together=comparison.latest(name).tasks.get("together"),
