@@ -1,9 +1,10 @@
 """Self-contained pages. A template extends `page.html`, and all the text that it is given is escaped."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from asrep.runtime.scratch import scratch_folder
 
 _ENVIRONMENT = Environment(
     loader=PackageLoader("asrep.report"),
@@ -18,7 +19,7 @@ _ENVIRONMENT.filters.update(figure="{:.4f}".format, whole="{:,.0f}".format, perc
 def write_page(path: Path, template: str, /, **context: object) -> None:
     """The file appears whole or not at all."""
     html = _ENVIRONMENT.get_template(template).render(context)
-    with TemporaryDirectory(prefix=".asrep-", dir=path.parent) as scratch:
-        written = Path(scratch, "page.html")
+    with scratch_folder(path.parent) as scratch:
+        written = scratch / "page.html"
         written.write_text(html, encoding="utf-8", errors="replace")
         written.replace(path)

@@ -10,6 +10,7 @@ from rich.table import Table
 from asrep.evaluation.results import Evaluation
 from asrep.report.questions import Question, flat, questions_of
 from asrep.report.wording import metric_name, p_value, protocol_sentences, task_sentences
+from asrep.runtime.progress import printable
 from asrep.studies.compare import Comparison
 from asrep.studies.figures import HEADLINE
 
@@ -22,7 +23,7 @@ def print_evaluation(comparison: Comparison, evaluation: Evaluation) -> None:
     """The protocol, each question's tables, the models' notes, and last the verdicts."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=_ROOM)
     questions, models = questions_of(comparison, evaluation), evaluation.models
-    console.print("\n".join(protocol_sentences(evaluation.protocol)))
+    console.print("\n".join(map(printable, protocol_sentences(evaluation.protocol))))
     for question in questions:
         console.print(f"\n{question.heading}", style="bold underline")
         for title, columns, rows in _tables(question, evaluation):
@@ -41,7 +42,7 @@ def print_evaluation(comparison: Comparison, evaluation: Evaluation) -> None:
         *([*[each.heading] * (len(questions) > 1), *each.verdict()] for each in questions),
     ]
     for lines in filter(None, paragraphs):
-        console.print("\n" + "\n".join(lines))
+        console.print("\n" + "\n".join(map(printable, lines)))
 
 
 def _tables(question: Question, evaluation: Evaluation) -> list[_Table]:
