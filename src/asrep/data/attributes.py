@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -34,7 +34,8 @@ class NumberAttribute:
         """Each distinct number as a category."""
         known = np.isfinite(self.values)
         numbers, codes = np.unique(np.where(known, self.values, 0), return_inverse=True)
-        return TextAttribute(tuple(map(repr, numbers.tolist())), np.where(known, codes, -1).astype(np.int32))
+        labels = tuple(repr(number).removesuffix(".0") for number in numbers.tolist())
+        return TextAttribute(labels, np.where(known, codes, -1).astype(np.int32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,3 +95,11 @@ class TextAttribute:
 
 
 Attribute = NumberAttribute | TextAttribute
+
+
+def overlaid(old: Attribute, new: Attribute) -> Attribute:
+    """`new`, with the cells of `old` where it has none. If either holds text, so does the result."""
+    if isinstance(old, NumberAttribute) and isinstance(new, NumberAttribute):
+        return replace(old, values=np.where(np.isnan(new.values), old.values, new.values))
+    below, above = (each.as_text if isinstance(each, NumberAttribute) else each for each in (old, new))
+    return TextAttribute.of([a or b or "" for a, b in zip(above.cells(), below.cells(), strict=True)])

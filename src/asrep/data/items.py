@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from asrep.data.attributes import Attribute
+from asrep.data.attributes import Attribute, overlaid
 from asrep.data.histories import Bools, Floats, Ints
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
@@ -30,10 +30,11 @@ class Items:
         """Items of which nothing is known but, perhaps, their titles."""
         return cls(ids, titles or ("",) * len(ids))
 
-    def described(self, catalog: "Catalog | None", *, content: bool = False) -> Self:
+    def described(self, catalog: "Catalog | None", *, content: bool = False, merge: bool = False) -> Self:
         """With what `catalog` says in place of what was known. Only with `content` is its text embedded.
 
         An item that the catalogue lacks keeps its title and content, and a column that it lacks stays too.
+        With `merge`, every row and cell that it lacks keeps its value, and catalogued items stay so.
         """
         if catalog is None:
             return self
@@ -41,9 +42,14 @@ class Items:
         new = type(self)(catalog.items, catalog.titles, catalog.attributes, None, listed).aligned(self.ids)
         titles = tuple(title or old for title, old in zip(new.titles, self.titles, strict=True))
         vectors = catalog.vectors_for(self.ids, force_text=self.content is not None) if content else None
-        return type(self)(
-            self.ids, titles, {**self.attributes, **new.attributes}, self._content(vectors), new.catalogued
-        )
+        attributes, catalogued = {**self.attributes, **new.attributes}, new.catalogued
+        if merge:
+            for name in self.attributes.keys() & new.attributes.keys():
+                attributes[name] = overlaid(self.attributes[name], new.attributes[name])
+            if vectors is not None and catalog.vectors is None:  # part of an item's text is no new text
+                vectors *= np.array([bool(title) for title in new.titles])[:, None]
+            catalogued = None if self.catalogued is None else self.catalogued | np.asarray(catalogued)
+        return type(self)(self.ids, titles, attributes, self._content(vectors), catalogued)
 
     def titled(self, other: "Items") -> Self:
         """With the titles of `other` for the items that have none."""

@@ -23,11 +23,12 @@ _ENTRY = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\[\]]+
 
 
 def read_attributes(
-    session: Session, columns: Mapping[str, str], *, is_log: bool
+    session: Session, columns: Mapping[str, str], known: Mapping[str, Attribute], *, is_log: bool
 ) -> tuple[dict[str, Attribute], list[str]]:
     """The attributes of the items in the order of their ids, and notes on them.
 
     `columns` gives each one's place in the table `items`. Of an item's rows, the commonest value wins.
+    A column that is `known` keeps its kind, which a few rows could not show.
     """
     session.run("CREATE TABLE ids AS SELECT DISTINCT id FROM items ORDER BY id")
     [(count,)] = session.rows("SELECT count(*) FROM ids")
@@ -46,7 +47,10 @@ def read_attributes(
             "CREATE OR REPLACE TABLE cells AS SELECT ids.rowid AS place, cell FROM counts JOIN ids "
             "USING (id) QUALIFY row_number() OVER (PARTITION BY id ORDER BY store_view, n DESC, cell) = 1"
         )
-        if (numbers := _numbers(session, name, count, notes)) is not None:
+        stored = known.get(name)
+        is_text = isinstance(stored, TextAttribute) or (stored is None and is_code(name))
+        numbers = None if is_text else _numbers(session, name, count, notes, sure=stored is not None)
+        if numbers is not None:
             attributes[name] = NumberAttribute(numbers)
         elif text := _text(session, name, count):
             attributes[name] = text
@@ -72,10 +76,10 @@ def _varies(session: Session) -> bool:
     return within is not None and within - overall < _MIN_AGREEMENT * (1 - overall)
 
 
-def _numbers(session: Session, name: str, count: int, notes: list[str]) -> NDArray[np.float64] | None:
-    """None unless the column holds amounts. Codes, such as 0042 or any `category_id`, are not amounts."""
-    if is_code(name):
-        return None
+def _numbers(
+    session: Session, name: str, count: int, notes: list[str], *, sure: bool
+) -> NDArray[np.float64] | None:
+    """None unless the column holds amounts, or is `sure` to. Codes, such as 0042, are not amounts."""
     bare = f"regexp_replace(cell, {literal(_CURRENCY_OR_GAP)}, '', 'g')"
     cells = (
         f"(SELECT place, cell, if({matches('cell', _GROUPED)}, {bare}, cell) AS bare FROM cells "
@@ -86,7 +90,7 @@ def _numbers(session: Session, name: str, count: int, notes: list[str]) -> NDArr
         f"SELECT bool_or({matches('bare', code)}), bool_or({matches('bare', DECIMAL_COMMA)}), "
         f"bool_or({matches('cell', point)}), min(cell) FILTER ({matches('bare', AMBIGUOUS)}) FROM {cells}"
     )
-    if coded and not _AMOUNT.search(name):
+    if coded and not (sure or _AMOUNT.search(name)):
         return None
     number = as_number("bare", "," if commas and not points else ".")
     places, texts, found = session.arrays(
@@ -94,7 +98,7 @@ def _numbers(session: Session, name: str, count: int, notes: list[str]) -> NDArr
     )
     read = np.isfinite(found)
     # "Call us" leaves a price a number, but "XL" among the sizes 38 and 40 makes them text.
-    if not read.any() or read.mean() < (0.5 if _AMOUNT.search(name) else 0.98):
+    if not sure and (not read.any() or read.mean() < (0.5 if _AMOUNT.search(name) else 0.98)):
         return None
     if not read.all():
         notes.append(

@@ -42,17 +42,23 @@ class Roles:
     from_log: bool  # whether the table has a column of users
 
 
-def find_roles(table: Table, sample: FirstRows, key: str, log_reading: Mapping[str, object]) -> Roles:
-    """`log_reading` is `Events.reading` of the log that the catalogue describes."""
+def find_roles(
+    table: Table, sample: FirstRows, key: str, log_reading: Mapping[str, object], *, partial: bool
+) -> Roles:
+    """`log_reading` is `Events.reading` of the log that the catalogue describes.
+
+    A `partial` table changes some cells of a catalogue. It need have no titles, so none is guessed.
+    """
     others = [name for name in table.columns if name != key]
     of_events = _event_columns(others, log_reading) if table.headed else set()
     vector = _vector_columns(others, sample)
     worded = [name for name in others if name not in vector and not all(map(is_number, sample[name] or [""]))]
-    title = match_names([key], TITLE[:1]) or match_names(others, TITLE)[:1] or match_names([key], TITLE)
+    titles = TITLE[:2] if partial else TITLE
+    title = match_names([key], TITLE[:1]) or match_names(others, titles)[:1] or match_names([key], titles)
     details = [name for name in worded if _is_description(name) or _DETAIL.search(normalised(name))]
     if not title and not table.headed:
         title, details = worded[:1], worded[1:]
-    elif not title and len(others) == 1 and worded and not details:
+    elif not (title or details or partial) and len(others) == 1 and worded:
         title, details = (worded, []) if _could_be_titles(worded[0], sample[worded[0]]) else ([], worded)
     details = sorted(
         set(details) - {*title, *of_events},

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ import numpy as np
 from asrep.data.catalog import TEXT_MODEL, Catalog
 from asrep.data.events import Events
 from asrep.data.histories import Floats
+from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.reading.catalog.attributes import read_attributes
@@ -46,6 +47,7 @@ def read_catalog(
     device: object = None,
     table: str | None = None,
     query: str | None = None,
+    merge_into: Items | None = None,
 ) -> Catalog:
     """Read a table of items, or the titles of "beauty" or "movietweetings".
 
@@ -56,6 +58,8 @@ def read_catalog(
         device: Where the text model runs, such as "cpu" or a `torch.device`.
         table: The table to read, if `source` is a database.
         query: A query to read in place of a table.
+        merge_into: The items whose cells it is to change. Their columns keep their names and kinds, and it
+            need have none of the log's items.
 
     Raises:
         InputError: The catalogue is faulty, or has none of the log's items.
@@ -67,14 +71,14 @@ def read_catalog(
         raise InputError("No titles are published for the items of phones.")
     else:
         source = named.fetch(name, "movies.dat") if name else source
-        catalog, key = _read(source, log=log, table=table, query=query)
+        catalog, key = _read(source, log=log, table=table, query=query, stored=merge_into)
     catalog = replace(
         catalog,
         text_model=text_model or TEXT_MODEL,
         text_model_named=bool(text_model),
         device=None if device in (None, "auto") else str(device),
     )
-    notes = [*(match_notes(catalog.items, key, log) if log else ()), *catalog.notes]
+    notes = [*(match_notes(catalog.items, key, log) if log and merge_into is None else ()), *catalog.notes]
     if catalog.vectors is None and catalog.has_prose and not catalog.embeds_text:
         notes.append(
             "No text model reads the catalogue's titles and descriptions, since sentence-transformers is not "
@@ -83,6 +87,25 @@ def read_catalog(
     elif text_model and catalog.vectors is None and not catalog.has_prose:
         notes.append("The catalogue has no titles or descriptions for the text model to read.")
     return replace(catalog, notes=tuple(notes))
+
+
+def catalog_of(
+    rows: Iterable[Mapping[str, object]], merge_into: Items, text_model: str | None = None
+) -> Catalog:
+    """Read rows such as `{"item": "a", "stock": 0}` as a file to merge. Of an item's cells, the last wins."""
+    cells: dict[str, dict[str, str]] = {}
+    for row in rows:
+        texts = {name: _cell(value) for name, value in row.items() if value not in (None, "", [])}
+        cells.setdefault(texts["item"].strip(), {}).update(texts)
+    names = dict.fromkeys(name for row in cells.values() for name in row)
+    table = {name: np.array([row.get(name, "") for row in cells.values()], object) for name in names}
+    catalog, _ = _read(table, key="item", stored=merge_into)
+    return replace(catalog, text_model=text_model or TEXT_MODEL)
+
+
+def _cell(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text.encode(errors="replace").decode()
 
 
 def _beauty() -> Catalog:
@@ -105,13 +128,14 @@ def _read(
     key: str | None = None,
     table: str | None = None,
     query: str | None = None,
+    stored: Items | None = None,
 ) -> tuple[Catalog, str | None]:
     """The catalogue, and the name of its column of ids if it has a header."""
     form = ReadOptions(named=partial(names_item, preferred=key or items_name(log)), table=table, query=query)
     with open_session() as session:
         tables = list(open_tables(session, source, form))
         key, name = key or best_key(session, tables, log), tables[0].name
-        roles = [_roles(session, part, key, log) for part in tables]
+        roles = [_roles(session, part, key, log, partial=stored is not None) for part in tables]
         names = list(dict.fromkeys(column for part in roles for column in part.attributes))
         kept = names[:_MAX_ATTRIBUTES]
         selects = " UNION ALL ".join(_select(*part, kept) for part in zip(tables, roles, strict=True))
@@ -131,8 +155,10 @@ def _read(
             raise InputError(f"{name} has no items.")
         items = Vocabulary(tuple(row[0] for row in rows))
         vectors = _vectors(session, items, name)
-        places = {column: f"a{place}" for place, column in enumerate(kept)}
-        attributes, notes = read_attributes(session, places, is_log=roles[0].from_log)
+        known = stored.attributes if stored else {}
+        spelled = {column.casefold(): column for column in known}
+        places = {spelled.get(column.casefold(), column): f"a{place}" for place, column in enumerate(kept)}
+        attributes, notes = read_attributes(session, places, known, is_log=roles[0].from_log)
     if left_out := names[_MAX_ATTRIBUTES:]:
         notes.append(
             f"Only {_MAX_ATTRIBUTES} of a catalogue's columns can be attributes, so {len(left_out):,} were "
@@ -151,10 +177,10 @@ def _read(
     return catalog, key if tables[0].headed else None
 
 
-def _roles(session: Session, table: Table, key: str, log: Events | None) -> Roles:
+def _roles(session: Session, table: Table, key: str, log: Events | None, *, partial: bool) -> Roles:
     """A later file may call the first one's `key` something else."""
     key = next(iter(lookup(list(table.columns), key)), None) or item_column(table, items_name(log))
-    return find_roles(table, session.sample(table), key, log.reading if log else {})
+    return find_roles(table, session.sample(table), key, log.reading if log else {}, partial=partial)
 
 
 def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
