@@ -1,0 +1,182 @@
+"""A journal read as a log: whole, or from where a model stopped."""
+
+import csv
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrep.data.events import Events
+from asrep.data.histories import Histories
+from asrep.data.items import Items
+from asrep.data.visitors import visitor_key, with_logins
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.models.base import State
+from asrep.reading.catalog.reader import catalog_of
+from asrep.reading.log.details import MAX_TYPES
+from asrep.reading.log.reader import read_events
+from asrep.runtime.scratch import scratch_folder
+from asrep.snapshot import Snapshot, without_users
+
+if TYPE_CHECKING:  # it needs SQLAlchemy, which a log of any other kind does not
+    from asrep.live.journal import Journal
+
+ItemChange = Mapping[str, object]  # an item's id under "item", and cells by column
+
+JOURNAL = "journal"  # the snapshot's part that says how far it has read
+
+# The options of `read_events` that mean something for a journal. The others describe a file.
+_OPTIONS = "where", "k_core", "keep_odd", "negative"
+
+
+def is_journal(source: object, reading: Mapping[str, Any] | None = None) -> bool:
+    """Whether a source of a log is a journal. A PostgreSQL URL is one unless a table or a query is named."""
+    if not isinstance(source, str | os.PathLike) or any(
+        (reading or {}).get(key) for key in ("table", "query")
+    ):
+        return False
+    if re.match(r"(?i)postgres(ql)?(\+\w+)?://", name := os.fspath(source)):
+        with suppress(ImportError, InputError):
+            from asrep.live.journal import Journal
+
+            with Journal(name):
+                return True
+        return False
+    with suppress(sqlite3.Error, OSError, ValueError, RuntimeError):
+        if (path := Path(name.removeprefix("sqlite:///")).expanduser()).is_file():
+            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+                return bool(connection.execute("SELECT version FROM asrep_journal").fetchone())
+    return False
+
+
+def position_of(snapshot: Snapshot | None, journal_id: str) -> int:
+    """How far the snapshot has read that journal."""
+    return (
+        int(snapshot.parts[JOURNAL].choices.get(journal_id, 0))
+        if snapshot and JOURNAL in snapshot.parts
+        else 0
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class JournalLog:
+    """A stretch of a journal."""
+
+    events: Events  # with their people joined; there may be none
+    items: Sequence[ItemChange]
+    logins: Mapping[str, str]  # the user of each visitor who first logged in, by the visitor's key
+    forgotten: frozenset[str]  # see `user_digest`
+    journal_id: str
+    position: int  # where the stretch ends
+
+    def marked(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot, remembering that it has read this far."""
+        known = snapshot.parts[JOURNAL].choices if JOURNAL in snapshot.parts else {}
+        part = State(choices={**known, self.journal_id: self.position})
+        return replace(snapshot, parts={**snapshot.parts, JOURNAL: part})
+
+    def applied(self, snapshot: Snapshot) -> Snapshot:
+        """`marked`, and with all but the new events taken in. The model is not refreshed."""
+        table = with_changes(snapshot.item_table, self.items)
+        stored = with_logins(without_users(snapshot.events, self.forgotten - snapshot.forgotten), self.logins)
+        return replace(
+            self.marked(snapshot),
+            events=replace(stored, items=table.ids),
+            item_table=table,
+            forgotten=snapshot.forgotten | self.forgotten,
+        )
+
+
+def read_journal(source: "str | Path | Journal", after: Snapshot | None = None, **reading: Any) -> JournalLog:
+    """All of a journal, or what the snapshot `after` has not read. `reading` has options of `read_events`."""
+    from asrep.live import tables
+    from asrep.live.journal import Journal
+
+    if not isinstance(source, Journal):
+        with Journal(source) as journal:
+            return read_journal(journal, after, **reading)
+    start, (end, expired) = position_of(after, source.id), source.head()
+    logins = {
+        visitor_key(visitor): user
+        for page in source.rows(tables.logins, start, end, "visitor", "user", "first")
+        for visitor, user, first, _ in page
+        if first and user
+    }
+    options = {key: value for key, value in reading.items() if key in _OPTIONS}
+    if after and len(after.events.histories.items):
+        options = {"keep_odd": after.events.reading.get("keep_odd", False), **options}
+        options["time_col"] = "time" if after.events.timed else "none"
+    events = _read_events(source, start, end, logins, options)
+    if expired > start:
+        events = replace(events, notes=(*events.notes, "Some of the journal's old events have expired."))
+    forgotten = frozenset(
+        row[0] for page in source.rows(tables.forgotten, start, end, "digest") for row in page
+    )
+    return JournalLog(events, item_changes(source, start, end), logins, forgotten, source.id, max(start, end))
+
+
+def item_changes(journal: "Journal", after: int, until: int) -> list[ItemChange]:
+    """For each item, the last value that each cell was given between two positions."""
+    from asrep.live import tables
+
+    changes: dict[str, dict[str, object]] = {}
+    for page in journal.rows(tables.item_changes, after, until, "item", "cells"):
+        for item, cells, _ in page:
+            changes.setdefault(item, {"item": item}).update(json.loads(cells))
+    return list(changes.values())
+
+
+def with_changes(table: Items, changes: Sequence[ItemChange]) -> Items:
+    """The table with these cells set, and with new items at its end. No text model is run."""
+    if not changes:
+        return table
+    catalog = catalog_of(changes, table)
+    content = catalog.vectors is not None and table.content is not None
+    return table.aligned(table.ids.extended(catalog.items.ids)).described(
+        catalog, content=content, merge=True
+    )
+
+
+def _read_events(
+    journal: "Journal", after: int, until: int, logins: Mapping[str, str], options: Mapping[str, Any]
+) -> Events:
+    """By way of a file, so that orders, returns, types and odd rows are understood as in any other log."""
+    from asrep.live import tables
+
+    columns, count = ("item", "time", "type", "quantity", "value", "order"), 0
+    types: dict[str | None, str | None] = {None: None}
+    with scratch_folder() as folder:
+        with (path := folder / "journal.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+            writer.writerow(["user", *columns])
+            for page in journal.rows(tables.events, after, until, "person", *columns):
+                for kind in dict.fromkeys(row[3] for row in page):  # a log cannot have more than so many
+                    types.setdefault(kind, kind if len(types) <= MAX_TYPES else None)
+                # A return has no order, which would give it the time of its purchase.
+                writer.writerows(
+                    (
+                        logins.get(who, who),
+                        item,
+                        time,
+                        types[kind],
+                        size,
+                        value,
+                        order if (size or 0) >= 0 else "",
+                    )
+                    for who, item, time, kind, size, value, order, _ in page
+                )
+                count += len(page)
+        if not count:
+            return Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()), name=journal.database.name)
+        named = {f"{name}_col": name for name in ("user", "item", "time", "type", "quantity", "order")}
+        layout: dict[str, Any] = {"time_format": "ns", "separator": ",", "encoding": "utf-8", "header": True}
+        events = read_events(path, **{**named, **layout, **options})
+    # How the scratch file was laid out says nothing of a shop's later exports.
+    kept = {key: value for key, value in events.reading.items() if key in _OPTIONS}
+    return replace(events, name=journal.database.name, reading=kept)

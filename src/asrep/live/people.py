@@ -1,0 +1,101 @@
+"""Whose an event is. A visitor is anonymous until they log in, and from then on is whoever logged in last."""
+
+import re
+from bisect import bisect, insort
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection, bindparam, select
+
+from asrep.data.histories import NEVER, NO_TIME
+from asrep.data.visitors import visitor_key
+from asrep.live.tables import forgotten, logins
+from asrep.reading.log.ids import PLACEHOLDER
+from asrep.snapshot import user_digest
+
+_AT_ONCE = 10_000  # values in one statement
+_is_placeholder = re.compile(PLACEHOLDER).fullmatch
+
+
+class Login(NamedTuple):
+    time: int
+    position: int
+    user: str | None  # None once forgotten
+
+
+def real_id(text: str | None) -> str | None:
+    """None for an empty id, and for one such as "undefined", which many people would share."""
+    return None if not text or _is_placeholder(text) else text
+
+
+@cache
+def _among(key: Column[Any], columns: tuple[Column[Any], ...]) -> Any:
+    return select(key, *columns).where(key.in_(bindparam("values", expanding=True)))
+
+
+def rows_with(
+    connection: Connection, key: Column[Any], values: Collection[object], *columns: Column[Any]
+) -> Iterator[Any]:
+    """The `key` and the `columns` of the rows whose key is one of `values`."""
+    wanted = list(values)
+    for start in range(0, len(wanted), _AT_ONCE):
+        yield from connection.execute(
+            _among(key, columns), {"values": wanted[start : start + _AT_ONCE]}
+        ).all()
+
+
+class People:
+    """What the journal knows of some users and visitors."""
+
+    def __init__(self, connection: Connection, users: Collection[str], visitors: Collection[str]) -> None:
+        self._digests = {visitor: user_digest(visitor_key(visitor)) for visitor in visitors}
+        self._logins: dict[str, list[Login]] = defaultdict(list)  # by digest, in order
+        columns = logins.c.time, logins.c.position, logins.c.user
+        for digest, *login in sorted(
+            rows_with(connection, logins.c.digest, self._digests.values(), *columns)
+        ):
+            self._logins[digest].append(Login(*login))
+        by_digest = {user_digest(user): user for user in users}
+        self._forgotten = {
+            by_digest[digest] for (digest,) in rows_with(connection, forgotten.c.digest, by_digest)
+        }
+
+    def person(self, user: str | None, visitor: str | None, time: int = int(NEVER)) -> str | None:
+        """Who that is at `time`. None for nobody, and for someone who was forgotten."""
+        if user or not visitor:
+            return None if user in self._forgotten else user
+        known = self._logins[self._digests[visitor]]
+        return _in_force(known, time).user if known else visitor_key(visitor)
+
+    def log_in(self, user: str, visitor: str, time: int, position: int) -> dict[str, object] | None:
+        """The row for the table of logins, or None if the visitor is that user already.
+
+        A login without a time follows all of the visitor's others, and holds for every event sent after it.
+        """
+        known, person = self._logins[self._digests[visitor]], self.person(user, None)
+        if time == NO_TIME and known:
+            time = known[-1].time
+        if known and _in_force(known, time).user == person:
+            return None
+        insort(known, Login(time, position, person))
+        return {
+            "position": position,
+            "digest": self._digests[visitor],
+            "visitor": person and visitor,
+            "user": person,
+            "time": time,
+            "first": len(known) == 1,
+        }
+
+
+def _in_force(known: Sequence[Login], time: int) -> Login:
+    """The last login up to `time`. What came before any login belongs to the first."""
+    return known[max(bisect(known, time, key=lambda login: login.time) - 1, 0)]
+
+
+def earlier_keys(connection: Connection, users: Collection[str]) -> dict[str, str]:
+    """The keys under which these users' events were stored before they logged in, each with its user."""
+    rows = rows_with(connection, logins.c.user, users, logins.c.visitor, logins.c.first)
+    return {visitor_key(visitor): user for user, visitor, first in rows if first}
