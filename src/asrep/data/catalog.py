@@ -25,14 +25,14 @@ class Catalog:
     text_model: str = TEXT_MODEL
     attributes: Mapping[str, Attribute] = field(default_factory=dict, repr=False)  # the other columns
     notes: tuple[str, ...] = ()  # what the user should know of how the catalogue was understood
-    has_descriptions: bool = False
+    descriptions: tuple[str, ...] = field(default=(), repr=False)  # as `Items.descriptions`
     text_model_named: bool = False  # by the user, who is then owed an error if it cannot run
     device: str | None = None  # for the text model; None lets it choose
 
     @property
     def has_prose(self) -> bool:
         """Whether there are titles or descriptions. Categories alone need no text model."""
-        return self.has_descriptions or any(self.titles)
+        return any(self.descriptions) or any(self.titles)
 
     @property
     def embeds_text(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ class Items:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the catalogue's other columns
     content: Floats | None = None  # [items, features] text embeddings or ready-made vectors; zeros for none
     catalogued: Bools | None = None  # whether the latest catalogue has the item; None without a catalogue
+    descriptions: tuple[str, ...] = ()  # the start of each; empty if no item has one
 
     @classmethod
     def of(cls, ids: Vocabulary, titles: tuple[str, ...] = ()) -> Self:
@@ -39,8 +41,11 @@ class Items:
         if catalog is None:
             return self
         listed = np.ones(len(catalog.items), bool)
-        new = type(self)(catalog.items, catalog.titles, catalog.attributes, None, listed).aligned(self.ids)
-        titles = tuple(title or old for title, old in zip(new.titles, self.titles, strict=True))
+        new = type(self)(
+            catalog.items, catalog.titles, catalog.attributes, None, listed, catalog.descriptions
+        )
+        new = new.aligned(self.ids)
+        titles, descriptions = _filled(new.titles, self.titles), _filled(new.descriptions, self.descriptions)
         vectors = catalog.vectors_for(self.ids, force_text=self.content is not None) if content else None
         attributes, catalogued = {**self.attributes, **new.attributes}, new.catalogued
         if merge:
@@ -49,20 +54,24 @@ class Items:
             if vectors is not None and catalog.vectors is None:  # part of an item's text is no new text
                 vectors *= np.array([bool(title) for title in new.titles])[:, None]
             catalogued = None if self.catalogued is None else self.catalogued | np.asarray(catalogued)
-        return type(self)(self.ids, titles, attributes, self._content(vectors), catalogued)
+        return type(self)(self.ids, titles, attributes, self._content(vectors), catalogued, descriptions)
 
     def titled(self, other: "Items") -> Self:
         """With the titles of `other` for the items that have none."""
         if not any(other.titles):
             return self
-        titles = zip(self.titles, other.aligned(self.ids).titles, strict=True)
-        return replace(self, titles=tuple(own or theirs for own, theirs in titles))
+        return replace(self, titles=_filled(self.titles, other.aligned(self.ids).titles))
+
+    @property
+    def texts(self) -> list[tuple[str, str]]:
+        """The title and the description of each."""
+        return list(zip_longest(self.titles, self.descriptions, fillvalue=""))
 
     def same_as(self, other: "Items") -> bool:
-        """Whether the ids, titles and attributes are equal, and the same items are catalogued."""
+        """Whether the ids, texts and attributes are equal, and the same items are catalogued."""
         return (
-            (self.ids, self.titles, self.attributes.keys())
-            == (other.ids, other.titles, other.attributes.keys())
+            (self.ids, self.texts, self.attributes.keys())
+            == (other.ids, other.texts, other.attributes.keys())
             and all(own.cells() == other.attributes[name].cells() for name, own in self.attributes.items())
             and np.array_equal(np.asarray(self.catalogued), np.asarray(other.catalogued))
         )
@@ -98,4 +107,9 @@ class Items:
             {name: attribute.take(rows) for name, attribute in self.attributes.items()},
             None if self.content is None else self.content[rows] * (rows >= 0)[:, None],
             None if self.catalogued is None else self.catalogued[rows] & (rows >= 0),
+            self.descriptions and tuple(map((*self.descriptions, "").__getitem__, rows.tolist())),
         )
+
+
+def _filled(texts: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text or other for text, other in zip_longest(texts, others, fillvalue=""))

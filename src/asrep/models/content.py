@@ -1,4 +1,4 @@
-"""A catalogue's text vectors and attributes, turned into whitened features for `auto`."""
+"""A catalogue's text, vectors and attributes, turned into whitened features for `auto`."""
 
 import re
 import zlib
@@ -11,11 +11,13 @@ from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute
 from asrep.data.histories import Floats
 from asrep.data.items import Items
 from asrep.models.base import State
+from asrep.models.words import TextEncoder
 from asrep.scoring.ties import scrambled
 
 _FEATURES = 192  # the most; a text model's weakest directions are noise
 _SAMPLE = 1 << 16  # items, enough to estimate a covariance from
 _LENGTH = 2.0  # the longer the features, the sooner a network leans on them and not on ids
+_WHITENING = 0.5  # 1 would make every direction count alike, the weakest as much as the category
 _HASHED = 96  # the width of the attributes' vector
 _PRICE = re.compile("price|cost|msrp", re.IGNORECASE)
 _VOLATILE = re.compile("stock|inventory|quantity|qty|availab|status|publish|date|time", re.IGNORECASE)
@@ -62,15 +64,15 @@ def _describes(name: str, attribute: Attribute) -> bool:
     return shared and not _VOLATILE.search(name)
 
 
-def _raw(items: Items, attributes: tuple[str, ...]) -> Floats | None:
-    """[items, width]: the text vectors, then the sum of the attributes' vectors."""
-    if not attributes:
-        return items.content
-    hashed = np.zeros((len(items), _HASHED), np.float32)
-    for name in attributes:
-        if name in items.attributes:
-            hashed += _vectors(name, items.attributes[name]) / len(attributes) ** 0.5
-    return hashed if items.content is None else np.hstack([items.content, hashed])
+def _blocks(items: Items, attributes: tuple[str, ...], text: TextEncoder | None) -> list[Floats]:
+    """[items, width] each, if there are any: the items' vectors, their attributes' and their text's."""
+    blocks = [] if items.content is None else [items.content]
+    if attributes:
+        blocks.append(np.zeros((len(items), _HASHED), np.float32))
+        for name in attributes:
+            if name in items.attributes:
+                blocks[-1] += _vectors(name, items.attributes[name]) / len(attributes) ** 0.5
+    return [*blocks, text.vectors(items)] if text else blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,38 +82,52 @@ class ContentEncoder:
     attributes: tuple[str, ...]  # the catalogue's columns that it reads
     mean: Floats
     matrix: Floats
+    text: TextEncoder | None  # none before format 3
 
     @classmethod
     def fit(cls, items: Items) -> Self | None:
         """None unless the content tells some items apart."""
         attributes = tuple(sorted(name for name, each in items.attributes.items() if _describes(name, each)))
-        if (raw := _raw(items, attributes)) is None:
+        text = TextEncoder.fit(items, _FEATURES)
+        blocks = _blocks(items, attributes, text)
+        rows = np.flatnonzero(np.any([block.any(1) for block in blocks], axis=0))
+        if len(rows) < 2:
             return None
-        rows = np.flatnonzero(raw.any(1))
-        vectors = raw[rows[:: len(rows) // _SAMPLE + 1]].astype(np.float64)
-        if len(vectors) < 2:
-            return None
+        samples = [block[rows[:: len(rows) // _SAMPLE + 1]].astype(np.float64) for block in blocks]
+        # Each kind of content counts alike, whatever its units.
+        scales = np.concatenate([np.full(s.shape[1], 1 / (np.linalg.norm(s) or 1)) for s in samples])
+        vectors = np.hstack(samples)
         mean = vectors.mean(0)
-        _, spreads, directions = np.linalg.svd(vectors - mean, full_matrices=False)
-        # A direction that few items span would be blown up into their ids.
-        count = min(
-            int((spreads > 1e-4 * np.linalg.norm(vectors)).sum()), _FEATURES, max(len(vectors) // 4, 2)
-        )
+        centred = (vectors - mean) * scales
+        variances, directions = np.linalg.eigh(centred.T @ centred)
+        count = min(int((variances > 1e-8).sum()), _FEATURES)
         if not count:
             return None
-        matrix = directions[:count].T / spreads[:count] * _LENGTH * (len(vectors) / count) ** 0.5
-        return cls(attributes, mean.astype(np.float32), np.ascontiguousarray(matrix, np.float32))
+        matrix = directions[:, -count:] * variances[-count:] ** (-_WHITENING / 2)
+        length = np.sqrt(np.sum(variances[-count:] ** (1 - _WHITENING)) / len(vectors))
+        matrix *= scales[:, None] * _LENGTH / length
+        return cls(attributes, mean.astype(np.float32), np.ascontiguousarray(matrix, np.float32), text)
 
     def features(self, items: Items) -> Floats:
         """[items, features] of about `_LENGTH`; zeros for an item without content."""
-        raw = _raw(items, self.attributes)
-        assert raw is not None
-        features: Floats = (raw @ self.matrix - self.mean @ self.matrix) * np.any(raw, axis=1, keepdims=True)
+        raw = np.hstack(_blocks(items, self.attributes, self.text))
+        described = np.any(raw, axis=1, keepdims=True)
+        if self.text and items.content is not None:  # a server, which has no text model, goes by the words
+            width = items.content.shape[1]
+            raw[~items.content.any(1), :width] = self.mean[:width]
+        features: Floats = (raw @ self.matrix - self.mean @ self.matrix) * described
         return features
 
     def state(self) -> State:
-        return State({"mean": self.mean, "matrix": self.matrix}, {"attributes": list(self.attributes)})
+        text = self.text.state.arrays if self.text else {}
+        return State(
+            {"mean": self.mean, "matrix": self.matrix, **text}, {"attributes": list(self.attributes)}
+        )
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        return cls(tuple(state.choices["attributes"]), state.arrays["mean"], state.arrays["matrix"])
+        arrays = dict(state.arrays)
+        mean, matrix = arrays.pop("mean"), arrays.pop("matrix")
+        return cls(
+            tuple(state.choices["attributes"]), mean, matrix, TextEncoder(State(arrays)) if arrays else None
+        )

@@ -35,7 +35,7 @@ class Roles:
     key: str
     title: str | None
     details: list[str]  # text that follows the title, for a text model
-    described: bool  # whether a description is among the details
+    descriptions: list[str]  # those of the details that are prose
     vector: list[str]  # one column of whole vectors, or one for each component
     attributes: list[str]  # the best filled first
     store_view: str | None  # Magento's; it is empty on an item's default row
@@ -71,7 +71,7 @@ def find_roles(
         key=key,
         title=next(iter(title), None),
         details=details,
-        described=any(map(_is_description, details)),
+        descriptions=list(filter(_is_description, details)),
         vector=vector,
         attributes=sorted(attributes, key=lambda name: not sample[name]),
         store_view=store_view,

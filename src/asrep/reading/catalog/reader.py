@@ -36,6 +36,7 @@ from asrep.reading.sources.table import (
 
 _TOTAL = "'(?i)(grand )?totals?:?'"  # a spreadsheet's last row, which must not be recommended
 _MAX_TEXT = 2_000  # characters; text models read less than this
+_MAX_DESCRIPTION = 300  # characters that a model keeps
 _MAX_ATTRIBUTES = 100
 
 
@@ -81,8 +82,7 @@ def read_catalog(
     notes = [*(match_notes(catalog.items, key, log) if log and merge_into is None else ()), *catalog.notes]
     if catalog.vectors is None and catalog.has_prose and not catalog.embeds_text:
         notes.append(
-            "No text model reads the catalogue's titles and descriptions, since sentence-transformers is not "
-            "installed. The extra asrep[text] adds it."
+            "Titles and descriptions are read by their words. The extra asrep[text] adds a text model."
         )
     elif text_model and catalog.vectors is None and not catalog.has_prose:
         notes.append("The catalogue has no titles or descriptions for the text model to read.")
@@ -147,8 +147,8 @@ def _read(
         refuse_long_ids(session, "items", key)
         # An item may have many rows, as when the log is its own catalogue. Its commonest text wins.
         rows = session.rows(
-            "SELECT id, coalesce(title, ''), details FROM (SELECT id, title, details, store_view, "
-            "count(*) AS n FROM items GROUP BY ALL) QUALIFY row_number() OVER "
+            "SELECT id, coalesce(title, ''), details, description FROM (SELECT id, title, details, "
+            "description, store_view, count(*) AS n FROM items GROUP BY ALL) QUALIFY row_number() OVER "
             "(PARTITION BY id ORDER BY title IS NULL, store_view, n DESC, title, details) = 1 ORDER BY id"
         )
         if not rows:
@@ -165,6 +165,7 @@ def _read(
             f"left out, such as {listed(left_out[:3])}."
         )
     titles = tuple(" ".join(row[1].split()) for row in rows)
+    descriptions = tuple(_prose("", row[3])[:_MAX_DESCRIPTION] for row in rows)
     catalog = Catalog(
         items,
         titles,
@@ -172,7 +173,7 @@ def _read(
         vectors=vectors,
         attributes=attributes,
         notes=(*(note for part in tables for note in part.notes), *notes),
-        has_descriptions=any(part.described for part in roles),
+        descriptions=descriptions if any(descriptions) else (),
     )
     return catalog, key if tables[0].headed else None
 
@@ -184,7 +185,7 @@ def _roles(session: Session, table: Table, key: str, log: Events | None, *, part
 
 
 def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
-    """SQL for the columns id, title, details, vector and store_view, and a0, a1, ... for the `attributes`."""
+    """SQL for the table `items`, in which the `attributes` are a0, a1, and so on."""
 
     def text(name: str | None) -> str:
         return trimmed(table.columns[name]) if name in table.columns else "NULL::VARCHAR"
@@ -196,6 +197,7 @@ def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
         f"{text(roles.key)} AS id",
         f"{text(roles.title)} AS title",
         f"concat_ws('. ', {', '.join(map(text, roles.details)) or 'NULL'}) AS details",
+        f"concat_ws('. ', {', '.join(map(text, roles.descriptions)) or 'NULL'}) AS description",
         f"concat_ws(' ', {', '.join(numbers) or 'NULL'}) AS vector",
         f"{text(roles.store_view)} IS NOT NULL AS store_view",
         *(f"{text(name)} AS a{place}" for place, name in enumerate(attributes)),
