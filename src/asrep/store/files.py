@@ -22,7 +22,7 @@ from asrep.models.trending import Trending
 from asrep.runtime.run import Epoch
 from asrep.runtime.scratch import scratch_folder
 from asrep.snapshot import Snapshot, Training, dataset_of
-from asrep.store import format1
+from asrep.store import format1, layouts
 from asrep.store.arrays import Content, arrays_in, content_of
 from asrep.store.head import FORMAT
 
@@ -154,6 +154,7 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
     arrays = arrays_in(files[DATA])
     if "format" not in description:
         description, state = format1.migrated(description, state)
+    layouts.check_arrays(State({**state.arrays, **arrays}, state.choices), description, ids)
     events = Events(
         _histories(arrays),
         Vocabulary(tuple(ids["users"])),
@@ -178,10 +179,11 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
         config = kind.config_type.model_validate(description["settings"][part])
         return kind.restore(state.part(part), config, data)
 
-    parts = state.part("parts")
+    model, parts = restored("model", MODELS[description["name"]]), state.part("parts")
+    layouts.check_blend(model)
     return Snapshot(
         name=description["name"],
-        model=restored("model", MODELS[description["name"]]),
+        model=model,
         fallback=restored("fallback", Trending),
         parts={name: parts.part(name) for name in parts.choices},
         repeats=description["repeats"],

@@ -247,3 +247,5 @@ def _load_version(folder: Path, version: Version) -> Snapshot:
             f"The model in {folder} needs {', '.join(map(repr, lacked))}, which this version of asrep does "
             "not know. Upgrade asrep."
         ) from error
+    except (ValueError, TypeError, IndexError, AttributeError) as error:  # a layout, or a file's structure
+        raise DamagedError(folder, str(error).rstrip(".")) from error
