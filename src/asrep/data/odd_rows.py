@@ -16,6 +16,7 @@ _NEIGHBOURS = 28  # the active days beside a gap that show what is usual there
 
 _ROBOT_BASKETS = 100
 _ROBOT_DAY = 1_000  # baskets
+_ORDER_SECONDS = 3_600  # the longest that the lines of a day's orders take to enter
 
 
 def odd_times(histories: Histories) -> Bools:
@@ -93,16 +94,17 @@ def _are_outliers(days: Ints, visits: Ints, last: int) -> bool:
     return bool(few and 20 * beyond.sum() <= visits.sum())
 
 
-def robots(histories: Histories) -> Bools:
+def robots(histories: Histories, regulars: Bools | None = None) -> Bools:
     """[histories] which no person could have made, judged beside the others of the same log.
 
     A robot has a long history in which nearly every step comes within two seconds, or exactly as long after
-    the last as that one did. Or it takes thousands of steps a day.
+    the last as that one did. Or it takes thousands of steps a day. A wholesaler's order is entered as fast,
+    but is soon over. So short bursts are a person's if they come on several days, or from one of `regulars`.
     """
     found = np.zeros(len(histories), bool)
     if histories.lengths.max(initial=0) < _ROBOT_BASKETS or histories.times[0] == NO_TIME:
         return found
-    baskets, fast, steady, days = np.zeros((4, len(histories)), np.int32)
+    baskets, fast, steady, days, seconds = np.zeros((5, len(histories)), np.int32)
     for rows, _, chunk in large_arrays.chunks(histories):
         owners, times = chunk.owners[chunk.basket_starts], chunk.times[chunk.basket_starts]
         gaps = np.diff(times // 1000) * 1e-6  # in seconds
@@ -111,6 +113,7 @@ def robots(histories: Histories) -> Bools:
         baskets[rows] = np.bincount(owners, minlength=len(chunk))
         fast[rows] = np.bincount(owners[1:][steps & (gaps <= 2)], minlength=len(chunk))
         steady[rows] = np.bincount(owners[1:][steps & (gaps > 2) & regular], minlength=len(chunk))
+        seconds[rows] = np.bincount(owners[1:], gaps * (steps & ((gaps <= 2) | regular)), len(chunk))
         days[rows] = np.bincount(chunk.owners[_run_starts(chunk, chunk.times // DAY)], minlength=len(chunk))
 
     long = np.flatnonzero(baskets >= _ROBOT_BASKETS)
@@ -122,5 +125,7 @@ def robots(histories: Histories) -> Bools:
         ]
         found[long] = sum(rare) >= 0.9 * baskets[long]
         daily = baskets // np.maximum(days, 1)
+        returning = days > 1 if regulars is None else (days > 1) | regulars
+        found &= ~(returning & (daily < _ROBOT_DAY) & (seconds < _ORDER_SECONDS * days.astype(np.int64)))
         found |= daily >= max(_ROBOT_DAY, 20 * np.quantile(daily, 0.99, method="lower"))
     return found
