@@ -1,25 +1,15 @@
 """Which purchase each return cancels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from asrep.data import large_arrays
+from asrep.data.event_types import purchase_type
 from asrep.data.histories import NEVER, Bools, Histories, Ints
 
-_PURCHASES = ("purchas", "transaction|buy|bought|sale|sold", "order", "paid|pay")  # surest first
 _PARTS = 1000  # quantities are added up in thousandths, so that 0.1 and 0.2 make exactly 0.3
-
-
-def purchase_type(types: Sequence[str]) -> int:
-    """The value in the column "types" whose name says that it is a purchase, or 0 if none does."""
-    for words in _PURCHASES:
-        found = [name for name in types if re.search(f"(?<![a-z])({words})", name.casefold())]
-        if found := [name for name in found if not re.search("return|refund|cancel", name.casefold())]:
-            return types.index(min(found, key=len)) + 1
-    return 0
 
 
 def with_returns(histories: Histories, returns: Histories | None, types: Sequence[str] = ()) -> Histories:
