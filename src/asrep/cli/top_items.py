@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asrep.cli.showing import printable
 from asrep.data.events import Events
 from asrep.reading.log.summary import ItemCount, commonest_items
-from asrep.runtime.progress import say
+from asrep.runtime.progress import printable, say
 
 if TYPE_CHECKING:
     from asrep.answering.engine import Engine
