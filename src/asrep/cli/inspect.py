@@ -21,9 +21,10 @@ def inspect(
     log: LogArgument, reading: dict[str, Any], as_json: JsonOption = False, catalog: CatalogOption = None
 ) -> None:
     """Show how a log is understood: its columns, counts, time span and dropped rows."""
+    from asrep.api.read_events import read_events
     from asrep.cli.top_items import DENY_HINT, item_lines
+    from asrep.data.event_types import purchase_type
     from asrep.reading.catalog.reader import read_catalog
-    from asrep.reading.log.reader import read_events
     from asrep.reading.log.summary import require_learnable, summarise
 
     events = read_events(log, **reading)
@@ -35,23 +36,15 @@ def inspect(
         print("\n".join(_lines(summary)))
         print("\n".join(item_lines("Commonest items", summary.commonest, "events")))
         say(DENY_HINT)
-    if len(events.types) > 1:
-        say(_target_hint(summary))
+    if len(events.types) - len(events.negative_types) > 1 and (purchase := purchase_type(events.types)):
+        goal = shlex.quote(events.types[purchase - 1])
+        say(f"Every type is predicted. To learn from all and predict one, train with --target {goal}.")
     for note in summary.notes:
         say(note)
     try:
         require_learnable(events)
     except InputError as error:
         say(f"Warning: {error}")
-
-
-def _target_hint(summary: "Summary") -> str:
-    from asrep.cli.showing import printable
-    from asrep.data.event_types import purchase_type
-
-    types = list(summary.types)
-    goal = printable(shlex.quote(types[purchase_type(types) - 1]))  # or else the rarest
-    return f"Every type of event is predicted. To learn from all and predict one, train with --target {goal}."
 
 
 def _lines(summary: "Summary") -> list[str]:

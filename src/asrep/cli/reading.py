@@ -19,6 +19,8 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
     "order_col": (str, "--order-col", "COLUMN", "Rows of one order are one basket; guests' orders are kept."),
     "type_col": (str, "--type-col", "COLUMN", "The event's type, such as click or purchase; or 'none'."),
     "quantity_col": (str, "--quantity-col", "COLUMN", "The quantity, negative for a return; or 'none'."),
+    "negative": (list[str], "--negative", "TYPE", "A type against an item, as a dislike is; or 'none'."),
+    "guest": (list[str], "--guest", "ID", "A user id that stands for any guest, such as NA or 0."),
     "where": (str, "--where", "CONDITION", 'Keep only the rows that meet it, such as "Price > 0".'),
     "k_core": (int, "--k-core", "K", "Keep only users and items with at least K events."),
     "keep_odd": (
@@ -31,7 +33,7 @@ _OPTIONS: dict[str, tuple[type, str, str | None, str]] = {
         str,
         "--time-format",
         "FORMAT",
-        "day-first, month-first, a Unix unit (s, ms, us, ns), spreadsheet, or a pattern such as %d.%m.%Y.",
+        "day-first, month-first, s, ms, us, ns, spreadsheet, julian, or a pattern such as %d.%m.%Y.",
     ),
     "separator": (str, "--separator", "TEXT", "What stands between fields, such as ';' or 'tab'."),
     "encoding": (str, "--encoding", "NAME", "The encoding of a file that is not UTF-8, such as cp1252."),

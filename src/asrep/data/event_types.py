@@ -5,10 +5,18 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from asrep.data.events import Events
+import numpy as np
+
+from asrep.data import large_arrays
+from asrep.data.events import REJECTED, Events
 from asrep.errors import InputError
 
+NO_TYPE = "none"
 _PURCHASES = ("purchas", "transaction|buy|bought|sale|sold", "order", "paid|pay")  # surest first
+_NEGATIVE = re.compile(r"dislike[sd]?|thumbs?down|downvote[sd]?|notinterested|hide")
+_RETURN = re.compile(
+    r"(order|item|product|purchase)?(refund|return|cancell?)(s|ed|ation)?(order|item|product)?"
+)
 
 
 def type_key(name: str) -> str:
@@ -39,18 +47,64 @@ def purchase_type(types: Sequence[str]) -> int:
     return 0
 
 
-def with_targets(events: Events, names: str | Iterable[str] | None) -> Events:
-    """The same events, of which only those of the named types are to be predicted."""
-    wanted = [names] if isinstance(names, str) else [str(name) for name in names or ()]
-    if not wanted:
-        return events
-    if not events.types:
-        raise InputError(
-            f"--target needs event types, and {events.name} has none. Name them with --type-col."
-        )
-    for name in wanted:
+def is_return(name: str, types: Sequence[str]) -> bool:
+    """Whether a type takes a purchase back. Without purchases, as in a library, only a refund does."""
+    return bool(_RETURN.fullmatch(key := type_key(name)) and ("refund" in key or purchase_type(types)))
+
+
+def type_codes(events: Events, names: Iterable[str], option: str) -> tuple[int, ...]:
+    """The values in the column "types" for the names given to an `option`, each of which must occur."""
+    for name in (wanted := list(names)):
+        if not events.types:
+            raise InputError(
+                f"{option} needs event types, and {events.name} has none. Name them with --type-col."
+            )
         if not type_code(events.types, name):
             raise InputError(f"No event has the type {name!r}. Types: {', '.join(map(repr, events.types))}.")
-    codes = tuple(sorted({type_code(events.types, name) for name in wanted}))
+    return tuple(sorted({type_code(events.types, name) for name in wanted}))
+
+
+def as_names(names: object) -> list[str]:
+    """One name, several or none, as a list."""
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(map(str, names))
+    return [] if names is None else [str(names)]
+
+
+def with_targets(events: Events, names: str | Iterable[str] | None) -> Events:
+    """The same events, of which only those of the named types are to be predicted."""
+    if not (codes := type_codes(events, as_names(names), "--target")):
+        return events
+    for code in set(codes) & set(events.negative_types):
+        raise InputError(
+            f"The type {events.types[code - 1]!r} is negative, so it cannot be a target. "
+            "To predict it, pass --negative none."
+        )
     whole = events.unfiltered and replace(events.unfiltered, target_types=codes)
     return replace(events, target_types=codes, unfiltered=whole)
+
+
+def with_negatives(events: Events, more: Iterable[str] = ()) -> Events:
+    """With the events of negative types marked REJECTED: those of its reading, usual words, and `more`.
+
+    Like a returned purchase, such an event is not counted or learned from. It is never a target, and its item
+    is never listed to that user.
+    """
+    if (given := as_names(events.reading.get("negative"))) == [NO_TYPE]:
+        return events
+    usual = (name for name in events.types if _NEGATIVE.fullmatch(type_key(name)))
+    named = {type_code(events.types, name) for name in (*given, *usual, *more)} - {0, *events.target_types}
+    if not (codes := tuple(sorted({*events.negative_types, *named}))):
+        return events
+    h, negative = events.histories, np.isin(np.arange(256), codes)
+    returned = large_arrays.elementwise(
+        lambda kinds, times: np.where(negative[kinds], REJECTED, times),
+        h.column("types"),
+        h.column("returned"),
+    )
+    histories = replace(h, optional={**h.optional, "returned": returned})
+    return replace(events, histories=histories, negative_types=codes)
+
+
+def negative_names(events: Events) -> list[str]:
+    return [events.types[code - 1] for code in events.negative_types]

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from asrep.data.histories import NO_TIME, Histories
 from asrep.data.vocabulary import Vocabulary
 
+# In the column "returned", for an event of a negative type. It is cancelled from the start and for good.
+REJECTED = NO_TIME + 1
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Events:
@@ -17,9 +20,7 @@ class Events:
     items: Vocabulary
     types: tuple[str, ...] = ()  # the names of the event types; see the column "types" of `Histories`
     target_types: tuple[int, ...] = ()  # the values of that column to predict; none means every event
-    negative_types: tuple[
-        int, ...
-    ] = ()  # the values of that column that speak against an item, as a dislike does
+    negative_types: tuple[int, ...] = ()  # those that speak against an item; see `with_negatives`
     # Rows with a negative quantity, with one history for each of `histories` and positive "quantities".
     # They are no events: they only fill in the column "returned". None for a log without any.
     # `users` and `items` include those that occur only here; see `without_unused_ids`.

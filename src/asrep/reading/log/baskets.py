@@ -13,20 +13,26 @@ from asrep.data.events import Events
 from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, iso_time, offsets_of
 from asrep.data.large_arrays import batches, bincount, elementwise
 from asrep.data.returns import count_unmatched, with_returns
+from asrep.data.vocabulary import Vocabulary
 from asrep.reading.log.ids import Numbers
 from asrep.reading.log.rows import FAR_OFF, KEEP_ODD, Rows
 from asrep.reading.sources.table import Session, shown
 
 
-def build_events(session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool) -> Events:
-    """The same rows in any order give the same arrays, unless their order stands in for the time."""
+def build_events(
+    session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool, known: Vocabulary | None = None
+) -> Events:
+    """The same rows in any order give the same arrays, unless their order stands in for the time.
+
+    `known` are the users of earlier exports.
+    """
     tally = rows.tally
     returned = np.zeros(len(tally.kept), bool) if rows.quantities is None else rows.quantities < 0
     while True:  # until nothing is odd, which for most logs is at once
         sorter = _HistorySorter(session, rows, keep_order=keep_order)
         histories = sorter.sorted(tally.kept & ~returned)
         if keep_odd or not (
-            _drop_far_off(rows, histories, ~returned) or _drop_robots(rows, histories, sorter.owners)
+            _drop_far_off(rows, histories, ~returned) or _drop_robots(rows, histories, sorter.owners, known)
         ):
             break
         del histories, sorter
@@ -162,8 +168,12 @@ def _drop_far_off(rows: Rows, histories: Histories, events: Bools) -> bool:
     return bool(found or early.any())
 
 
-def _drop_robots(rows: Rows, histories: Histories, owners: Numbers) -> bool:
+def _drop_robots(rows: Rows, histories: Histories, owners: Numbers, known: Vocabulary | None) -> bool:
     robots = odd_rows.robots(histories)
+    if known and robots.any():
+        regulars = robots.copy()
+        regulars[robots] = known.find(rows.users.vocabulary(robots[: rows.users.count]).ids) >= 0
+        robots = odd_rows.robots(histories, regulars)
     if not robots.any():
         return False
     rows.tally.drop("robot", robots[owners])
@@ -185,7 +195,7 @@ def _with_used_types(
     used = bincount(histories.optional["types"], len(names) + 1)[1:] > 0
     if returns is not None:  # taking something out of the cart must not cancel a purchase
         of_returns = bincount(returns.optional["types"], len(names) + 1)[1:] > 0
-        used |= of_returns & [bool(re.search("(?i)cart|basket|remov", name)) for name in names]
+        used |= of_returns & [bool(re.search("(?i)cart|basket|remov|added|wish", name)) for name in names]
         if purchase := purchase_type(names):
             used[purchase - 1] = True
     types = tuple(name for name, kept in zip(names, used, strict=True) if kept)
@@ -208,10 +218,6 @@ def _count_returns(
     unmatched = count_unmatched(histories, returns, types)
     counts = {"return": len(returns.items) - unmatched, "return without a purchase": unmatched}
     rows.tally.dropped |= {reason: count for reason, count in counts.items() if count}
-    rows.tally.notes.append(
-        f"A negative quantity in {shown(str(rows.columns.quantity))} is a return, and cancels the purchase "
-        "before it. To count such rows as events, pass --quantity-col none."
-    )
     kept = returns.keep((returns.owners < rows.users.count) | (histories.lengths[returns.owners] > 0))
     return (
         replace(kept, optional={**kept.optional, "quantities": kept.column("quantities")})

@@ -38,10 +38,9 @@ class Ids:
 
     def among(self, ids: dict[int, str]) -> Bools:
         """[rows] which have one of these ids."""
-        found = np.zeros(len(self.numbers), bool)
-        for number in ids:
-            found |= self.numbers == number
-        return found
+        marked = np.zeros(self.count + 1, bool)  # the last is for -1, an empty cell
+        marked[list(ids)] = True
+        return large_arrays.elementwise(marked.take, self.numbers)
 
     def name(self, number: int) -> str:
         return self._where(f"rowid = {number}")[number]

@@ -1,11 +1,13 @@
 """What the user should know of how a log was understood, and of what looks doubtful in it."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
 
 from asrep.data import large_arrays
+from asrep.data.event_types import negative_names
 from asrep.data.events import Events
 from asrep.data.histories import Ints
 from asrep.data.vocabulary import Vocabulary
@@ -28,16 +30,26 @@ def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
         yield rows.times.note
     if rows.placeholder_users:
         names = listed(list(rows.placeholder_users.values()))
-        yield f"Rows with {names} for a user were read as having none. {KEEP_ODD}"
+        undo = "" if "guest" in events.reading else f" {KEEP_ODD}"
+        yield f"Rows with {names} for a user were read as having none.{undo}"
+    if rows.columns.user is None:
+        yield "There is no user column, so every order is a guest's."
+    if negative := negative_names(events):
+        yield (
+            f"An event of the type {listed(negative)} speaks against its item: it is not counted or "
+            "predicted, and the item is never listed to that user. To undo this, pass --negative none."
+        )
     if rows.unused_order_column and events.dropped.keys() & {"no user", "placeholder user"}:
         option = f"--order-col {shown(rows.unused_order_column)}"
         yield f"To keep the rows without a user as guests' orders, pass {option}."
 
     lengths = events.histories.lengths[: len(events.users)]
-    yield from _id_notes(events.users, lengths, "user")
-    yield from _id_notes(
-        events.items, large_arrays.bincount(events.histories.items, len(events.items)), "item"
+    as_guests = "pass --guest {}" + (
+        " to keep its orders as guests'" if rows.orders else " to read it as no user"
     )
+    yield from _id_notes(events.users, lengths, "user", as_guests)
+    counts = large_arrays.bincount(events.histories.items, len(events.items))
+    yield from _id_notes(events.items, counts, "item", "leave those rows out with --where")
     if len(lengths) and lengths.max() >= max(100, 20 * np.quantile(lengths, 0.99, method="lower")):
         busiest = events.users.ids[lengths.argmax()]
         if busiest not in _DOUBTFUL:
@@ -47,7 +59,7 @@ def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
             )
 
 
-def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str) -> Iterator[str]:
+def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str, fix: str) -> Iterator[str]:
     ids = vocabulary.ids
     for name in sorted(_DOUBTFUL.intersection(ids)):
         count = counts[ids.index(name)]
@@ -55,7 +67,7 @@ def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str) -> Iterator[str]:
         if not numbered_from_0:
             yield (
                 f"The {what} {shown(name)} has {count:,} events. If that stands for any unknown {what}, "
-                "leave those rows out with --where."
+                f"{fix.format(shlex.quote(name))}."
             )
     if rounded := next(filter(_ROUNDED.fullmatch, ids), None):
         yield (

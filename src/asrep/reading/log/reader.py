@@ -1,17 +1,21 @@
 """From a log to its events."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from asrep.data.event_types import NO_TYPE, as_names, type_codes, with_negatives
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME
 from asrep.data.k_core import limit_to_k_core
 from asrep.data.odd_rows import odd_times
+from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.reading.log.baskets import build_events
 from asrep.reading.log.columns import NO_COLUMN, ColumnOptions
 from asrep.reading.log.notes import reading_notes
 from asrep.reading.log.rows import read_rows
+from asrep.reading.log.segment_files import with_segment_rows
 from asrep.reading.log.session import open_log_session
 from asrep.reading.sources import named
 from asrep.reading.sources.layout import parse_separator
@@ -21,11 +25,12 @@ from asrep.reading.sources.times import check_format
 
 
 @dataclass(frozen=True)
-class _RecentRows:
-    """A database of which only the recent rows are wanted."""
+class _LaterExport:
+    """An export for `update`, which may lack some of the log's types."""
 
     source: object
-    since: Since
+    since: Since | None  # of a database, only the recent rows are wanted
+    users: Vocabulary  # those that the model has
 
 
 def read_events(
@@ -37,6 +42,8 @@ def read_events(
     order_col: str | int | None = None,
     type_col: str | int | None = None,
     quantity_col: str | int | None = None,
+    negative: str | Iterable[str] | None = None,
+    guest: str | Iterable[str] | None = None,
     where: str | None = None,
     k_core: int = 0,
     keep_odd: bool = False,
@@ -54,18 +61,24 @@ def read_events(
 
     Args:
         source: A file (CSV, TSV, JSON Lines, Parquet, xlsx), a folder or a list of them; a pandas, Polars or
-            Arrow table; a database's URL; or "beauty", "phones" or "movietweetings".
-        user_col: A column's name, or its position from 1. Usual names are found without it.
-        item_col: Likewise.
+            Arrow table; a database's URL; a server's journal; or "beauty", "phones" or
+            "movietweetings".
+        user_col: A column's name, or its position from 1. Usual names are found without it. With
+            "user_id+cookie_id", rows without a user go by the second column.
+        item_col: A column's name or position.
         time_col: Likewise; or "Date+Time" for two columns, or "none" to go by the order of the rows.
         order_col: Rows of one order are one basket, and orders without a user are kept as guests'.
         type_col: The event's type, such as click or purchase. Usual names are found; "none" reads no types.
         quantity_col: Likewise. A negative quantity is a return, which cancels the purchase before it.
+        negative: Types that speak against an item. Such an event is not counted or predicted, and its item is
+            never listed to that user. Usual words such as "dislike" are taken too, unless this is "none".
+        guest: User ids that stand for any guest, such as "NA". Their rows are read as having no user.
         where: An SQL condition that rows must meet, such as "Country = 'France'".
         k_core: Keep only users and items with at least this many events. `evaluate` applies it to the
             training events alone.
         keep_odd: Keep the rows with a far-off time or a placeholder id such as NULL, and those of robots.
-        time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet", or a strptime pattern.
+        time_format: "day-first", "month-first", "s", "ms", "us", "ns", "spreadsheet", "julian", or a strptime
+            pattern.
         separator: What stands between the fields of a text file.
         encoding: That of a text file, if it is not UTF-8.
         skip_rows: The number of lines above the table.
@@ -95,7 +108,8 @@ def read_events(
     if k_core < 0 or skip_rows < 0:
         raise InputError("--k-core and --skip-rows cannot be negative.")
     check_format(time_format)
-    source, since = (source.source, source.since) if isinstance(source, _RecentRows) else (source, None)
+    later = source if isinstance(source, _LaterExport) else None
+    source, negative, guest = later.source if later else source, as_names(negative), as_names(guest)
     name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
     data_set = named.DATA_SETS[name] if name else None
     wanted = ColumnOptions(user_col, item_col, time_col, order_col, type_col, quantity_col)
@@ -113,26 +127,34 @@ def read_events(
         sequences=sequences,
         table=table,
         query=query,
-        since=since,
+        since=later.since if later else None,
     )
 
     benchmark = data_set is not None and data_set.benchmark
     keep_all = keep_odd or benchmark
     with open_log_session() as session:
-        tables = open_tables(session, source, form)
-        rows = read_rows(session, tables, wanted, where=where, time_format=time_format, keep_odd=keep_all)
-        events = build_events(session, rows, keep_odd=keep_all, keep_order=benchmark)
+        tables = with_segment_rows(session, open_tables(session, source, form), wanted)
+        rows = read_rows(
+            session, tables, wanted, where=where, time_format=time_format, keep_odd=keep_all, guests=guest
+        )
+        events = build_events(
+            session, rows, keep_odd=keep_all, keep_order=benchmark, known=later and later.users
+        )
 
     # What was worked out about the file's layout is left to be worked out again, as the next export may be
     # saved differently. The k-core is left out too: of one day's events it would leave nothing.
     columns = rows.columns
     reading = {
-        "user_col": user_col if name else columns.user,
+        "user_col": user_col
+        if name
+        else "+".join(filter(None, [columns.user, columns.visitor])) or NO_COLUMN,
         "item_col": item_col if name else columns.item,
         "time_col": time_col if name else "+".join(columns.time) or NO_COLUMN,
         "order_col": columns.order,
         "type_col": columns.type or (None if type_col is None else NO_COLUMN),
         "quantity_col": columns.quantity or (None if quantity_col is None else NO_COLUMN),
+        "negative": negative or None,
+        "guest": guest or None,
         "where": where,
         "keep_odd": keep_odd or None,
         "time_format": time_format or (rows.times.format if rows.times else None),
@@ -148,15 +170,18 @@ def read_events(
         benchmark=benchmark,
         name=name or rows.name,
         reading={key: value for key, value in reading.items() if value is not None},
-        notes=tuple(reading_notes(rows, events)) if name is None else (),
     )
+    if not later and negative != [NO_TYPE]:
+        type_codes(events, negative, "--negative")
+    events = with_negatives(events)
+    events = replace(events, notes=tuple(reading_notes(rows, events)) if name is None else ())
     if k_core > 1:
         events = limit_to_k_core(events, k_core)
     if not len(events.items):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
         raise InputError(
-            f"Every row of {events.name} was dropped ({reasons}), with {shown(columns.user)} read "
-            f"as the user and {shown(columns.item)} as the item."
+            f"Every row of {events.name} was dropped ({reasons}), with {shown(columns.user or NO_COLUMN)} "
+            f"read as the user and {shown(columns.item)} as the item."
         )
     return events
 
@@ -168,7 +193,8 @@ def read_later_export(source: object, stored: Events, **options: Any) -> Events:
     """
     # Only the caller may say what to ask of a database, since a model folder may come from someone else.
     options = {**stored.reading, "table": None, "query": None, **options}
+    since = None
     if stored.timed and (options["table"] or options["query"]):
         newest = stored.histories.times.max(where=~odd_times(stored.histories), initial=NO_TIME)
-        source = _RecentRows(source, Since(str(options.get("time_col", "")), int(newest)))
-    return read_events(source, **options)
+        since = Since(str(options.get("time_col", "")), int(newest))
+    return read_events(_LaterExport(source, since, stored.users), **options)

@@ -1,17 +1,20 @@
 """A log's rows as arrays, still in the order of its files."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 
+from asrep.data.event_types import is_return
 from asrep.data.histories import Bools, Floats
 from asrep.errors import InputError
-from asrep.reading.log.columns import ColumnOptions, LogColumns, order_column, resolve
+from asrep.reading.log.columns import ColumnOptions, LogColumns, order_column, outcome_notes, resolve
 from asrep.reading.log.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
 from asrep.reading.log.ids import PLACEHOLDER, Ids, number_ids
 from asrep.reading.log.session import LogSession
+from asrep.reading.log.visitors import join_visitors, name_visitors
 from asrep.reading.log.where import WhereClause
 from asrep.reading.sources.column_names import given_column, lookup
 from asrep.reading.sources.table import Session, Table, listed, literal, reading, shown
@@ -19,6 +22,7 @@ from asrep.reading.sources.times import Times, read_times
 
 FAR_OFF = "far-off time"
 KEEP_ODD = "--keep-odd keeps them."
+_RETURNS = ", and cancels the purchase before it. To count such rows as events, pass --quantity-col none."
 
 # Years that nanoseconds cannot hold, such as 0001 and 9999; and the end of 9999 as a Unix time.
 _YEAR = r"(000[1-9]|00[1-9]\d|0[1-9]\d\d|1[0-5]\d\d|16[0-6]\d|22[7-9]\d|2[3-9]\d\d|[3-9]\d{3})"
@@ -53,7 +57,7 @@ class Rows:
     orders: Ids | None
     times: Times | None
     types: Types | None
-    quantities: Floats | None
+    quantities: Floats | None  # negative for a return
     titles: dict[int, str]  # by the item's number
     placeholder_users: dict[int, str]  # their rows count as having no user
     tally: RowFilter
@@ -69,6 +73,7 @@ def read_rows(
     where: str | None,
     time_format: str | None,
     keep_odd: bool,
+    guests: Sequence[str] = (),
 ) -> Rows:
     """Each file is scanned once, into a table `log` of only the columns in use. The first names them."""
     tables = iter(tables)
@@ -76,12 +81,17 @@ def read_rows(
     columns = resolve(session, first, wanted)
     condition = None if where is None else WhereClause(session, where, first)
     name, tally = _load(session, first, tables, columns, wanted, condition)
+    tally.notes += [] if condition else outcome_notes(session, first)
 
-    users, items = number_ids(session, "u", columns.user), number_ids(session, "i", columns.item)
+    nobody = "|".join([*map(re.escape, guests), *([] if keep_odd else [PLACEHOLDER])])
+    if columns.visitor:
+        name_visitors(session, nobody)
+    users, items = number_ids(session, "u", columns.user or ""), number_ids(session, "i", columns.item)
     session.require_memory(ids=users.count + items.count)
     orders = number_ids(session, "o", columns.order) if columns.order else None
     if first.headed:  # the header again, as when files were joined end to end
-        tally.drop("repeated header", users.equal(columns.user) & items.equal(columns.item))
+        owners, label = (orders, columns.order) if orders and not columns.user else (users, columns.user)
+        tally.drop("repeated header", owners.equal(str(label)) & items.equal(columns.item))
 
     def times_of(stored: str, label: str, needed: Bools) -> Times:
         return read_times(session, "log", stored, label=label, needed=needed, time_format=time_format)
@@ -91,7 +101,7 @@ def read_rows(
         met = condition.evaluate("log", tested, lambda stored, label: times_of(stored, label, tested).values)
         tally.drop("filtered out", tested & ~met)
     tally.drop("no item", items.numbers < 0)
-    placeholder_users = {} if keep_odd else users.matching(PLACEHOLDER)
+    placeholder_users = users.matching(nobody)
     if not keep_odd:
         _drop_placeholder_items(items, tally)
         if orders:
@@ -101,6 +111,8 @@ def read_rows(
 
     needed = tally.kept if orders else tally.kept & (users.numbers >= 0) & ~users.among(placeholder_users)
     times = times_of("t", "+".join(columns.time), needed) if columns.time else None
+    if columns.visitor:
+        tally.notes += join_visitors(session, users, times, columns.visitor)
     types = read_types(number_ids(session, "y", columns.type), needed) if columns.type else None
     if columns.type and types is None:
         fault = f"The column {shown(columns.type)} has over {MAX_TYPES} values, too many for types of event."
@@ -112,6 +124,10 @@ def read_rows(
     if columns.quantity:
         quantities, notes = read_quantities(session, "q", columns.quantity, needed)
         tally.notes += notes
+        if np.any(needed & (quantities < 0)):
+            tally.notes.append(f"A negative quantity in {shown(columns.quantity)} is a return{_RETURNS}")
+    if types and (columns.quantity or wanted.quantity is None):
+        quantities = _with_refunds(quantities, types, tally)
     titles = read_titles(session, "d", columns.title, items, "i") if columns.title else {}
     session.run("DROP TABLE log")
 
@@ -161,12 +177,16 @@ def _select(table: Table, first: LogColumns, wanted: ColumnOptions, condition: W
     def required(name: str, option: str) -> str:
         return table.columns[given_column(table, name, option)]
 
-    texts = {"u": required(first.user, "--user-col"), "i": required(first.item, "--item-col")}
+    texts = {
+        "u": required(first.user, "--user-col") if first.user else "NULL::VARCHAR",
+        "i": required(first.item, "--item-col"),
+    }
     if first.order:
         texts["o"] = required(first.order, "--order-col")
     if time := [required(name, "--time-col") for name in first.time]:
         texts["t"] = time[0] if len(time) == 1 else f"{time[0]} || ' ' || coalesce({time[1]}, '')"
     for stored, name, given, option in (
+        ("v", first.visitor, None, "--user-col"),
         ("y", first.type, wanted.type, "--type-col"),
         ("q", first.quantity, wanted.quantity, "--quantity-col"),
         ("d", first.title, None, ""),
@@ -177,6 +197,16 @@ def _select(table: Table, first: LogColumns, wanted: ColumnOptions, condition: W
     for place, name in enumerate(condition.columns if condition else []):
         texts[f"w{place}"] = required(name, "--where")
     return f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in texts.items())} FROM {table.source}"
+
+
+def _with_refunds(quantities: Floats | None, types: Types, tally: RowFilter) -> Floats | None:
+    """The quantities, made negative in the rows of a type such as "refund"."""
+    if not (refunds := [name for name in types.names if is_return(name, types.names)]):
+        return quantities
+    tally.notes.append(f"An event of the type {listed(refunds)} is a return{_RETURNS}")
+    marked = np.array([False, *(name in refunds for name in types.names)])[types.values]
+    sizes = np.ones(len(marked), np.float32) if quantities is None else quantities
+    return np.where(marked, np.where(sizes == 0, -1, -np.abs(sizes)), sizes)
 
 
 def _drop_placeholder_items(items: Ids, tally: RowFilter) -> None:

@@ -95,7 +95,9 @@ def _item_counts(events: Events) -> Ints:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """What `asrep inspect --json` prints. Only `returned` counts the purchases that were returned."""
+    """What `asrep inspect --json` prints. Only `returned` counts the purchases that were returned, and only
+    `types` the events of a negative type.
+    """
 
     events: int
     returned: int
@@ -119,24 +121,24 @@ class Summary:
 
 
 def summarise(events: Events, catalog: "Catalog | None" = None) -> Summary:
-    histories = events.histories
-    if "returned" in histories.optional:
-        histories = large_arrays.keep(histories, histories.optional["returned"] == NEVER)
+    histories = large_arrays.without_returns(events.histories)
     count, timed = len(histories.items), events.timed and len(histories.items) > 0
     lengths = histories.lengths[: len(events.users)]
     lengths = lengths[lengths > 0]
     groups = np.bincount(
         np.searchsorted(list(_LENGTHS.values()), lengths, "right") - 1, minlength=len(_LENGTHS)
     )
-    types: Counter[str] = Counter()
+    types, negative = Counter[str](), np.zeros(0, np.int64)
     if events.types:
         by_type = large_arrays.bincount(histories.column("types"), len(events.types) + 1)
+        every = large_arrays.bincount(events.histories.column("types"), len(events.types) + 1)
+        by_type[list(events.negative_types)] = negative = every[list(events.negative_types)]
         types.update(dict(zip(events.types, by_type[1:].tolist(), strict=True)))
     tied = sum(_tied(chunk) for _, _, chunk in large_arrays.chunks(histories)) if timed else 0
     rate = repeat_rate(histories)
     return Summary(
         events=count,
-        returned=len(events.histories.items) - count,
+        returned=len(events.histories.items) - count - int(negative.sum()),
         users=len(lengths),
         items=int(np.count_nonzero(_item_counts(events))),
         guest_orders=int(np.count_nonzero(histories.lengths[len(events.users) :])),

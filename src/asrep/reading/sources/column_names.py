@@ -29,6 +29,11 @@ USER = name_tiers(
     "session sessionid",
     "customername clientname buyername membername",
 )
+# Who a tracker saw, whether or not they were logged in.
+VISITOR = name_tiers(
+    "anonymousid userpseudoid domainuserid visitorid fullvisitorid cookieid browserid deviceid",
+    "sessionid session",
+)
 ITEM = name_tiers(
     f"item iid sku skuid asin stockcode {_ids_of(_GOODS)} lineitemsku variantsku productsku itemsku",
     f"parentasin aid isbn ean upc gtin barcode {_ids_of('variant business content listing')}",
@@ -44,8 +49,23 @@ TIME = name_tiers(
     + " orderedat purchasedat occurredat tdat orderpurchasetimestamp",
     "reviewtime reviewdate created createddate datecreated creationdate createdon dateadded",
     "paidat processedat day",
+    "derivedtstamp",
 )
-ORDER = name_tiers(f"{_ids_of('order invoice basket transaction receipt')} order invoice")
+ORDER = name_tiers(
+    f"{_ids_of('order invoice basket transaction receipt')} order invoice", "transaction receipt"
+)
+SEQUENCE = name_tiers(
+    "ordernumber orderno ordernum orderseq visitnumber basketnumber sequence sequencenumber seq seqno",
+    "step position order week weekno",
+)
+# A column of 0 and 1 that says whether anything came of showing the item.
+OUTCOME = name_tiers(
+    " ".join(
+        start + word
+        for start in ("", "is", "has")
+        for word in ("click", "clicked", "clk", "purchase", "purchased", "bought", "converted", "label")
+    )
+)
 # "type" may be a product's, and "action" a film's genre, so the later groups count only by their values.
 TYPE = name_tiers(
     "eventtype actiontype interactiontype behaviortype behaviourtype activitytype",

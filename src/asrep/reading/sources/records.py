@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from asrep.errors import InputError
@@ -25,6 +26,11 @@ Fields = dict[Place, object]  # each with its structure, as DuckDB's json_struct
 _SAMPLED = 20_000  # objects, in which every field that is used must occur
 _OBJECTS = re.compile(rb"""\s*(\[\s*)*\{\s*["'}]|\s*\[\s*\]\s*$""")
 _VALUES = re.compile(rb"""\s*(\[\s*)+(["'\[]|null|-?[\d.]+\s*(,|\]\s*$))""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonTable(Table):
+    objects: str  # SQL, to follow FROM: the file's objects as they are, in the column `json`
 
 
 def is_json(path: Path) -> bool:
@@ -51,12 +57,9 @@ def open_json(session: Session, path: Path, name: str, form: ReadOptions) -> Tab
     fields = _fields(structure)
     refuse_wide(name, len(fields))
     columns = {".".join(place): _text("json", place) for place in fields}
-    return _one_row_an_entry(source, name, fields, form) or Table(
-        name,
-        source,
-        columns,
-        nested=frozenset(".".join(place) for place in fields if _is_nested(fields[place])),
-    )
+    nested = frozenset(".".join(place) for place in fields if _is_nested(fields[place]))
+    table = _one_row_an_entry(source, name, fields, form) or Table(name, source, columns, nested=nested)
+    return JsonTable(**vars(table), objects=source)
 
 
 def entries_of(session: Session, table: Table, form: ReadOptions) -> Table | None:

@@ -18,7 +18,9 @@ from asrep.reading.sources.table import Session, gist, literal, shown
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _ORDERS = {"day-first": ("%d", "%m"), "month-first": ("%m", "%d")}
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_SHEET_1970 = 25_569  # spreadsheets count days from the end of 1899
+# Counts of days, each with its number for the start of 1970. SQLite stores Julian days.
+_DAY_COUNTS = {"spreadsheet": 25_569, "julian": 2_440_587.5}
+_DAYS_TO_2100 = 47_482
 _UNREAD = NO_TIME + 1
 _MAX_PATTERNS = 64
 _MISSING = r"(?i)^[\s\xa0]*(null|none|nan|nat|n/?a|#n/a|\\N|-|0000-00-00.*)?[\s\xa0]*$"
@@ -87,7 +89,7 @@ def is_clock(text: str) -> bool:
 
 
 def check_format(time_format: str | None) -> None:
-    known = (*_ORDERS, *_UNITS, "spreadsheet")
+    known = (*_ORDERS, *_UNITS, *_DAY_COUNTS)
     if time_format is not None and time_format not in known and "%" not in time_format:
         raise InputError(
             f"--time-format takes {', '.join(known)}, or a pattern such as %d.%m.%Y; "
@@ -171,7 +173,12 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
             values = cells.parse(_strptime(column, _COMPACT[len(digits)]))
             if len(digits) == 8 or not np.any(cells.needed & (values == _UNREAD)):
                 return Times(cells.complete(values), _COMPACT[len(digits)])
-        if _SHEET_1970 < low <= high < 73_051:  # up to the year 2100
+        days = [name for name, zero in _DAY_COUNTS.items() if zero < low <= high < zero + _DAYS_TO_2100]
+        if days == ["julian"]:
+            return replace(
+                _read_numbers(cells, "julian"), note=f"The times in {label} were read as Julian days."
+            )
+        if days:
             raise InputError(
                 f"The column {label} holds numbers such as {high:g}, which may be a spreadsheet's dates or a "
                 "count of seconds. Pass --time-format spreadsheet, or --time-format s."
@@ -188,8 +195,10 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
         )
         return Times(_read_numbers(cells, found).values, None, note)
 
-    if unit == "spreadsheet":  # to the millisecond, which is all that such a number holds
-        sql = f"round((try_cast({column} AS DOUBLE) - {_SHEET_1970}) * {DAY // 10**6})::BIGINT * {10**6}"
+    if unit in _DAY_COUNTS:  # to the millisecond, which is all that such a number holds
+        sql = (
+            f"round((try_cast({column} AS DOUBLE) - {_DAY_COUNTS[unit]}) * {DAY // 10**6})::BIGINT * {10**6}"
+        )
     else:
         sql = (
             f"CASE WHEN NOT (contains({column}, '.') OR contains({column}, '-')) "
