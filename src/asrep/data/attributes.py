@@ -1,8 +1,11 @@
 """A catalogue's columns besides the id and the title, such as category, brand, price and stock."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -13,6 +16,33 @@ from asrep.data.vocabulary import Vocabulary
 from asrep.runtime.caching import cached_property
 
 SEPARATOR = "|"  # between the values of a cell that has several, such as genres or tags
+_DEEPEST = 8  # levels of a path that can be named
+_LEVEL = re.compile(r"(?<=\S)\s*[>\u203a»]\s*(?=\S)")
+
+
+def levels_of(value: str) -> list[str]:
+    """The levels of a path such as "Home > Tea". Any other value has one."""
+    return _LEVEL.split(value)
+
+
+def _spellings(levels: list[str]) -> list[str]:
+    return [mark.join(levels) for mark in (" > ", ">", "/", " / ")] if len(levels) > 1 else levels
+
+
+def _parts(value: str) -> list[str]:
+    """Of a path, each level and each shorter run of levels."""
+    levels = levels_of(value)
+    runs = (levels[start:end] for start, end in combinations(range(len(levels[:_DEEPEST]) + 1), 2))
+    return [name for run in runs if len(run) < len(levels) for name in _spellings(run)]
+
+
+def seconds_of(text: str) -> float:
+    """A date or time in ISO 8601 as seconds since 1970, or NaN. Without an offset it is in UTC."""
+    try:
+        time = datetime.fromisoformat(text if text[4:5] == "-" else "")
+    except ValueError:
+        return math.nan
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,37 +90,55 @@ class TextAttribute:
         return [self.labels[code] if code >= 0 else None for code in self.codes.tolist()]
 
     @cached_property
+    def times(self) -> NumberAttribute | None:
+        """The cells as seconds since 1970, if most are dates in ISO 8601."""
+        found = np.array([*map(seconds_of, self.labels), np.nan])
+        return NumberAttribute(found[self.codes]) if 2 * np.isfinite(found).sum() > len(self.labels) else None
+
+    @cached_property
     def values(self) -> Vocabulary:
-        """The distinct single values of the cells, in lower case."""
-        return Vocabulary(()).extended(
-            part for label in self.labels for part in label.casefold().split(SEPARATOR)
-        )
+        """All that a filter can name, in lower case: the cells' single values, and the parts of paths."""
+        return Vocabulary(tuple(self._cells_by_name))
+
+    @cached_property
+    def _own_names(self) -> list[list[str]]:
+        """For each cell, the values that no other of its values lies within."""
+        cells = [label.casefold().split(SEPARATOR) for label in self.labels]
+        above = [{name for value in cell for name in _parts(value)} for cell in cells]
+        wide = set().union(*above)
+        # "Home" also names all within it, so the items directly in it need a name of their own.
+        return [
+            [f"{value} >" if value in wide else value for value in cell if value not in parts]
+            for cell, parts in zip(cells, above, strict=True)
+        ]
+
+    @cached_property
+    def _cells_by_name(self) -> dict[str, list[int]]:
+        cells: dict[str, list[int]] = {}
+        for cell, (label, own) in enumerate(zip(self.labels, self._own_names, strict=True)):
+            values = label.casefold().split(SEPARATOR)
+            parts = [name for value in values for name in (*_parts(value), *_spellings(levels_of(value)))]
+            for name in dict.fromkeys((*values, *parts, *own)):
+                cells.setdefault(name, []).append(cell)
+        return cells
 
     @cached_property
     def _values_by_cell(self) -> list[list[int]]:
         """With an empty entry at the end, for the code -1."""
-        return [*(self.values.find(label.casefold().split(SEPARATOR)).tolist() for label in self.labels), []]
-
-    @cached_property
-    def _cells_by_value(self) -> list[list[int]]:
-        cells: list[list[int]] = [[] for _ in self.values.ids]
-        for cell, values in enumerate(self._values_by_cell):
-            for value in values:
-                cells[value].append(cell)
-        return cells
+        return [*(self.values.find(names).tolist() for names in self._own_names), []]
 
     @cached_property
     def _indices(self) -> Ints:
         return self.codes.astype(np.int64)  # NumPy would convert them on every lookup
 
     def values_of(self, items: Ints) -> list[list[int]]:
-        """For each item, its indices into `values`."""
+        """For each item, its indices into `values`. Of a path, only the whole counts."""
         return [self._values_by_cell[code] for code in self.codes[items].tolist()]
 
     def has_any(self, values: Iterable[int], items: Ints | None = None) -> Bools:
         """Whether each of `items`, or each item at all, has one of these indices into `values`."""
         cells = np.zeros(len(self.labels) + 1, bool)
-        cells[[cell for value in values for cell in self._cells_by_value[value]]] = True
+        cells[[cell for value in values for cell in self._cells_by_name[self.values.ids[value]]]] = True
         return cells.take(self._indices if items is None else self._indices[items], mode="wrap")
 
 

@@ -1,5 +1,6 @@
 """From a catalogue's columns of text to attributes: one number or text for each item."""
 
+import html
 import json
 import re
 from collections.abc import Mapping
@@ -7,18 +8,33 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute, TextAttribute
+from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute, TextAttribute, seconds_of
+from asrep.data.histories import NO_TIME, iso_time
+from asrep.errors import InputError
 from asrep.reading.catalog.columns import is_code, last_word
 from asrep.reading.sources.numbers import AMBIGUOUS, DECIMAL_COMMA, NO_NUMBER, as_number, matches
 from asrep.reading.sources.table import Session, listed, literal, shown
+from asrep.reading.sources.times import is_date, read_times
 
 _MAX_LABEL = 100  # characters; a column whose values are longer on average is free text
 _MIN_AGREEMENT = 1 / 3  # see `_varies`
 _CURRENCY = r"(?i:[a-z]{0,2}\p{Sc}|usd|eur|gbp|jpy|cny|inr|chf|[cn][az]d|aud|brl|pln|[sn][eo]k|dkk|kr\.?|zł)"
-_CURRENCY_OR_GAP = rf"^{_CURRENCY}|{_CURRENCY}$|[\s\x{{a0}}\x{{202f}}'\x{{2019}}]"
+_ANY_CURRENCY = r"(?:[\pL\pM]{0,3}\p{Sc}|[\pL\pM]{1,4}\.?|S/\.?)"  # in a column of prices
+_FEED_PRICE = r"^(.*\d[.,]\d\d) [A-Z]{3}$"  # in a column of any name
+_GAP = r"[\s\x{a0}\x{202f}'\x{2019}]"
+_LAKHS = r"\d\d?(,\d\d)+,\d{3}(\.\d+)?"
+_POINTED = r"[1-9]\d{0,2}(\.\d{3})+"  # money has two decimals, so "Rp 15.000" is in thousands
+_DINARS = r".*(BHD|IQD|JOD|KWD|LYD|OMR|TND).*"  # which have three
 _GROUPED = r"[^\d]*\d{1,3}([^\d]\d{3})*([.,]\d+)?[^\d]*|\S+\s\D+|\D+\s\S+|\S+"  # unlike the sizes "38 40"
-_AMOUNT = re.compile(r"price|cost|stock|inventory|qty|quantity|weight|rating", re.IGNORECASE)
-_COMMA_LISTS = {"tags", "categories", "genres", "keywords", "labels", "collections"}
+_PRICE = re.compile(
+    "(price|cost|msrp|preis|prijs|prix|precio|preço|prezzo|цена|价格|価格)(?!.?(cent(er|re)|tier|band|level))",
+    re.IGNORECASE,
+)
+_AMOUNT = re.compile(rf"{_PRICE.pattern}|stock|inventory|qty|quantity|weight|rating", re.IGNORECASE)
+_LISTS = {"tag", "tags", "categories", "genres", "keywords", "labels", "collections"}
+_CATEGORY = re.compile(r"categor|taxonomy|breadcrumb|product.?type", re.IGNORECASE)
+_ADDRESS = re.compile(r"(https?:)?/\S+$")
+_ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")
 _ENTRY = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\[\]]+))""")
 
 
@@ -45,14 +61,17 @@ def read_attributes(
             continue
         session.run(
             "CREATE OR REPLACE TABLE cells AS SELECT ids.rowid AS place, cell FROM counts JOIN ids "
-            "USING (id) QUALIFY row_number() OVER (PARTITION BY id ORDER BY store_view, n DESC, cell) = 1"
+            "USING (id) QUALIFY row_number() OVER (PARTITION BY id ORDER BY store_view, n DESC, cell) = 1 "
+            "ORDER BY place"
         )
         stored = known.get(name)
         is_text = isinstance(stored, TextAttribute) or (stored is None and is_code(name))
         numbers = None if is_text else _numbers(session, name, count, notes, sure=stored is not None)
         if numbers is not None:
             attributes[name] = NumberAttribute(numbers)
-        elif text := _text(session, name, count):
+            continue
+        _dates_in_iso(session, name, notes)
+        if text := _text(session, name, count):
             attributes[name] = text
     if varying:
         notes.append(f"These columns vary within an item, so they are not its attributes: {listed(varying)}.")
@@ -80,21 +99,29 @@ def _numbers(
     session: Session, name: str, count: int, notes: list[str], *, sure: bool
 ) -> NDArray[np.float64] | None:
     """None unless the column holds amounts, or is `sure` to. Codes, such as 0042, are not amounts."""
-    bare = f"regexp_replace(cell, {literal(_CURRENCY_OR_GAP)}, '', 'g')"
-    cells = (
-        f"(SELECT place, cell, if({matches('cell', _GROUPED)}, {bare}, cell) AS bare FROM cells "
+    currency = _ANY_CURRENCY if _PRICE.search(name) else _CURRENCY
+    plain = rf"regexp_replace(cell, {literal(_FEED_PRICE)}, '\1')"
+    bare = f"regexp_replace({plain}, {literal(f'^{currency}|{currency}$|[.,]-+$|{_GAP}')}, '', 'g')"
+    session.run(
+        f"CREATE OR REPLACE TABLE amounts AS SELECT place, cell, if({matches('bare', _LAKHS)}, "
+        "replace(bare, ',', ''), bare) AS bare FROM (SELECT *, "
+        f"if({matches('cell', _GROUPED)}, {bare}, cell) AS bare FROM cells "
         f"WHERE NOT {matches('cell', NO_NUMBER)})"
     )
-    code, point = r"0\d+|\d{16,}|\+\d+|.*\d_\d.*", r".*\.(\d\d?|\d{4,})|.*[$£].*"
-    [(coded, commas, points, ambiguous)] = session.rows(
+    code, point = r"0\d+|\d{16,}|\+\d+|.*\d_\d.*", r".*\.(\d\d?|\d{4,})"
+    pointed = f"bare <> cell AND {matches('bare', _POINTED)} AND NOT {matches('cell', _DINARS)}"
+    [(coded, commas, points, ambiguous, grouped, currencies)] = session.rows(
         f"SELECT bool_or({matches('bare', code)}), bool_or({matches('bare', DECIMAL_COMMA)}), "
-        f"bool_or({matches('cell', point)}), min(cell) FILTER ({matches('bare', AMBIGUOUS)}) FROM {cells}"
+        f"bool_or({matches('bare', point)} OR {matches('cell', '.*([^R]|^)[$£].*')}), "
+        f"min(cell) FILTER ({matches('bare', AMBIGUOUS)}), min(cell) FILTER ({pointed}), "
+        f"list(DISTINCT regexp_extract(cell, '[A-Z]{{3}}')) FILTER ({matches('bare', '[0-9.,]+')}) "
+        "FROM amounts"
     )
     if coded and not (sure or _AMOUNT.search(name)):
         return None
-    number = as_number("bare", "," if commas and not points else ".")
+    number = as_number("bare", "," if (commas or (grouped and not ambiguous)) and not points else ".")
     places, texts, found = session.arrays(
-        f"SELECT place, cell, coalesce({number}, 'NaN'::DOUBLE) FROM {cells} ORDER BY place"
+        f"SELECT place, cell, coalesce({number}, 'NaN'::DOUBLE) FROM amounts ORDER BY place"
     )
     read = np.isfinite(found)
     # "Call us" leaves a price a number, but "XL" among the sizes 38 and 40 makes them text.
@@ -105,38 +132,73 @@ def _numbers(
             f"In the catalogue's column {shown(name)}, values such as {shown(texts[~read][0])} are not "
             f"numbers and count as missing: {np.sum(~read):,}."
         )
-    if ambiguous and commas == points:
+    if guessed := (commas == points and ambiguous) or (not (commas or points) and grouped):
         notes.append(
-            f"In the catalogue's column {shown(name)}, the comma of {shown(ambiguous)} was read as a "
-            "thousands separator."
+            f"In the catalogue's column {shown(name)}, the {'comma' if ambiguous else 'point'} of "
+            f"{shown(guessed)} was read as a thousands separator."
         )
+    if len(currencies := sorted(filter(None, currencies or ()))) > 1:
+        notes.append(f"The catalogue's column {shown(name)} mixes {listed(currencies)}. None is converted.")
     values = np.full(count, np.nan)
     values[places[read]] = found[read]
     return values
 
 
+def _dates_in_iso(session: Session, name: str, notes: list[str]) -> None:
+    """Rewrite a column of dates such as 31.01.2025, which are read as a log's times are."""
+    cells = [cell for (cell,) in session.rows("SELECT cell FROM cells ORDER BY rowid")]
+    if 2 * sum(map(is_date, cells[:100])) <= len(cells[:100]):
+        return
+    others = np.array([is_date(cell) and np.isnan(seconds_of(cell)) for cell in cells])
+    if not others.any():
+        return
+    try:
+        times = read_times(session, "cells", "cell", label=name, needed=others, time_format=None).values
+    except InputError as error:
+        cause = str(error).split(". ")[0]
+        notes.append(f"{cause}. It stays text. To compare its dates, write them like 2025-01-31.")
+        return
+    rows = np.flatnonzero(others & (times != NO_TIME))
+    texts = np.array([iso_time(time).removesuffix("T00:00:00Z") for time in times[rows]], object)
+    dates = session.register({"place": rows, "iso": texts})
+    session.run(f"UPDATE cells SET cell = iso::VARCHAR FROM {dates} AS d WHERE cells.rowid = d.place")
+
+
+def without_entities(text: str) -> str:
+    """With `&trade;` and the like decoded, even if encoded twice. An address's `&copy=1` stays."""
+    return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}"), text)
+
+
 def _text(session: Session, name: str, count: int) -> TextAttribute | None:
     """None for a column of free text or of objects, and for an empty one."""
     places, cells = session.arrays("FROM cells")
-    distinct = set(cells)
+    distinct = {cell: without_entities(cell) for cell in set(cells)}
     if any(re.match(r"[\[\s]*\{\s*[\"'}]", cell) for cell in distinct):
         return None
-    bracketed = all(cell[0] + cell[-1] == "[]" for cell in distinct if not re.fullmatch(NO_NUMBER, cell))
-    commas = last_word(name) in _COMMA_LISTS and not any(SEPARATOR in cell for cell in distinct)
-    lists = {
-        cell: _entries(cell) if bracketed and cell[0] == "[" else cell.split("," if commas else SEPARATOR)
-        for cell in distinct
-    }
-    lengths = [len(entry) for entries in lists.values() for entry in entries]
+    lists = dict(zip(distinct, _lists(name, list(distinct.values())), strict=True))
+    lengths = [0 if _ADDRESS.match(entry) else len(entry) for entries in lists.values() for entry in entries]
     if not lengths or (np.mean(lengths) > _MAX_LABEL and last_word(name) != "handle"):
         return None
-    labels = {
-        cell: SEPARATOR.join(dict.fromkeys(filter(None, map(str.strip, entries))))
-        for cell, entries in lists.items()
-    }
+    labels = {cell: SEPARATOR.join(dict.fromkeys(entries)) for cell, entries in lists.items()}
     column = np.full(count, "", object)
     column[places] = [labels[cell] for cell in cells]
     return TextAttribute.of(column.tolist())
+
+
+def _lists(name: str, cells: list[str]) -> list[list[str]]:
+    """The values of each cell. The whole column shows what separates them."""
+    text, is_category = "\0".join(cells), _CATEGORY.search(name)
+    marks = [r"\|", r"\s*[,|]\s*(?=https?://)"] if "://" in text else [r"\|", r"[;\uff1b]"]
+    if last_word(name) in _LISTS or r"\," in text:
+        marks += [r"(?<!\\)[,\uff0c、\n]", *["/"] * (not is_category)]
+    split = re.compile(next((mark for mark in marks if re.search(mark, text)), marks[0])).split
+    bracketed = all(cell[:1] + cell[-1:] == "[]" for cell in cells if not re.fullmatch(NO_NUMBER, cell))
+    lists = [_entries(cell) if bracketed and cell[:1] == "[" else split(cell) for cell in cells]
+    if (
+        is_category and ">" not in text and 2 * sum("/" in cell for cell in cells) > len(cells)
+    ):  # as Magento's
+        lists = [[re.sub(r"(?<=\S)\s*/\s*(?=\S)", " > ", entry) for entry in entries] for entries in lists]
+    return [[entry.strip().replace(r"\,", ",") for entry in entries if entry.strip()] for entries in lists]
 
 
 def _entries(cell: str) -> list[str]:

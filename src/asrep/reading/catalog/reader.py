@@ -15,7 +15,7 @@ from asrep.data.histories import Floats
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-from asrep.reading.catalog.attributes import read_attributes
+from asrep.reading.catalog.attributes import read_attributes, without_entities
 from asrep.reading.catalog.columns import Roles, find_roles
 from asrep.reading.catalog.join import best_key, items_name, match_notes
 from asrep.reading.id_lists import item_column, names_item
@@ -164,7 +164,7 @@ def _read(
             f"Only {_MAX_ATTRIBUTES} of a catalogue's columns can be attributes, so {len(left_out):,} were "
             f"left out, such as {listed(left_out[:3])}."
         )
-    titles = tuple(" ".join(row[1].split()) for row in rows)
+    titles = tuple(" ".join(without_entities(row[1]).split()) for row in rows)
     descriptions = tuple(_prose("", row[3])[:_MAX_DESCRIPTION] for row in rows)
     catalog = Catalog(
         items,
