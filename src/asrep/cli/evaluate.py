@@ -84,10 +84,10 @@ def evaluate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
+    from asrep.api.read_events import read_events
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.data.event_types import with_targets
-    from asrep.reading.log.reader import read_events
     from asrep.report.terminal import print_evaluation
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device

@@ -79,11 +79,11 @@ def tune(
     """
     if not (find_spec("optuna") and find_spec("tomli_w")):
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
+    from asrep.api.read_events import read_events
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.data.event_types import with_targets
     from asrep.models.choice import choose
-    from asrep.reading.log.reader import read_events
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.studies import tuning
