@@ -33,7 +33,7 @@ def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
         undo = "" if "guest" in events.reading else f" {KEEP_ODD}"
         yield f"Rows with {names} for a user were read as having none.{undo}"
     if rows.columns.user is None:
-        yield "There is no user column, so every order is a guest's."
+        yield "There is no user column, so every order is a guest's. If there is one, pass --user-col."
     if negative := negative_names(events):
         yield (
             f"An event of the type {listed(negative)} speaks against its item: it is not counted or "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asrep.data import large_arrays
+from asrep.data.dataset import has_sequences
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, Histories, Ints, iso_time
 from asrep.errors import InputError
@@ -53,11 +54,14 @@ def repeats_by_default(events: Events, *, learned: bool = False) -> bool:
 
 
 def require_learnable(events: Events) -> None:
-    """Refuse a log that shows nothing of what comes next. Reading accepts it, as an update may be small."""
+    """Refuse a log that shows nothing of what comes next, nor what guests order together.
+
+    Reading accepts it, as an update may be small.
+    """
     histories = events.histories
     if len(events.items) < 2:
         lack = "it has only one item"
-    elif histories.basket_starts.sum() == np.count_nonzero(histories.lengths):
+    elif not has_sequences(histories) and histories.lengths[len(events.users) :].max(initial=0) < 2:
         lack = "no user has events at two different times, so it never shows what comes next"
     else:
         return

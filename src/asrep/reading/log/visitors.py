@@ -10,10 +10,10 @@ from asrep.reading.sources.times import Times
 def name_visitors(session: Session, nobody: str) -> None:
     """In the table `log`, put the visitor's key where the user is empty or matches the pattern `nobody`."""
     user, visitor = trimmed("u"), trimmed("v")
-    session.run(f"UPDATE log SET v = NULL WHERE {visitor} IS NULL OR {matches(visitor, PLACEHOLDER)}")
+    missing = f"{user} IS NULL OR {matches(user, nobody)}"
     session.run(
         f"UPDATE log SET u = {literal(VISITOR)} || {visitor} "
-        f"WHERE v IS NOT NULL AND ({user} IS NULL OR {matches(user, nobody)})"
+        f"WHERE CASE WHEN {missing} THEN NOT {matches(visitor, PLACEHOLDER)} END"
     )
 
 
@@ -23,13 +23,14 @@ def join_visitors(session: Session, users: Ids, times: Times | None, label: str)
     A row with both ids is a login. So two customers who share a computer are never merged.
     """
     rows = session.register({"owner": users.numbers, "time": times.values if times else users.numbers * 0})
+    visitor, anonymous = trimmed("v"), f"starts_with(u, {literal(VISITOR)})"
     places, owners, joined = session.arrays(
         "SELECT place, coalesce(last_value(login IGNORE NULLS) OVER so_far, "
         "first_value(login IGNORE NULLS) OVER whole, owner), count(login) OVER whole > 0 FROM ("
-        f"SELECT log.rowid AS place, {trimmed('v')} AS visitor, time, owner, "
-        f"if(starts_with(u, {literal(VISITOR)}), NULL, owner) AS login "
-        f"FROM log POSITIONAL JOIN {rows} WHERE v IS NOT NULL) WINDOW "
-        f"visits AS (PARTITION BY visitor ORDER BY time, {'login NULLS LAST' if times else 'place'}), "
+        f"SELECT log.rowid AS place, {visitor} AS visitor, time, owner, "
+        f"if({anonymous}, NULL, owner) AS login "
+        f"FROM log POSITIONAL JOIN {rows} WHERE {visitor} IN (SELECT {visitor} FROM log WHERE {anonymous})) "
+        f"WINDOW visits AS (PARTITION BY visitor ORDER BY time, {'login NULLS LAST' if times else 'place'}), "
         "so_far AS (visits ROWS UNBOUNDED PRECEDING), "
         "whole AS (visits ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) QUALIFY login IS NULL"
     )
