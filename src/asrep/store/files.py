@@ -131,6 +131,7 @@ def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
         "users": events.users.ids,
         "items": events.items.ids,
         "titles": table.titles,
+        "descriptions": table.descriptions,
         "labels": labels,
         "forgotten": sorted(snapshot.forgotten),
     }
@@ -171,7 +172,12 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
         labels, values = ids["labels"][number], arrays[f"attribute.{number}"]
         attributes[name] = NumberAttribute(values) if labels is None else TextAttribute(tuple(labels), values)
     table = Items(
-        events.items, tuple(ids["titles"]), attributes, arrays.get("content"), arrays.get("catalogued")
+        events.items,
+        tuple(ids["titles"]),
+        attributes,
+        arrays.get("content"),
+        arrays.get("catalogued"),
+        tuple(ids.get("descriptions", ())),  # since format 3
     )
     data = dataset_of(events, table.first(description["item_count"]), repeats=description["repeats"])
 
