@@ -140,6 +140,12 @@ class Writer:
             )
         return current.id
 
+    def versions(self) -> Iterator[Snapshot]:
+        """The current model, and then the one that a rollback would bring back."""
+        yield load(self.folder)[0]
+        if (previous := read_head(self.folder).previous) and previous in _intact(self.folder):
+            yield _load_version(self.folder, previous)
+
     def roll_back(self) -> str:
         """Swap the current model and the previous one. Returns the id of the one now current."""
         head = read_head(self.folder)
