@@ -2,12 +2,13 @@
 
 import re
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute
+from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute, levels_of
 from asrep.data.histories import Floats
 from asrep.data.items import Items
 from asrep.models.base import State
@@ -19,8 +20,11 @@ _SAMPLE = 1 << 16  # items, enough to estimate a covariance from
 _LENGTH = 2.0  # the longer the features, the sooner a network leans on them and not on ids
 _WHITENING = 0.5  # 1 would make every direction count alike, the weakest as much as the category
 _HASHED = 96  # the width of the attributes' vector
-_PRICE = re.compile("price|cost|msrp", re.IGNORECASE)
-_VOLATILE = re.compile("stock|inventory|quantity|qty|availab|status|publish|date|time", re.IGNORECASE)
+PRICE = re.compile("price|cost|msrp", re.IGNORECASE)
+_VOLATILE = re.compile(
+    "stock|inventory|quantity|qty|availab|status|publish(?!er|ing)|date|time", re.IGNORECASE
+)
+_WELL_SHARED = 16  # items to a value
 _PRICE_STEPS = 2  # bands for each doubling
 
 
@@ -32,10 +36,19 @@ def _hashed(name: str, labels: list[str]) -> Floats:
     return directions
 
 
-def _vectors(name: str, attribute: Attribute) -> Floats:
+def levels_in(cell: str) -> list[str]:
+    """The values of a cell, with each level of a path as one."""
+    return list(
+        dict.fromkeys(level for value in cell.casefold().split(SEPARATOR) for level in levels_of(value))
+    )
+
+
+def _vectors(name: str, attribute: Attribute, *, levels: bool) -> Floats:
     """[items, _HASHED]. A price lies between its two nearest bands; any other value is a category."""
     if not isinstance(attribute, NumberAttribute):
-        cells = [_hashed(name, cell.split(SEPARATOR)) for cell in attribute.labels]
+        cells = [
+            _hashed(name, levels_in(cell) if levels else cell.split(SEPARATOR)) for cell in attribute.labels
+        ]
         table = [*(each.sum(0) / len(each) ** 0.5 for each in cells), np.zeros(_HASHED, np.float32)]
         return np.array(table)[attribute.codes]
     known = np.isfinite(attribute.values)
@@ -46,32 +59,43 @@ def _vectors(name: str, attribute: Attribute) -> Floats:
         vectors: Floats = _hashed(name, [f"{label:.15g}" for label in labels])[codes] * known[:, None]
         return vectors
 
-    if not _PRICE.search(name):
+    if not PRICE.search(name):
         return categories(values)
     bands, above = np.divmod(_PRICE_STEPS * np.log2(np.maximum(values, 0.01)), 1)
     share = above.astype(np.float32)[:, None]
     return (1 - share) * categories(bands) + share * categories(bands + 1)
 
 
-def _describes(name: str, attribute: Attribute) -> bool:
-    """Whether items share the column's values, and those describe an item rather than its stock."""
+def _weight(name: str, attribute: Attribute) -> float:
+    """Less where few items share a value, as in a variant group. 0 for stock, dates and codes."""
     if isinstance(attribute, NumberAttribute):
         values = attribute.values[np.isfinite(attribute.values)]
-        shared = bool(_PRICE.search(name)) or len(np.unique(values)) <= len(values) / 2
+        size = _WELL_SHARED if PRICE.search(name) else len(values) / max(len(np.unique(values)), 1)
     else:
-        parts = {part for label in attribute.labels for part in label.split(SEPARATOR)}
-        shared = len(parts) <= (attribute.codes >= 0).sum() / 2
-    return shared and not _VOLATILE.search(name)
+        count = len({levels_of(part)[0] for label in attribute.labels for part in label.split(SEPARATOR)})
+        size = 0 if attribute.times else (attribute.codes >= 0).sum() / max(count, 1)
+    return 0 if size < 2 or _VOLATILE.search(name) else float(min(size / _WELL_SHARED, 1) ** 0.5)
 
 
-def _blocks(items: Items, attributes: tuple[str, ...], text: TextEncoder | None) -> list[Floats]:
+def describing(items: Items) -> dict[str, float]:
+    """The attributes that say what an item is like, with their weights."""
+    return {
+        name: weight for name in sorted(items.attributes) if (weight := _weight(name, items.attributes[name]))
+    }
+
+
+def _blocks(
+    items: Items, attributes: Mapping[str, float], text: TextEncoder | None, *, levels: bool
+) -> list[Floats]:
     """[items, width] each, if there are any: the items' vectors, their attributes' and their text's."""
     blocks = [] if items.content is None else [items.content]
     if attributes:
         blocks.append(np.zeros((len(items), _HASHED), np.float32))
-        for name in attributes:
+        for name, weight in attributes.items():
             if name in items.attributes:
-                blocks[-1] += _vectors(name, items.attributes[name]) / len(attributes) ** 0.5
+                blocks[-1] += (
+                    weight * _vectors(name, items.attributes[name], levels=levels) / len(attributes) ** 0.5
+                )
     return [*blocks, text.vectors(items)] if text else blocks
 
 
@@ -79,17 +103,18 @@ def _blocks(items: Items, attributes: tuple[str, ...], text: TextEncoder | None)
 class ContentEncoder:
     """Whitens the content. Raw vectors crowd into a few directions, in which all items look alike."""
 
-    attributes: tuple[str, ...]  # the catalogue's columns that it reads
+    attributes: Mapping[str, float]  # the catalogue's columns that it reads, with their weights
     mean: Floats
     matrix: Floats
     text: TextEncoder | None  # none before format 3
+    levels: bool = True  # whether it splits paths; not before format 3
 
     @classmethod
     def fit(cls, items: Items) -> Self | None:
         """None unless the content tells some items apart."""
-        attributes = tuple(sorted(name for name, each in items.attributes.items() if _describes(name, each)))
+        attributes = describing(items)
         text = TextEncoder.fit(items, _FEATURES)
-        blocks = _blocks(items, attributes, text)
+        blocks = _blocks(items, attributes, text, levels=True)
         rows = np.flatnonzero(np.any([block.any(1) for block in blocks], axis=0))
         if len(rows) < 2:
             return None
@@ -110,7 +135,7 @@ class ContentEncoder:
 
     def features(self, items: Items) -> Floats:
         """[items, features] of about `_LENGTH`; zeros for an item without content."""
-        raw = np.hstack(_blocks(items, self.attributes, self.text))
+        raw = np.hstack(_blocks(items, self.attributes, self.text, levels=self.levels))
         described = np.any(raw, axis=1, keepdims=True)
         if self.text and items.content is not None:  # a server, which has no text model, goes by the words
             width = items.content.shape[1]
@@ -119,15 +144,14 @@ class ContentEncoder:
         return features
 
     def state(self) -> State:
-        text = self.text.state.arrays if self.text else {}
-        return State(
-            {"mean": self.mean, "matrix": self.matrix, **text}, {"attributes": list(self.attributes)}
-        )
+        arrays = {"mean": self.mean, "matrix": self.matrix, **(self.text.state.arrays if self.text else {})}
+        weights = {"weights": list(self.attributes.values())} if self.levels else {}
+        return State(arrays, {"attributes": list(self.attributes), **weights})
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        arrays = dict(state.arrays)
+        arrays, names = dict(state.arrays), state.choices["attributes"]
         mean, matrix = arrays.pop("mean"), arrays.pop("matrix")
-        return cls(
-            tuple(state.choices["attributes"]), mean, matrix, TextEncoder(State(arrays)) if arrays else None
-        )
+        attributes = dict(zip(names, state.choices.get("weights", [1.0] * len(names)), strict=True))
+        text = TextEncoder(State(arrays)) if arrays else None
+        return cls(attributes, mean, matrix, text, levels="weights" in state.choices)

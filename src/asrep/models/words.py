@@ -6,7 +6,7 @@ Stored models know terms by their hashes, so the way that text is cut into terms
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,7 +25,7 @@ _WIDE = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
 _WORD = re.compile(f"[{_WIDE}]+|[^{_WIDE} ]+")
 _IS_WIDE = re.compile(f"[{_WIDE}]").match
 _LONGEST = 300  # characters of a title or a description
-_DESCRIPTION = 0.4  # what a word of it counts for, against one of the title
+_DESCRIPTION = 1.5  # about the length of its vector, where each word of the title has 1
 _TERMS = 1 << 14  # the most that a model stores
 _SAMPLE = 1 << 15  # texts at a time, and enough to fit on
 
@@ -40,15 +40,21 @@ class _Letters(dict[int, int]):
 _LETTERS = _Letters()
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST]).casefold().translate(_LETTERS))
 
 
-def _terms(word: str) -> list[int]:
-    """The hashes of the word and of its n-grams."""
+def bag_of(title: str, description: str) -> dict[str, float]:
+    """The weight of each word."""
+    words = words_of(description) if description else []
+    return dict.fromkeys(words, _DESCRIPTION / (len(words) + 9) ** 0.5) | dict.fromkeys(words_of(title), 1.0)
+
+
+def terms_of(word: str) -> list[str]:
+    """The word itself, and its n-grams."""
     text, sizes = (word, (1, 2)) if _IS_WIDE(word) else (f" {word} ", (3, 4))
     grams = [text[start : start + size] for size in sizes for start in range(len(text) - size + 1)]
-    return [zlib.crc32(term.encode()) for term in (f"={word}", *grams)]
+    return [f"={word}", *grams]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +68,18 @@ class Texts:
     @classmethod
     def of(cls, texts: Sequence[tuple[str, str]]) -> Self:
         """From pairs of a title and a description."""
+        return cls.of_bags([bag_of(title, description) for title, description in texts], terms_of)
+
+    @classmethod
+    def of_bags(cls, bags: Sequence[Mapping[str, float]], split: Callable[[str], list[str]]) -> Self:
+        """From the weight of each word in each text."""
         numbers: dict[str, int] = {}
-        bags = [
-            dict.fromkeys(_words(description) if description else (), _DESCRIPTION)
-            | dict.fromkeys(_words(title), 1.0)
-            for title, description in texts
-        ]
         words = ItemMatrix(
             offsets_of(np.fromiter(map(len, bags), np.int64)),
             np.array([numbers.setdefault(word, len(numbers)) for bag in bags for word in bag], np.int32),
             np.array([weight for bag in bags for weight in bag.values()], np.float32),
         )
-        terms = list(map(_terms, numbers))
+        terms = [[zlib.crc32(term.encode(errors="replace")) for term in split(word)] for word in numbers]
         lengths = np.fromiter(map(len, terms), np.int64)
         hashes, places = np.unique(
             np.array([t for each in terms for t in each], np.uint32), return_inverse=True
