@@ -5,9 +5,9 @@ import pytest
 from reading.logs import CLEAN, EVENTS, refused, triples
 
 from asrep import read_events
-from asrep.data import event_types
+from asrep.data import event_types, summary
 from asrep.reading.log import reader as reading
-from asrep.reading.log import segment, summary
+from asrep.reading.log import segment
 
 BODY = CLEAN.partition("\n")[2]
 

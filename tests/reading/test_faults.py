@@ -6,7 +6,7 @@ import pytest
 from reading.logs import CLEAN, refused
 
 from asrep import read_events
-from asrep.reading.log.summary import require_learnable
+from asrep.data.summary import require_learnable
 from asrep.reading.sources.table import MAX_COLUMNS, MAX_ID, MAX_LINE
 
 LONG = "user,item\n" + "u,a\n" * 1000

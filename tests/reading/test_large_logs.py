@@ -9,12 +9,12 @@ from reading.logs import CLEAN, contents, csv_of, refused, shop_rows
 
 import asrep
 from asrep.data import large_arrays
+from asrep.data.summary import summarise
 from asrep.data.synthetic import shop
 from asrep.lifecycle import train
 from asrep.nn.examples import windows
 from asrep.reading.log import reader as reading
 from asrep.reading.log import session as log_session
-from asrep.reading.log.summary import summarise
 
 
 @pytest.fixture

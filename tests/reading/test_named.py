@@ -7,8 +7,8 @@ import pytest
 from reading.logs import CLEAN, EVENTS, baskets, refused, triples
 
 from asrep import AsrepError, read_events
+from asrep.data.summary import summarise
 from asrep.reading.catalog.reader import read_catalog
-from asrep.reading.log.summary import summarise
 from asrep.reading.sources import named
 
 SPLIT = {

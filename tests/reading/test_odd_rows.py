@@ -8,7 +8,7 @@ from reading.logs import baskets, contents, csv_of, refused, shop_rows
 from asrep import read_events
 from asrep.data.histories import DAY, Histories, offsets_of
 from asrep.data.odd_rows import odd_times
-from asrep.reading.log.summary import repeat_rate
+from asrep.data.summary import repeat_rate
 
 ROWS = shop_rows()
 END = ROWS[-1][2]

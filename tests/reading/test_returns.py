@@ -11,7 +11,7 @@ from reading.logs import baskets, refused
 from asrep.data.histories import DAY, NEVER, Histories, offsets_of
 from asrep.data.k_core import without_unused_ids
 from asrep.data.returns import count_unmatched, with_returns
-from asrep.reading.log.summary import summarise
+from asrep.data.summary import summarise
 
 
 def histories_of(rows):

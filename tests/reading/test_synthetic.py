@@ -3,8 +3,8 @@ import pandas as pd
 from reading.logs import baskets, triples
 
 from asrep import read_events
+from asrep.data.summary import repeats_by_default
 from asrep.data.synthetic import shop
-from asrep.reading.log.summary import repeats_by_default
 
 
 def test_the_seed_fixes_the_shop():

@@ -9,9 +9,9 @@ import pytest
 from reading.logs import baskets, csv_of, refused, shop_rows, triples
 
 from asrep import read_events
+from asrep.data.summary import summarise
 from asrep.data.visitors import visitor_key
 from asrep.reading.log.reader import read_later_export
-from asrep.reading.log.summary import summarise
 
 DAY = "2025-01-0{}T10:00:00Z".format
 

@@ -11,7 +11,7 @@ from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
-    from asrep.reading.log.summary import Summary
+    from asrep.data.summary import Summary
 
 _BAR = 30
 
@@ -24,8 +24,8 @@ def inspect(
     from asrep.api.read_events import read_events
     from asrep.cli.top_items import DENY_HINT, item_lines
     from asrep.data.event_types import purchase_type
+    from asrep.data.summary import require_learnable, summarise
     from asrep.reading.catalog.reader import read_catalog
-    from asrep.reading.log.summary import require_learnable, summarise
 
     events = read_events(log, **reading)
     described = read_catalog(catalog, log=events) if catalog else None

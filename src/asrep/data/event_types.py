@@ -9,6 +9,7 @@ import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.events import REJECTED, Events
+from asrep.data.histories import Histories
 from asrep.errors import InputError
 
 NO_TYPE = "none"
@@ -62,6 +63,17 @@ def type_codes(events: Events, names: Iterable[str], option: str) -> tuple[int, 
         if not type_code(events.types, name):
             raise InputError(f"No event has the type {name!r}. Types: {', '.join(map(repr, events.types))}.")
     return tuple(sorted({type_code(events.types, name) for name in wanted}))
+
+
+def with_type_codes(
+    histories: Histories, names: Sequence[str], types: Sequence[str], default: int = 0
+) -> Histories:
+    """Histories whose types have these `names`, numbered as in `types`. Any other gets `default`."""
+    optional = {name: values for name, values in histories.optional.items() if name != "types"}
+    if types:
+        codes = np.array([default, *(type_code(types, name) or default for name in names)], np.uint8)
+        optional["types"] = large_arrays.elementwise(codes.take, histories.column("types"))
+    return replace(histories, optional=optional)
 
 
 def as_names(names: object) -> list[str]:

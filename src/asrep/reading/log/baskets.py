@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data import large_arrays, odd_rows
-from asrep.data.event_types import purchase_type
+from asrep.data.event_types import purchase_type, with_type_codes
 from asrep.data.events import Events
 from asrep.data.histories import NEVER, NO_TIME, Bools, Histories, iso_time, offsets_of
 from asrep.data.large_arrays import batches, bincount, elementwise
@@ -69,9 +69,8 @@ class _HistorySorter:
 
     def __init__(self, session: Session, rows: Rows, *, keep_order: bool) -> None:
         self._session, self._rows = session, rows
-        self._times = (
-            rows.times.values if rows.times and keep_order else None
-        )  # where they are not the places
+        # Rows are sorted by their places: their times, or else their numbers, with any times kept apart.
+        self._times = rows.times.values if rows.times and keep_order else None
         tally, users = rows.tally, rows.users
         if rows.times and not keep_order:
             self._places = rows.times.values
@@ -199,16 +198,8 @@ def _with_used_types(
         if purchase := purchase_type(names):
             used[purchase - 1] = True
     types = tuple(name for name, kept in zip(names, used, strict=True) if kept)
-    codes = np.append(0, np.cumsum(used) * used).astype(np.uint8)
-
-    def coded(part: Histories, codes: NDArray[np.uint8]) -> Histories:
-        optional = dict(part.optional)
-        values = elementwise(codes.take, optional.pop("types"))
-        return replace(part, optional={**optional, "types": values} if types else optional)
-
-    if returns is not None:
-        returns = coded(returns, np.where(codes > 0, codes, purchase_type(types)).astype(np.uint8))
-    return coded(histories, codes), returns, types
+    returns = returns and with_type_codes(returns, names, types, default=purchase_type(types))
+    return with_type_codes(histories, names, types), returns, types
 
 
 def _count_returns(
@@ -219,8 +210,5 @@ def _count_returns(
     counts = {"return": len(returns.items) - unmatched, "return without a purchase": unmatched}
     rows.tally.dropped |= {reason: count for reason, count in counts.items() if count}
     kept = returns.keep((returns.owners < rows.users.count) | (histories.lengths[returns.owners] > 0))
-    return (
-        replace(kept, optional={**kept.optional, "quantities": kept.column("quantities")})
-        if len(kept.items)
-        else None
-    )
+    optional = {**kept.optional, "quantities": kept.column("quantities")}
+    return replace(kept, optional=optional) if len(kept.items) else None

@@ -11,7 +11,7 @@ from asrep.data.histories import Bools, Floats
 from asrep.reading.log.ids import PLACEHOLDER, Ids
 from asrep.reading.sources.column_names import normalised
 from asrep.reading.sources.numbers import DECIMAL_COMMA, NO_NUMBER, as_number, matches
-from asrep.reading.sources.table import MAX_ID, Session, literal, shown, trimmed
+from asrep.reading.sources.table import MAX_ID, Session, shown, trimmed
 
 MAX_TYPES = 255
 _SAME_TITLE = 0.8  # the share of an item's further rows that must repeat its title; a review's does not
@@ -42,20 +42,19 @@ def read_types(ids: Ids, needed: Bools) -> Types | None:
 
 def read_quantities(session: Session, stored: str, label: str, needed: Bools) -> tuple[Floats, list[str]]:
     """[rows] the quantities in the table `log`, and notes. A cell without a number counts as 1."""
-    cell = trimmed(stored)
     # Accounts write -2 as (2) or 2-, and people write 1,200 or 1 200 or 1,5 or 2 pcs.
-    sign = rf"CASE WHEN regexp_matches({cell}, '^[-\x{{2212}}\x{{2013}}(]|-$') THEN -1 ELSE 1 END"
-    digits = rf"regexp_extract(regexp_replace({cell}, '[\pZ'']', '', 'g'), '^[^\pL\d]*(\d[\d.,]*)', 1)"
+    sign = r"CASE WHEN regexp_matches(cell, '^[-\x{2212}\x{2013}(]|-$') THEN -1 ELSE 1 END"
+    digits = r"regexp_extract(regexp_replace(cell, '[\pZ'']', '', 'g'), '^[^\pL\d]*(\d[\d.,]*)', 1)"
+    cells = f"(SELECT {trimmed(stored)} AS cell FROM log)"
     commas = session.rows(
-        f"FROM log WHERE CASE WHEN contains({stored}, ',') THEN {matches(digits, DECIMAL_COMMA)} END LIMIT 1"
+        f"FROM {cells} WHERE CASE WHEN contains(cell, ',') THEN {matches(digits, DECIMAL_COMMA)} END LIMIT 1"
     )
-    missing = f"{cell} IS NULL OR {matches(cell, f'{PLACEHOLDER}|{NO_NUMBER}')}"
     options = [
-        "NULL" if commas else f"nullif(try_cast({stored} AS FLOAT), 'NaN'::FLOAT)",
-        f"CASE WHEN {missing} THEN 1 END",
+        "NULL" if commas else "nullif(try_cast(cell AS FLOAT), 'NaN'::FLOAT)",
+        f"CASE WHEN cell IS NULL OR {matches('cell', f'{PLACEHOLDER}|{NO_NUMBER}')} THEN 1 END",
         f"{sign} * try_cast({as_number(digits, ',' if commas else '.')} AS FLOAT)",
     ]
-    (values,) = session.arrays(f"SELECT coalesce({', '.join(options)}, 'NaN')::FLOAT FROM log")
+    (values,) = session.arrays(f"SELECT coalesce({', '.join(options)}, 'NaN')::FLOAT FROM {cells}")
     unread = ~np.isfinite(values)
     values[unread] = 1
     if not (count := np.count_nonzero(unread := unread & needed)):
@@ -79,7 +78,7 @@ def read_titles(session: Session, stored: str, label: str, items: Ids, item_colu
     )
     cleaned = (
         f"SELECT {trimmed('item')} AS id, left({trimmed('title')}, {MAX_ID}) AS text, sum(n) AS n "
-        f"FROM {counts} WHERE NOT regexp_full_match(text, {literal(PLACEHOLDER)}) GROUP BY 1, 2"
+        f"FROM {counts} WHERE NOT {matches('text', PLACEHOLDER)} GROUP BY 1, 2"
     )
     found = session.rows(
         "SELECT ids.rowid, min((-n, text))[2], max(n) - 1, sum(n) - 1 "

@@ -40,13 +40,8 @@ def read_entries(path: Path) -> list[dict[str, object]]:
     if len(events.users) > 1:
         raise InputError(f"{path} has events of {len(events.users):,} users, but a history is one user's.")
     h, types = events.histories.without_returns(), (None, *events.types)
+    times = map(iso_time, h.times) if events.timed else [None] * len(h.items)
     return [
-        {
-            "item": events.items.ids[item],
-            "time": iso_time(time) if events.timed else None,
-            "type": types[kind],
-        }
-        for item, time, kind in zip(
-            h.items.tolist(), h.times.tolist(), h.column("types").tolist(), strict=True
-        )
+        {"item": events.items.ids[item], "time": time, "type": types[kind]}
+        for item, time, kind in zip(h.items, times, h.column("types"), strict=True)
     ]

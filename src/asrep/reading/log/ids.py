@@ -1,4 +1,4 @@
-"""A column of ids, numbered. The ids themselves stay in the database until the end, as they may be many."""
+"""A log's columns of ids as numbers, and whose the rows are that have a visitor but no user."""
 
 from dataclasses import dataclass
 from itertools import chain
@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from asrep.data import large_arrays
 from asrep.data.histories import Bools
+from asrep.data.visitors import VISITOR
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
+from asrep.reading.sources.numbers import matches
 from asrep.reading.sources.table import MAX_ID, Session, literal, shown, trimmed
+from asrep.reading.sources.times import Times
 
 Numbers = NDArray[np.int32]
 
@@ -23,6 +26,8 @@ PLACEHOLDER = (
 
 @dataclass(frozen=True)
 class Ids:
+    """A numbered column. The ids themselves stay in the database until the end, as they may be many."""
+
     numbers: Numbers  # [rows] places among the ids, which are sorted as text; -1 where the cell is empty
     count: int
     session: Session
@@ -30,7 +35,7 @@ class Ids:
 
     def matching(self, pattern: str) -> dict[int, str]:
         """The ids that match a regular expression in full, by their numbers."""
-        return self._where(f"regexp_full_match(id, {literal(pattern)})")
+        return self._where(matches("id", pattern))
 
     def equal(self, text: str) -> Bools:
         """[rows] which have this id."""
@@ -85,3 +90,39 @@ def refuse_long_ids(session: Session, table: str, label: str) -> None:
         raise InputError(
             f"An id in the column {shown(label)} is over the limit of {MAX_ID:,} characters: {shown(text)}"
         )
+
+
+def name_visitors(session: Session, nobody: str) -> None:
+    """In the table `log`, put the visitor's key where the user is empty or matches the pattern `nobody`."""
+    user, visitor = trimmed("u"), trimmed("v")
+    missing = f"{user} IS NULL OR {matches(user, nobody)}"
+    session.run(
+        f"UPDATE log SET u = {literal(VISITOR)} || {visitor} "
+        f"WHERE CASE WHEN {missing} THEN NOT {matches(visitor, PLACEHOLDER)} END"
+    )
+
+
+def join_visitors(session: Session, users: Ids, times: Times | None, label: str) -> list[str]:
+    """Give each anonymous row to whoever last logged in as its visitor, or else first did. Returns notes.
+
+    A row with both ids is a login. So two customers who share a computer are never merged.
+    """
+    rows = session.register({"owner": users.numbers, "time": times.values if times else users.numbers * 0})
+    visitor, anonymous = trimmed("v"), f"starts_with(u, {literal(VISITOR)})"
+    places, owners, joined = session.arrays(
+        "SELECT place, coalesce(last_value(login IGNORE NULLS) OVER so_far, "
+        "first_value(login IGNORE NULLS) OVER whole, owner), count(login) OVER whole > 0 FROM ("
+        f"SELECT log.rowid AS place, {visitor} AS visitor, time, owner, "
+        f"if({anonymous}, NULL, owner) AS login "
+        f"FROM log POSITIONAL JOIN {rows} WHERE {visitor} IN (SELECT {visitor} FROM log WHERE {anonymous})) "
+        f"WINDOW visits AS (PARTITION BY visitor ORDER BY time, {'login NULLS LAST' if times else 'place'}), "
+        "so_far AS (visits ROWS UNBOUNDED PRECEDING), "
+        "whole AS (visits ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) QUALIFY login IS NULL"
+    )
+    session.database.unregister(rows)
+    users.numbers[places] = owners
+    note = (
+        f"{len(places):,} rows without a user went by {shown(label)}: {joined.sum():,} belong to a user who "
+        "logged in there, and the others to anonymous visitors."
+    )
+    return [note] if len(places) else []

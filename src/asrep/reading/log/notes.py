@@ -11,8 +11,11 @@ from asrep.data.event_types import negative_names
 from asrep.data.events import Events
 from asrep.data.histories import Ints
 from asrep.data.vocabulary import Vocabulary
+from asrep.reading.log.columns import FirstRows, order_column
 from asrep.reading.log.rows import KEEP_ODD, Rows
-from asrep.reading.sources.table import listed, shown
+from asrep.reading.sources.column_names import OUTCOME, SEQUENCE, match_names
+from asrep.reading.sources.table import identifier, listed, shown
+from asrep.reading.sources.times import is_number
 
 _DOUBTFUL = frozenset(
     form
@@ -24,7 +27,13 @@ _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
 def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
     yield from rows.tally.notes
+    sample = rows.columns.sample
+    if "where" not in events.reading:
+        yield from _outcome_notes(sample)
     if rows.times is None:
+        numbers = [name for name, cells in sample.items() if cells and all(map(is_number, cells))]
+        for name in match_names(numbers, SEQUENCE)[:1]:
+            yield f"If {shown(name)} gives the order of the events, pass --time-col {shown(name)}."
         yield "There is no time column, so the order of the rows is taken as the order of the events."
     elif rows.times.note:
         yield rows.times.note
@@ -39,15 +48,13 @@ def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
             f"An event of the type {listed(negative)} speaks against its item: it is not counted or "
             "predicted, and the item is never listed to that user. To undo this, pass --negative none."
         )
-    if rows.unused_order_column and events.dropped.keys() & {"no user", "placeholder user"}:
-        option = f"--order-col {shown(rows.unused_order_column)}"
-        yield f"To keep the rows without a user as guests' orders, pass {option}."
+    unused = None if rows.orders else order_column(rows.table)
+    if unused and events.dropped.keys() & {"no user", "placeholder user"}:
+        yield f"To keep the rows without a user as guests' orders, pass --order-col {shown(unused)}."
 
     lengths = events.histories.lengths[: len(events.users)]
-    as_guests = "pass --guest {}" + (
-        " to keep its orders as guests'" if rows.orders else " to read it as no user"
-    )
-    yield from _id_notes(events.users, lengths, "user", as_guests)
+    result = "keep its orders as guests'" if rows.orders else "read it as no user"
+    yield from _id_notes(events.users, lengths, "user", f"pass --guest {{}} to {result}")
     counts = large_arrays.bincount(events.histories.items, len(events.items))
     yield from _id_notes(events.items, counts, "item", "leave those rows out with --where")
     if len(lengths) and lengths.max() >= max(100, 20 * np.quantile(lengths, 0.99, method="lower")):
@@ -57,6 +64,19 @@ def reading_notes(rows: Rows, events: Events) -> Iterator[str]:
                 f"The user {shown(busiest)} has {lengths.max():,} events, far more than others. If that is a "
                 "robot or a shared account, leave its rows out with --where."
             )
+
+
+def _outcome_notes(sample: FirstRows) -> Iterator[str]:
+    """On a column such as `click`, whose zeros may be items that were only shown."""
+    for name in match_names(list(sample), OUTCOME):
+        column = name if name.isidentifier() else identifier(name)
+        values = {cell.lower().removesuffix(".0") for cell in sample[name]}
+        for no, yes, condition in ("0", "1", f"{column} = 1"), ("false", "true", f"lower({column}) = 'true'"):
+            if no in values and values <= {no, yes}:
+                yield (
+                    f"Every row is an event, even where {shown(name)} is {no}. To leave out the items that "
+                    f"were only shown, pass --where {shlex.quote(condition)}."
+                )
 
 
 def _id_notes(vocabulary: Vocabulary, counts: Ints, what: str, fix: str) -> Iterator[str]:

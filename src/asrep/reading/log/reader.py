@@ -1,8 +1,8 @@
 """From a log to its events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from asrep.data.event_types import NO_TYPE, as_names, type_codes, with_negatives
 from asrep.data.events import Events
@@ -12,7 +12,8 @@ from asrep.data.odd_rows import odd_times
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.reading.log.baskets import build_events
-from asrep.reading.log.columns import NO_COLUMN, ColumnOptions
+from asrep.reading.log.columns import ColumnOptions
+from asrep.reading.log.matching import NO_COLUMN
 from asrep.reading.log.notes import reading_notes
 from asrep.reading.log.rows import read_rows
 from asrep.reading.log.segment_files import with_segment_rows
@@ -24,8 +25,7 @@ from asrep.reading.sources.table import ReadOptions, Since, shown
 from asrep.reading.sources.times import check_format
 
 
-@dataclass(frozen=True)
-class _LaterExport:
+class _LaterExport(NamedTuple):
     """An export for `update`, which may lack some of the log's types."""
 
     source: object
@@ -108,27 +108,17 @@ def read_events(
     if k_core < 0 or skip_rows < 0:
         raise InputError("--k-core and --skip-rows cannot be negative.")
     check_format(time_format)
-    later = source if isinstance(source, _LaterExport) else None
-    source, negative, guest = later.source if later else source, as_names(negative), as_names(guest)
+    source, since, known = source if isinstance(source, _LaterExport) else (source, None, None)
+    negative, guest = as_names(negative), as_names(guest)
     name = named.name_of(source[0] if isinstance(source, list | tuple) and len(source) == 1 else source)
     data_set = named.DATA_SETS[name] if name else None
     wanted = ColumnOptions(user_col, item_col, time_col, order_col, type_col, quantity_col)
     if name and data_set:
         source = [named.fetch(name, file) for file in data_set.files]
         wanted = replace(wanted, user=user_col or 1, item=item_col or 2, time=time_col or data_set.time_col)
-    form = ReadOptions(
-        named=wanted.named_in,
-        log=True,
-        separator=parse_separator(separator),
-        encoding=encoding,
-        skip_rows=skip_rows,
-        header=header,
-        sheet=sheet,
-        sequences=sequences,
-        table=table,
-        query=query,
-        since=later.since if later else None,
-    )
+    layout: dict[str, Any] = {"encoding": encoding, "header": header, "sheet": sheet, "sequences": sequences}
+    form = ReadOptions(named=wanted.named_in, log=True, separator=parse_separator(separator), **layout)
+    form = replace(form, skip_rows=skip_rows, table=table, query=query, since=since)
 
     benchmark = data_set is not None and data_set.benchmark
     keep_all = keep_odd or benchmark
@@ -137,17 +127,14 @@ def read_events(
         rows = read_rows(
             session, tables, wanted, where=where, time_format=time_format, keep_odd=keep_all, guests=guest
         )
-        events = build_events(
-            session, rows, keep_odd=keep_all, keep_order=benchmark, known=later and later.users
-        )
+        events = build_events(session, rows, keep_odd=keep_all, keep_order=benchmark, known=known)
 
     # What was worked out about the file's layout is left to be worked out again, as the next export may be
     # saved differently. The k-core is left out too: of one day's events it would leave nothing.
     columns = rows.columns
+    people = "+".join(filter(None, [columns.user, columns.visitor])) or NO_COLUMN
     reading = {
-        "user_col": user_col
-        if name
-        else "+".join(filter(None, [columns.user, columns.visitor])) or NO_COLUMN,
+        "user_col": user_col if name else people,
         "item_col": item_col if name else columns.item,
         "time_col": time_col if name else "+".join(columns.time) or NO_COLUMN,
         "order_col": columns.order,
@@ -159,19 +146,13 @@ def read_events(
         "keep_odd": keep_odd or None,
         "time_format": time_format or (rows.times.format if rows.times else None),
         "separator": separator,
-        "encoding": encoding,
         "skip_rows": skip_rows or None,
-        "header": header,
-        "sheet": sheet,
-        "sequences": rows.sequences or sequences,
+        **layout,
+        "sequences": rows.table.sequences or sequences,
     }
-    events = replace(
-        events,
-        benchmark=benchmark,
-        name=name or rows.name,
-        reading={key: value for key, value in reading.items() if value is not None},
-    )
-    if not later and negative != [NO_TYPE]:
+    reading = {key: value for key, value in reading.items() if value is not None}
+    events = replace(events, benchmark=benchmark, name=name or rows.table.name, reading=reading)
+    if known is None and negative != [NO_TYPE]:
         type_codes(events, negative, "--negative")
     events = with_negatives(events)
     events = replace(events, notes=tuple(reading_notes(rows, events)) if name is None else ())
@@ -180,8 +161,8 @@ def read_events(
     if not len(events.items):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in events.dropped.items())
         raise InputError(
-            f"Every row of {events.name} was dropped ({reasons}), with {shown(columns.user or NO_COLUMN)} "
-            f"read as the user and {shown(columns.item)} as the item."
+            f"Every row of {events.name} was dropped ({reasons}), with {shown(people)} read "
+            f"as the user and {shown(columns.item)} as the item."
         )
     return events
 

@@ -10,11 +10,10 @@ import numpy as np
 from asrep.data.event_types import is_return
 from asrep.data.histories import Bools, Floats
 from asrep.errors import InputError
-from asrep.reading.log.columns import ColumnOptions, LogColumns, order_column, outcome_notes, resolve
+from asrep.reading.log.columns import ColumnOptions, LogColumns, resolve
 from asrep.reading.log.details import MAX_TYPES, Types, read_quantities, read_titles, read_types
-from asrep.reading.log.ids import PLACEHOLDER, Ids, number_ids
+from asrep.reading.log.ids import PLACEHOLDER, Ids, join_visitors, name_visitors, number_ids
 from asrep.reading.log.session import LogSession
-from asrep.reading.log.visitors import join_visitors, name_visitors
 from asrep.reading.log.where import WhereClause
 from asrep.reading.sources.column_names import given_column, lookup
 from asrep.reading.sources.table import Session, Table, listed, literal, reading, shown
@@ -33,7 +32,7 @@ _OUT_OF_RANGE = (
 
 
 @dataclass
-class RowFilter:
+class Tally:
     """Which rows are left, why the others were dropped, and what the user should be told."""
 
     kept: Bools  # [rows]
@@ -50,7 +49,9 @@ class RowFilter:
 
 @dataclass(frozen=True)
 class Rows:
-    name: str
+    """The columns in use, with an entry for every row. `tally` says which rows are left."""
+
+    table: Table  # the first file's, under the name of them all
     columns: LogColumns
     users: Ids
     items: Ids
@@ -60,9 +61,7 @@ class Rows:
     quantities: Floats | None  # negative for a return
     titles: dict[int, str]  # by the item's number
     placeholder_users: dict[int, str]  # their rows count as having no user
-    tally: RowFilter
-    unused_order_column: str | None
-    sequences: bool
+    tally: Tally
 
 
 def read_rows(
@@ -80,8 +79,7 @@ def read_rows(
     first = next(tables)
     columns = resolve(session, first, wanted)
     condition = None if where is None else WhereClause(session, where, first)
-    name, tally = _load(session, first, tables, columns, wanted, condition)
-    tally.notes += [] if condition else outcome_notes(session, first)
+    first, tally = _load(session, first, tables, columns, wanted, condition)
 
     nobody = "|".join([*map(re.escape, guests), *([] if keep_odd else [PLACEHOLDER])])
     if columns.visitor:
@@ -101,7 +99,7 @@ def read_rows(
         met = condition.evaluate("log", tested, lambda stored, label: times_of(stored, label, tested).values)
         tally.drop("filtered out", tested & ~met)
     tally.drop("no item", items.numbers < 0)
-    placeholder_users = users.matching(nobody)
+    no_users = users.matching(nobody)
     if not keep_odd:
         _drop_placeholder_items(items, tally)
         if orders:
@@ -109,7 +107,7 @@ def read_rows(
         if columns.time:
             _drop_out_of_range(session, tally)
 
-    needed = tally.kept if orders else tally.kept & (users.numbers >= 0) & ~users.among(placeholder_users)
+    needed = tally.kept if orders else tally.kept & (users.numbers >= 0) & ~users.among(no_users)
     times = times_of("t", "+".join(columns.time), needed) if columns.time else None
     if columns.visitor:
         tally.notes += join_visitors(session, users, times, columns.visitor)
@@ -131,21 +129,7 @@ def read_rows(
     titles = read_titles(session, "d", columns.title, items, "i") if columns.title else {}
     session.run("DROP TABLE log")
 
-    return Rows(
-        name,
-        columns,
-        users,
-        items,
-        orders,
-        times,
-        types,
-        quantities,
-        titles,
-        placeholder_users,
-        tally,
-        None if orders else order_column(first),
-        first.sequences,
-    )
+    return Rows(first, columns, users, items, orders, times, types, quantities, titles, no_users, tally)
 
 
 def _load(
@@ -155,8 +139,8 @@ def _load(
     columns: LogColumns,
     wanted: ColumnOptions,
     condition: WhereClause | None,
-) -> tuple[str, RowFilter]:
-    """Fill the table `log`, and return its name for messages and a tally of its rows."""
+) -> tuple[Table, Tally]:
+    """Fill the table `log`, and return the `first` table under the name of them all, and a tally."""
     files, notes = 0, list(columns.notes)
     for files, table in enumerate(chain([first], others), 1):
         select = _select(table, columns, wanted, condition)
@@ -168,7 +152,7 @@ def _load(
     if not rows:
         raise InputError(f"{name} has a header but no rows.")
     session.check_size(name, rows)
-    return name, RowFilter(np.ones(rows, bool), notes=notes)
+    return replace(first, name=name), Tally(np.ones(rows, bool), notes=notes)
 
 
 def _select(table: Table, first: LogColumns, wanted: ColumnOptions, condition: WhereClause | None) -> str:
@@ -181,11 +165,10 @@ def _select(table: Table, first: LogColumns, wanted: ColumnOptions, condition: W
         "u": required(first.user, "--user-col") if first.user else "NULL::VARCHAR",
         "i": required(first.item, "--item-col"),
     }
-    if first.order:
-        texts["o"] = required(first.order, "--order-col")
     if time := [required(name, "--time-col") for name in first.time]:
         texts["t"] = time[0] if len(time) == 1 else f"{time[0]} || ' ' || coalesce({time[1]}, '')"
     for stored, name, given, option in (
+        ("o", first.order, wanted.order, "--order-col"),
         ("v", first.visitor, None, "--user-col"),
         ("y", first.type, wanted.type, "--type-col"),
         ("q", first.quantity, wanted.quantity, "--quantity-col"),
@@ -199,7 +182,7 @@ def _select(table: Table, first: LogColumns, wanted: ColumnOptions, condition: W
     return f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in texts.items())} FROM {table.source}"
 
 
-def _with_refunds(quantities: Floats | None, types: Types, tally: RowFilter) -> Floats | None:
+def _with_refunds(quantities: Floats | None, types: Types, tally: Tally) -> Floats | None:
     """The quantities, made negative in the rows of a type such as "refund"."""
     if not (refunds := [name for name in types.names if is_return(name, types.names)]):
         return quantities
@@ -209,13 +192,13 @@ def _with_refunds(quantities: Floats | None, types: Types, tally: RowFilter) -> 
     return np.where(marked, np.where(sizes == 0, -1, -np.abs(sizes)), sizes)
 
 
-def _drop_placeholder_items(items: Ids, tally: RowFilter) -> None:
+def _drop_placeholder_items(items: Ids, tally: Tally) -> None:
     found = items.matching(PLACEHOLDER)
     if names := [name for id_, name in found.items() if tally.drop("placeholder item", items.numbers == id_)]:
         tally.notes.append(f"Rows with {listed(names)} for an item were set aside. {KEEP_ODD}")
 
 
-def _drop_out_of_range(session: Session, tally: RowFilter) -> None:
+def _drop_out_of_range(session: Session, tally: Tally) -> None:
     """Drop a few times such as 9999-12-31. Where they are many, reading the column fails and says why."""
     (places,) = session.arrays(
         "SELECT rowid FROM log "

@@ -88,16 +88,13 @@ class WhereClause:
             return [{**node, "select_list": len(node.get("select_list", ()))} for node in nodes]
 
         tree = parsed(text)
-        if tree["error"] or around(tree) != around(parsed("1")) or self._alias(tree):
+        single = not tree["error"] and around(tree) == around(parsed("1"))
+        if not single or tree["statements"][0]["node"]["select_list"][0]["alias"]:
             raise self._fault(
                 "is not one condition. Put text in single quotes, and a column whose name has spaces in "
                 "double quotes: \"Financial Status\" = 'paid' AND Quantity > 0."
             )
         return tree
-
-    @staticmethod
-    def _alias(tree: Node) -> str:
-        return str(tree["statements"][0]["node"]["select_list"][0]["alias"])
 
     def _visit(self, node: object, kind: Kind) -> None:
         """Check each part, and rename each column for the `kind` of value that it is to give."""

@@ -66,11 +66,8 @@ def entries_of(session: Session, table: Table, form: ReadOptions) -> Table | Non
     """For a table with types, such as a Parquet file: one row for each entry of its lists of events."""
     source = f"(SELECT to_json(record) AS json FROM {table.source} AS record)"
     structure = _structure(session, source, table.name)
-    return (
-        _one_row_an_entry(source, table.name, _fields(structure), form)
-        if isinstance(structure, dict)
-        else None
-    )
+    fields = _fields(structure) if isinstance(structure, dict) else {}
+    return _one_row_an_entry(source, table.name, fields, form)
 
 
 def _structure(session: Session, source: str, name: str) -> object:
@@ -107,15 +104,10 @@ def _one_row_an_entry(source: str, name: str, fields: Fields, form: ReadOptions)
 
     def named_fields(listed: Place) -> dict[str, tuple[str, Place, object]]:
         """Each column's JSON value in the SQL, its place in that, and its structure."""
-        columns = {
-            ".".join(place): ("json", place, kind) for place, kind in fields.items() if place != listed
-        }
+        columns = {".".join(at): ("json", at, kind) for at, kind in fields.items() if at != listed}
         for place, kind in _fields(lists.get(listed, {})).items():
-            columns[".".join((*listed, *place) if ".".join(place) in columns else place)] = (
-                "entry",
-                place,
-                kind,
-            )
+            name = ".".join((*listed, *place) if ".".join(place) in columns else place)
+            columns[name] = "entry", place, kind
         return columns
 
     lists = {

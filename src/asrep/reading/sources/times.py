@@ -13,6 +13,7 @@ import numpy as np
 
 from asrep.data.histories import DAY, NO_TIME, SECOND, Bools, Ints
 from asrep.errors import InputError
+from asrep.reading.sources.numbers import NO_NUMBER, matches
 from asrep.reading.sources.table import Session, gist, literal, shown
 
 _UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -23,7 +24,7 @@ _DAY_COUNTS = {"spreadsheet": 25_569, "julian": 2_440_587.5}
 _DAYS_TO_2100 = 47_482
 _UNREAD = NO_TIME + 1
 _MAX_PATTERNS = 64
-_MISSING = r"(?i)^[\s\xa0]*(null|none|nan|nat|n/?a|#n/a|\\N|-|0000-00-00.*)?[\s\xa0]*$"
+_MISSING = rf"(?i)[\s\xa0]*({NO_NUMBER}|nat|0000-00-00.*)[\s\xa0]*"
 
 # Hours east of UTC. Names with several meanings (BST, CST, IST) are left out.
 _ZONES = {
@@ -157,7 +158,7 @@ class _Cells:
 
     @property
     def _missing(self) -> str:
-        return f"regexp_matches(coalesce({self.column}, ''), {literal(_MISSING)})"
+        return matches(f"coalesce({self.column}, '')", _MISSING)
 
 
 def _read_numbers(cells: _Cells, unit: str | None) -> Times:
