@@ -24,12 +24,12 @@ if TYPE_CHECKING:
         StoredEvent,
     )
     from asrep.api.evaluate import evaluate
+    from asrep.api.read_events import read_events
     from asrep.api.recommendation_table import RecommendationTable
     from asrep.api.recommender import Recommender, load
     from asrep.api.train import train
     from asrep.data.events import Events
     from asrep.evaluation.results import Evaluation
-    from asrep.reading.log.reader import read_events
 
 __version__ = "0.2.0"
 
@@ -70,7 +70,7 @@ _HOMES = {
     "Recommender": "asrep.api.recommender",
     "evaluate": "asrep.api.evaluate",
     "load": "asrep.api.recommender",
-    "read_events": "asrep.reading.log.reader",
+    "read_events": "asrep.api.read_events",
     "train": "asrep.api.train",
 }
 

@@ -3,6 +3,7 @@
 import mmap
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ import pytest
 from product.shops import ids
 
 import asrep
+from asrep.answering.requests import request_of
 from asrep.data.synthetic import attributes, shop
 from asrep.lifecycle import indexing
+from asrep.models.factors import BPR, BPRConfig
 from asrep.scoring import index
 from asrep.snapshot import INDEX
 from asrep.store import arrays
@@ -89,3 +92,47 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     subprocess.run(
         [sys.executable, "-c", program, indexed], check=True, env={"OMP_NUM_THREADS": "2"}, timeout=120
     )
+
+
+def test_a_list_does_not_depend_on_its_batch(indexed, monkeypatch):
+    monkeypatch.setattr(index, "_NARROW", 100)
+    monkeypatch.setattr(index, "_FROM_INDEX", 1)  # a poor search, so that any other one would show
+    monkeypatch.setattr(index, "_FROM_HEAD", 1)
+    engine = asrep.load(indexed)._engine
+    rules = [
+        {},
+        {"k": 2},
+        {"k": 200},
+        {"filter": {"price": {"max": 30}}},
+        {"k": 50, "max_per": {"category": 1}},
+    ]
+    requests = [
+        request_of(user=user, **rules[n % 5]) for n, user in enumerate(engine.snapshot.users.ids[:100])
+    ]
+    assert [*map(ids, engine.answer(requests))] == [ids(engine.answer([each])[0]) for each in requests]
+
+
+def _with_embeddings(snapshot, size):
+    """A `bpr` model with clustered embeddings of about this norm."""
+    random, count = np.random.default_rng(0), len(snapshot.items)
+    items = random.normal(size=(40, 16))[np.arange(count) % 40] + random.normal(size=(count, 16))
+    arrays = {"items": items * size / 6, "fold": np.eye(16), "residuals": np.zeros((1, 16))}
+    model = BPR(BPRConfig(), {name: each.astype(np.float32) for name, each in arrays.items()}, 1)
+    return replace(snapshot, name="bpr", model=model, parts={})
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 100])
+def test_the_index_keeps_the_best_items_whatever_the_size_of_the_embeddings(indexed, monkeypatch, size):
+    monkeypatch.setattr(indexing, "INDEXED_FROM", 1000)
+    snapshot = _with_embeddings(asrep.load(indexed)._engine.snapshot, size)
+    assert indexing.with_index(snapshot, trained=True).parts[INDEX].choices["kept"] > 0.95
+
+
+def test_an_index_that_misses_too_much_is_not_used(indexed, monkeypatch):
+    monkeypatch.setattr(indexing, "INDEXED_FROM", 1000)
+    monkeypatch.setattr(
+        index.IndexRetriever, "_nearest", lambda _, asked, *__: np.zeros((len(asked), 1), int)
+    )
+    snapshot = indexing.with_index(_with_embeddings(asrep.load(indexed)._engine.snapshot, 1), trained=True)
+    assert INDEX not in snapshot.parts
+    assert "every item is scored" in snapshot.training.notes[-1]

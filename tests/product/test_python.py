@@ -86,7 +86,7 @@ def test_events_after_the_request_are_ignored(model):
 )
 def test_every_way_of_writing_a_time_is_the_same_time(time):
     request = request_of([("a", time), {"item": "b", "time": time}], at=time)
-    assert {*request.times, request.at} == {int(NOON.timestamp()) * 10**9}
+    assert {*(event.time for event in request.history), request.at} == {int(NOON.timestamp()) * 10**9}
 
 
 def test_a_date_is_its_midnight():
@@ -129,10 +129,16 @@ def test_a_batch_gives_each_request_its_own_answer(model, rows):
         request_of(k=2, deny=["sku-01"]),
         request_of(user=rows[0][0], k=40, repeats=True),
         request_of([("sku-04", NOON), "x"], allow=ITEMS[:5]),
+        request_of(question="together", items=["sku-01", "x"], user=rows[0][0], k=4, max_repeats=0),
+        request_of(question="together", items=["x"]),
+        request_of(question="similar", items=["sku-02"], explain=True),
+        request_of(question="similar", items=["sku-05"], k=2),
+        request_of(["sku-03"], question="rank", items=["x", *ITEMS[:4]]),
+        request_of(question="rank", items=["x"]),
     ]
     engine = model._engine
-    for together, request in zip(engine.recommend(requests), requests, strict=True):
-        (alone,) = engine.recommend([request])
+    for together, request in zip(engine.answer(requests), requests, strict=True):
+        (alone,) = engine.answer([request])
         assert (ids(together), together.unknown) == (ids(alone), alone.unknown)
         assert scores(together) == pytest.approx(scores(alone), abs=1e-5)
 

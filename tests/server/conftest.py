@@ -113,7 +113,7 @@ def eventually():
 @pytest.fixture
 def hold_scoring(monkeypatch):
     """Once called, scoring stalls. Returns two events: one tells that it has stalled, one lets it go on."""
-    stalled, resume, recommend = threading.Event(), threading.Event(), Engine.recommend
+    stalled, resume, recommend = threading.Event(), threading.Event(), Engine.answer
 
     def stalling(*arguments):
         stalled.set()
@@ -121,7 +121,7 @@ def hold_scoring(monkeypatch):
         return recommend(*arguments)
 
     def hold():
-        monkeypatch.setattr(Engine, "recommend", stalling)
+        monkeypatch.setattr(Engine, "answer", stalling)
         return stalled, resume
 
     yield hold

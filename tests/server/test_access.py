@@ -38,7 +38,7 @@ def test_a_failure_is_logged_without_the_history(client, monkeypatch, caplog):
     def failing(engine, requests, allowed):
         raise KeyError(requests[0].items)
 
-    monkeypatch.setattr(Engine, "recommend", failing)
+    monkeypatch.setattr(Engine, "answer", failing)
     with caplog.at_level(logging.DEBUG):
         answer = client.post("/v1/recommend", json={"history": ["private-item"]})
     assert answer.status_code == 500

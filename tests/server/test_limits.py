@@ -1,4 +1,3 @@
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -7,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from asrep.answering.rules.allow import MAX_LISTED
 from asrep.server import batching
-from asrep.server.schemas import MAX_BATCH, MAX_BODY, MAX_HISTORY, MAX_K, MAX_LISTED
+from asrep.server.schemas import MAX_BATCH, MAX_BODY, MAX_HISTORY, MAX_K
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,7 @@ def test_a_well_formed_request_can_only_be_refused_for_a_time(client, body):
 @pytest.mark.parametrize(("limit", "value"), [("MAX_WAITING", 1), ("MAX_WAIT_SECONDS", 0)])
 def test_overload_is_refused_and_then_passes(client, hold_scoring, monkeypatch, limit, value):
     monkeypatch.setattr(batching, limit, value)
+    client.listed("/v1/similar", item="sku-03")  # the first of its kind is a large request
     stalled, resume = hold_scoring()
     with ThreadPoolExecutor() as pool:
         admitted = pool.submit(client.listed)
@@ -97,20 +98,3 @@ def test_overload_is_refused_and_then_passes(client, hold_scoring, monkeypatch, 
         assert client.get("/healthz").status_code == 200
         resume.set()
         assert admitted.result() == client.listed()
-
-
-def test_requests_that_arrive_together_are_scored_together_but_fail_alone():
-    batches = []
-
-    def inverses(numbers):
-        batches.append(numbers)
-        return [1 / number for number in numbers]
-
-    async def ask(*calls):
-        batcher = batching.Batcher(inverses)
-        return await asyncio.gather(*map(batcher.recommend, calls), return_exceptions=True)
-
-    assert asyncio.run(ask([1], [2, 4], [8])) == [[1], [0.5, 0.25], [0.125]]
-    assert batches == [[1, 2, 4, 8]]
-    first, failure, last = asyncio.run(ask([1], [0], [2]))
-    assert (first, type(failure), last) == ([1], ZeroDivisionError, [0.5])

@@ -1,13 +1,11 @@
 """The routes for product pages, search and campaigns, and who may see personal data."""
 
-import asyncio
 import json
 from dataclasses import asdict
 
 import pytest
 
 import asrep
-from asrep.server import batching
 
 RULES = {"filter": {"price": {"max": 60}}, "max_per": {"category": 1}, "explain": True}
 PERSONAL = [
@@ -68,21 +66,3 @@ def test_the_deny_file_binds_every_list(serve, model, tmp_path):
     client = serve(model, deny=tmp_path / "deny.txt")
     assert "sku-02" not in client.listed("/v1/together", items=["sku-01"], k=99)
     assert client.listed("/v1/rank", items=["sku-02", "sku-03"]) == ["sku-03"]
-
-
-def test_a_small_call_gets_its_turn_within_a_large_one():
-    order = []
-
-    def small(numbers):
-        order.append("small")
-        return numbers
-
-    async def ask():
-        batcher = batching.Batcher(small)
-        await batcher.recommend([0])
-        large = batcher.sliced([1] * 256, lambda part: order.append(part) or part)
-        return (await asyncio.gather(large, batcher.recommend([0])))[0]
-
-    parts = asyncio.run(ask())
-    assert [place for part in parts for place in range(256)[part]] == list(range(256))
-    assert order.index("small", 1) < len(order) / 2

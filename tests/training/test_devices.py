@@ -7,6 +7,8 @@ import pytest
 import torch
 from models.planted import ITEMS, RUN, choice, fit, rings, task_of
 
+from asrep.answering.constraints import Constraints
+from asrep.answering.lists import make_lists
 from asrep.kernels import library
 from asrep.models.registry import MODELS
 from asrep.models.sasrec import architecture_of
@@ -16,7 +18,7 @@ from asrep.nn.optimiser import Optimiser
 from asrep.nn.parallel import Gradients
 from asrep.nn.stages import new_network
 from asrep.scoring.gpu import GpuRetriever
-from asrep.scoring.ranking import target_ranks, top_k
+from asrep.scoring.ranking import target_ranks
 
 TASK = task_of(rings())
 LOSSES = ["bce", "softmax", "sampled-softmax"]
@@ -72,7 +74,7 @@ def test_the_gpus_product_gives_the_lists_of_the_cpus(name, device):
     model, query = fit(name, TASK, replace(RUN, device=device), epochs=1), TASK.validation.query
     allowed = np.arange(ITEMS) % 3 > 0
     ours, exact = (
-        top_k(model, query, 5, repeats=False, allowed=allowed, retriever=retriever)
+        make_lists(model, query, [Constraints(5, False, allowed)] * len(query), retriever)
         for retriever in (GpuRetriever(device), None)
     )
     np.testing.assert_allclose(ours.scores, exact.scores, atol=1e-2, rtol=1e-3)

@@ -5,21 +5,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asrep.answering.engine import Engine
 from asrep.answering.queries import stored_query
-from asrep.answering.reasons import explained
 from asrep.answering.requests import Request
 from asrep.data.attributes import SEPARATOR
 from asrep.data.event_types import type_code
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Bools, Histories, Ints
+from asrep.data.visitors import VISITOR
 from asrep.runtime import workers
-from asrep.runtime.caching import cached_property
 from asrep.runtime.progress import bar
-from asrep.scoring.query import Query, Scorer
-from asrep.scoring.ranking import top_k
+from asrep.scoring.query import Query
 
 if TYPE_CHECKING:
     from asrep.writing import ColumnTypes, Rows
@@ -35,18 +32,17 @@ class Subjects:
 
     column: str
     ids: Sequence[str]
-    query: Callable[[Ints], Query]  # for some places in `ids`
-    scorer: Scorer | None = None  # in place of the model
-    repeats: bool | None = None  # in place of the request's
+    query: Callable[[Ints], Query]  # the people, for some places in `ids`
 
     def __len__(self) -> int:
         return len(self.ids)
 
 
 def exported_users(engine: Engine) -> Ints:
-    """All but the forgotten ones, whose rows are empty."""
+    """All but anonymous visitors and the forgotten users, whose rows are empty."""
     events = engine.snapshot.events
-    return np.flatnonzero(events.histories.lengths[: len(events.users)])
+    named = np.array([not user.startswith(VISITOR) for user in events.users.ids], bool)
+    return np.flatnonzero(named & (events.histories.lengths[: len(named)] > 0))
 
 
 def stored_users(engine: Engine, ids: Sequence[str] | None = None) -> Subjects:
@@ -72,41 +68,28 @@ def given_histories(engine: Engine, events: Events) -> Subjects:
     )
 
 
-def every_item(engine: Engine, *, together: bool) -> Subjects:
-    """Each item, for what goes with it or else for what is like it."""
-
-    def query(items: Ints) -> Query:
-        given = Histories.of_items(items, np.ones(len(items), np.int64))
-        return (
-            engine.scorers.together.asking(Query.of(given.keep(items < 0)), given)
-            if together
-            else Query.of(given)
-        )
-
-    scorer = engine.scorers.together if together else engine.scorers.similar
-    return Subjects(GIVEN, engine.snapshot.items.ids, query, scorer, repeats=False)
+def every_item(engine: Engine) -> Subjects:
+    """Each item, for what goes with it or what is like it."""
+    return Subjects(
+        GIVEN, engine.snapshot.items.ids, lambda items: Query.of(Histories.of_lists([[]] * len(items)))
+    )
 
 
-@dataclass(frozen=True, eq=False)
 class Export:
-    """One list for each subject, all under the settings and rules of `request`."""
+    """One list for each subject, all under the question and the rules of `request`."""
 
-    engine: Engine
-    subjects: Subjects
-    request: Request
-    allowed: Bools | None = None
-    titles: bool = False
-
-    def __post_init__(self) -> None:
-        self.engine.eligible(self.request), self.engine.columns.caps(self.request.rules)  # refuses bad rules
-
-    @property
-    def columns(self) -> "ColumnTypes":
-        return columns_of(self.subjects.column, titles=self.titles, explain=self.request.explain)
-
-    @cached_property
-    def _ids(self) -> NDArray[np.object_]:
-        return np.array(self.engine.snapshot.items.ids, object)
+    def __init__(
+        self,
+        engine: Engine,
+        subjects: Subjects,
+        request: Request,
+        allowed: Bools | None = None,
+        titles: bool = False,
+    ) -> None:
+        self.engine, self.subjects, self.request = engine, subjects, request
+        self.constraints = engine.constraints(request, allowed)
+        self.columns = columns_of(subjects.column, titles=titles, explain=self.constraints.explain)
+        self._ids = np.array(engine.snapshot.items.ids, object)
 
     def batches(self, *, progress: bool = False) -> Iterator["Rows"]:
         """Rows of `columns`, by subject and then by rank. Under torchrun, every worker must draw them all."""
@@ -120,39 +103,23 @@ class Export:
 
     def rows(self, places: Ints) -> "Rows":
         """The rows of the subjects at these places."""
-        engine, request, subjects = self.engine, self.request, self.subjects
-        query, shape = subjects.query(places), (len(places), min(request.k, len(self._ids)))
-        items, scores, sources = (
-            np.empty(shape, np.int64),
-            np.empty(shape, np.float32),
-            np.empty(len(places), object),
+        engine, subjects = self.engine, self.subjects
+        given = Histories.of_items(places, np.ones_like(places)) if subjects.column == GIVEN else None
+        constraints = [self.constraints] * len(places)
+        lists, sources = engine.lists(self.request.question, subjects.query(places), given, constraints)
+        rows, ranks = np.nonzero(lists.items >= 0)
+        listed, why = (
+            lists.items[rows, ranks],
+            [each for row in sorted(lists.reasons) for each in lists.reasons[row]],
         )
-        reasons: dict[int, list[tuple[str, list[int]]]] = {}
-        for source, scorer, members in engine.sources(query, subjects.scorer):
-            lists = top_k(
-                scorer,
-                query.take(members),
-                shape[1],
-                repeats=engine.repeats(request) if subjects.repeats is None else subjects.repeats,
-                allowed=engine.eligible(request, self.allowed),
-                caps=engine.columns.caps(request.rules),
-                retriever=engine.scorers.retriever(exact=request.exact),
-            )
-            items[members], scores[members], sources[members] = lists.items, lists.scores, source
-            for row in members.tolist() if request.explain else ():
-                own = query.take(np.array([row]))
-                reasons[row] = explained(scorer, own, items[row][items[row] >= 0], engine.scorers.rivals)
-        rows, ranks = np.nonzero(items >= 0)
-        listed, why = items[rows, ranks], [each for row in sorted(reasons) for each in reasons[row]]
+        titles = [engine.snapshot.titles[item] for item in listed.tolist()] if "title" in self.columns else []
         batch = {
             subjects.column: np.array([subjects.ids[place] for place in places.tolist()], object)[rows],
             "rank": ranks + 1,
             "item": self._ids[listed],
-            "score": scores[rows, ranks],
-            "source": sources[rows],
-            "title": np.array(
-                [engine.snapshot.titles[item] for item in listed.tolist()] if self.titles else [], object
-            ),
+            "score": lists.scores[rows, ranks],
+            "source": np.array(sources, object)[rows],
+            "title": np.array(titles, object),
             "reason": np.array([reason for reason, _ in why], object),
             "because": np.array([SEPARATOR.join(self._ids[because]) for _, because in why], object),
         }

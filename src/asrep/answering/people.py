@@ -6,6 +6,7 @@ import numpy as np
 
 from asrep.answering.answers import Audience, AudienceMember, History, StoredEvent
 from asrep.answering.engine import Engine
+from asrep.answering.export import exported_users
 from asrep.data.histories import NO_TIME, Ints, iso_time
 from asrep.errors import InputError
 
@@ -43,8 +44,9 @@ def audience_of(engine: Engine, ids: Sequence[str], k: int, *, new_buyers: bool)
     if not len(items):
         return Audience((), unknown, engine.model_id)
     audience = engine.scorers.audience
-    buyers, eligible = audience.buyers(items), snapshot.data.histories.lengths > 0
-    eligible[len(snapshot.users) :] = False  # guests' orders
+    buyers, eligible = audience.buyers(items), np.zeros(len(snapshot.histories), bool)
+    eligible[exported_users(engine)] = True
+    eligible &= snapshot.data.histories.lengths > 0
     returners = _returned_by(engine, items)
     eligible[returners] &= buyers[returners]  # an item is not offered back to one who kept none of it
     if new_buyers:

@@ -22,15 +22,17 @@ _TRIED = 24  # the newest distinct items of a history are each left out in turn,
 _NAMED = 3  # the most items behind one reason
 _LEAST_SHARE = 0.3  # of the largest drop, for another item to be named too
 
+Reason = tuple[str, list[int]]  # in words, and the items behind it
 
-def explained(scorer: Scorer, query: Query, items: Ints, rivals: Ints) -> list[tuple[str, list[int]]]:
+
+def explained(scorer: Scorer, query: Query, items: Ints, common_items: Ints) -> list[Reason]:
     """The reason for each of `items` on the list of a single request, and the items behind it.
 
-    Scores count against the mean of `rivals`, since only differences between items make a list.
+    Scores count against the mean of `common_items`, since only differences between items make a list.
     """
     if not len(items) or not len(query.histories.items):
         return [(TRENDING, [])] * len(items)
-    candidates, own = np.concatenate([items, rivals])[None], query.histories.items
+    candidates, own = np.concatenate([items, common_items])[None], query.histories.items
     parts = scorer.predict(query).contributions(candidates)
     leads: dict[str, Floats] = {}
     for name, part in parts.items():
@@ -55,7 +57,7 @@ def _leads(scores: Floats, count: int) -> Floats:
 
 
 def _leads_without(scorer: Scorer, query: Query, tried: Ints, candidates: Ints, count: int) -> Floats:
-    """[tried, count] with each of `tried` left out. With no history, or no cart, nothing leads."""
+    """[tried, count] the leads with each of `tried` left out; zeros where no history or cart is left."""
     copies = query.take(np.zeros(len(tried), np.int64))
     h, cart = copies.histories, copies.cart
     h, cart = h.keep(h.items != tried[h.owners]), cart and cart.keep(cart.items != tried[cart.owners])

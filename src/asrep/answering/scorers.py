@@ -1,10 +1,12 @@
 """What answers each kind of question for one snapshot. Each part is built when it is first needed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from asrep.data.histories import Floats, Ints
+from asrep.answering.requests import TOGETHER
+from asrep.data.histories import Floats, Histories, Ints
 from asrep.kernels.dense import unit_rows
 from asrep.models.audience import AudienceScorer
 from asrep.models.together import Together
@@ -12,9 +14,10 @@ from asrep.runtime.caching import cached_property
 from asrep.scoring.index import IndexRetriever
 from asrep.scoring.prediction import DotProducts, Prediction, Retriever
 from asrep.scoring.query import Query, Scorer
-from asrep.snapshot import AUDIENCE, INDEX, TOGETHER, Snapshot
+from asrep.snapshot import AUDIENCE, INDEX, Snapshot
 
-_RIVALS = 64
+MODEL, FALLBACK, UNKNOWN = "model", "fallback", "unknown"  # the values of `source`
+_COMMON_ITEMS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +36,38 @@ class _Cosines:
 
 
 class Scorers:
-    """`device` is one that `pick_device` gave."""
+    """The scorers of one snapshot, on a device that `pick_device` gave."""
 
     def __init__(self, snapshot: Snapshot, device: str) -> None:
         self._snapshot, self._device = snapshot, device
+
+    def routed(
+        self, question: str, people: Query, given: Histories | None
+    ) -> Iterator[tuple[str, Scorer, Ints, Query]]:
+        """The source and the scorer for some of the rows, with their query, until all rows are covered.
+
+        A row without a given item is a plain request, and one without a history too gets the fallback.
+        """
+        with_items, with_history, with_neither = groups = list[int](), list[int](), list[int]()
+        counts = [0] * len(people) if given is None else given.lengths.tolist()
+        for row, (items, events) in enumerate(zip(counts, people.histories.lengths.tolist(), strict=True)):
+            (with_items if items else with_history if events else with_neither).append(row)
+        for members in filter(None, groups):
+            rows, whole = np.array(members), len(members) == len(people)
+            query = people if whole else people.take(rows)
+            if members is with_neither:
+                yield FALLBACK, self._snapshot.fallback, rows, query
+            elif members is with_history or given is None:
+                yield MODEL, self._snapshot.model, rows, query
+            elif question == TOGETHER:
+                yield (
+                    MODEL,
+                    self.together,
+                    rows,
+                    self.together.asking(query, given if whole else given.take(rows)),
+                )
+            else:
+                yield MODEL, self.similar, rows, replace(Query.of(given.take(rows)), excluded=query.excluded)
 
     @cached_property
     def similar(self) -> Scorer:
@@ -53,22 +84,18 @@ class Scorers:
         return AudienceScorer(self._snapshot.model, self._snapshot.data, self._snapshot.parts.get(AUDIENCE))
 
     @cached_property
-    def rivals(self) -> Ints:
+    def common_items(self) -> Ints:
         """The items that reasons are measured against: a spread of those that people commonly have."""
-        order = np.argsort(-self._snapshot.item_events, kind="stable")[: _RIVALS * 16]
-        return order[:: len(order) // _RIVALS + 1]
+        order = np.argsort(-self._snapshot.item_events, kind="stable")[: _COMMON_ITEMS * 16]
+        return order[:: len(order) // _COMMON_ITEMS + 1]
 
     @cached_property
-    def _retriever(self) -> Retriever | None:
+    def retriever(self) -> Retriever | None:
+        """None where the whole catalogue is scored on the CPU."""
         if self._device != "cpu":
             from asrep.scoring.gpu import GpuRetriever
 
             return GpuRetriever(self._device)
         if (index := self._snapshot.parts.get(INDEX)) is None:
             return None
-        counts = self._snapshot.fallback.counts.latest[1:]
-        return IndexRetriever(index.arrays["bytes"], index.choices["scales"], index.choices["items"], counts)
-
-    def retriever(self, *, exact: bool) -> Retriever | None:
-        """None where the whole catalogue is scored on the CPU."""
-        return None if exact and self._device == "cpu" else self._retriever
+        return IndexRetriever(index.arrays["bytes"], index.choices, self._snapshot.fallback.counts.latest[1:])

@@ -1,21 +1,40 @@
 """The trained model that `asrep.train` and `asrep.load` return."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
+from typing import Any, TypeVar
 
 from asrep.answering.answers import Audience, History, Priors, Recommendations
+from asrep.answering.arguments import Id, Time, id_of, ids_of, switch, whole_number
 from asrep.answering.engine import Engine
 from asrep.answering.export import Export, given_histories, stored_users
 from asrep.answering.people import audience_of, history_of
-from asrep.answering.requests import Entry, Id, Time, id_of, ids_of, request_of
-from asrep.answering.rules import Filter, switch, whole_number
+from asrep.answering.requests import RANK, SIMILAR, TOGETHER, Entry, Request, request_of
+from asrep.answering.rules import RULES
 from asrep.api.recommendation_table import RecommendationTable
 from asrep.data.events import Events
 from asrep.errors import AsrepError, InputError
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
+
+Method = TypeVar("Method", bound=Callable[..., object])
+
+
+def _takes_rules(method: Method) -> Method:
+    """Show each rule in the method's signature and its docstring, in place of `**rules`."""
+    signature = inspect.signature(method)
+    *own, _ = signature.parameters.values()
+    rules = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=r.default)
+        for name, r in RULES.items()
+    ]
+    method.__signature__ = signature.replace(parameters=[*own, *rules])  # type: ignore[attr-defined]
+    lines = "".join(f"\n    {name}: {rule.description}" for name, rule in RULES.items())
+    method.__doc__ = f"{inspect.getdoc(method)}\n\nRules:{lines}"
+    return method
 
 
 class Recommender:
@@ -36,6 +55,7 @@ class Recommender:
         """A digest of the weights, histories and settings. Every answer carries it."""
         return self._engine.model_id
 
+    @_takes_rules
     def recommend(
         self,
         history: Iterable[Entry] = (),
@@ -43,14 +63,8 @@ class Recommender:
         *,
         user: Id | None = None,
         at: Time | None = None,
-        allow: Iterable[Id] | None = None,
-        deny: Iterable[Id] | None = None,
         repeats: bool | None = None,
-        filter: Filter | None = None,
-        max_per: Mapping[str, int] | None = None,
-        max_repeats: int | None = None,
-        explain: bool = False,
-        exact: bool = False,
+        **rules: Any,
     ) -> Recommendations:
         """The `k` best next items, or all that are eligible if those are fewer.
 
@@ -62,15 +76,8 @@ class Recommender:
             at: The time of the request; later events are ignored. By default the end of the log, or the
                 history's newest event if that is later. A time is a datetime, ISO 8601 text, or Unix
                 seconds or milliseconds, in UTC unless it says otherwise.
-            allow: Only these items may be listed.
-            deny: These items may not be listed.
             repeats: Whether items of the history may be listed. By default, as in training.
-            filter: By catalogue column: a value, a list of values, or a mapping with "min", "max", "in" or
-                "not". An item must meet them all. Text is compared in any case.
-            max_per: By catalogue column, the most items of the list that may share a value.
-            max_repeats: The most items of the list that may come from the history.
-            explain: Give each item a `reason`, and in `because` the history's items behind it.
-            exact: Score every item, even where the model has an index for a large catalogue.
+            rules: Any of the rules below.
 
         Example:
             >>> [entry.item for entry in model.recommend(["tent"], k=1).items]
@@ -78,37 +85,18 @@ class Recommender:
             >>> model.recommend(["tent"], filter={"price": {"max": 10}}, explain=True).items[0].item
             'mug'
         """
-        request = request_of(
-            history,
-            user=user,
-            k=k,
-            at=at,
-            allow=allow,
-            deny=deny,
-            repeats=repeats,
-            filter=filter,
-            max_per=max_per,
-            max_repeats=max_repeats,
-            explain=explain,
-            exact=exact,
-        )
-        return self._engine.recommend([request])[0]
+        return self._answer(request_of(history, user=user, k=k, at=at, repeats=repeats, **rules))
 
+    @_takes_rules
     def recommend_many(
         self,
         users: Iterable[Id] | None = None,
         k: int = 10,
         *,
         histories: object = None,
-        allow: Iterable[Id] | None = None,
-        deny: Iterable[Id] | None = None,
         repeats: bool | None = None,
-        filter: Filter | None = None,
-        max_per: Mapping[str, int] | None = None,
-        max_repeats: int | None = None,
-        explain: bool = False,
-        exact: bool = False,
         titles: bool = False,
+        **rules: Any,
     ) -> RecommendationTable:
         """A list for each of many users, as one table. The other arguments are as in `recommend`.
 
@@ -122,17 +110,7 @@ class Recommender:
             >>> model.recommend_many(["user-1", "user-2"], k=2).to_pandas().shape
             (4, 5)
         """
-        request = request_of(
-            k=k,
-            allow=allow,
-            deny=deny,
-            repeats=repeats,
-            filter=filter,
-            max_per=max_per,
-            max_repeats=max_repeats,
-            explain=explain,
-            exact=exact,
-        )
+        request = request_of(k=k, repeats=repeats, **rules)
         if histories is None:
             subjects = stored_users(self._engine, None if users is None else ids_of("users", users))
             given: tuple[str, ...] = ()
@@ -144,9 +122,10 @@ class Recommender:
         else:
             raise InputError("Pass users or histories, not both.")
         export = Export(self._engine, subjects, request, titles=titles)
-        unknown = self._engine.unknown([*given, *(request.allow or ())])
+        unknown = [*self._engine.unknown(given), *export.constraints.unknown]
         return RecommendationTable(export, tuple(dict.fromkeys(unknown)))
 
+    @_takes_rules
     def together(
         self,
         items: Iterable[Id],
@@ -155,14 +134,8 @@ class Recommender:
         user: Id | None = None,
         history: Iterable[Entry] = (),
         at: Time | None = None,
-        allow: Iterable[Id] | None = None,
-        deny: Iterable[Id] | None = None,
         repeats: bool | None = None,
-        filter: Filter | None = None,
-        max_per: Mapping[str, int] | None = None,
-        max_repeats: int | None = None,
-        explain: bool = False,
-        exact: bool = False,
+        **rules: Any,
     ) -> Recommendations:
         """What else goes in a basket with `items`, for a product page or the cart. It never lists those.
 
@@ -172,22 +145,13 @@ class Recommender:
             >>> model.together(["stove"], k=1).items[0].item
             'gas'
         """
-        request = request_of(
-            history,
-            user=user,
-            k=k,
-            at=at,
-            allow=allow,
-            deny=deny,
-            repeats=repeats,
-            filter=filter,
-            max_per=max_per,
-            max_repeats=max_repeats,
-            explain=explain,
-            exact=exact,
+        return self._answer(
+            request_of(
+                history, question=TOGETHER, items=items, user=user, k=k, at=at, repeats=repeats, **rules
+            )
         )
-        return self._engine.together(ids_of("items", items), request)
 
+    @_takes_rules
     def rank(
         self,
         items: Iterable[Id],
@@ -195,11 +159,7 @@ class Recommender:
         *,
         user: Id | None = None,
         at: Time | None = None,
-        filter: Filter | None = None,
-        max_per: Mapping[str, int] | None = None,
-        max_repeats: int | None = None,
-        explain: bool = False,
-        exact: bool = False,
+        **rules: Any,
     ) -> Recommendations:
         """The given items, best first, for search results or a category page.
 
@@ -210,49 +170,24 @@ class Recommender:
             >>> [entry.item for entry in model.rank(["new", "mug", "stove"], ["tent"]).items]
             ['stove', 'mug', 'new']
         """
-        request = request_of(
-            history,
-            user=user,
-            at=at,
-            filter=filter,
-            max_per=max_per,
-            max_repeats=max_repeats,
-            explain=explain,
-            exact=exact,
-        )
-        return self._engine.rank(ids_of("items", items), request)
+        return self._answer(request_of(history, question=RANK, items=items, user=user, at=at, **rules))
 
+    @_takes_rules
     def similar(
         self,
         item: Id,
         k: int = 10,
-        *,
-        allow: Iterable[Id] | None = None,
-        deny: Iterable[Id] | None = None,
-        filter: Filter | None = None,
-        max_per: Mapping[str, int] | None = None,
-        max_repeats: int | None = None,
-        explain: bool = False,
-        exact: bool = False,
+        **rules: Any,
     ) -> Recommendations:
         """The items whose embeddings are nearest to that of `item`.
 
         The other arguments are as in `recommend`.
         A model without embeddings gives what it recommends after `item`. An unknown item gets the fallback.
         """
-        return self._engine.similar(
-            request_of(
-                [id_of(item)],
-                k=k,
-                allow=allow,
-                deny=deny,
-                filter=filter,
-                max_per=max_per,
-                max_repeats=max_repeats,
-                explain=explain,
-                exact=exact,
-            )
-        )
+        return self._answer(request_of(question=SIMILAR, items=[item], k=k, **rules))
+
+    def _answer(self, request: Request) -> Recommendations:
+        return self._engine.answer([request])[0]
 
     def audience(self, items: Iterable[Id], k: int = 100, *, new_buyers: bool = False) -> Audience:
         """The `k` stored users most likely to want any of the items. `new_buyers` have had none of them.

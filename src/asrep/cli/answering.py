@@ -43,7 +43,9 @@ def show_list(
             "because": [SEPARATOR.join(each.because) for each in answer.items],
         }
         rows = write_table(
-            listing.out, columns_of(subject[0], titles=listing.titles, explain=listing.explain), [batch]
+            listing.out,
+            columns_of(subject[0], titles=listing.titles, explain=listing.rules["explain"]),
+            [batch],
         )
         say(f"Wrote {rows:,} rows to {display_name(listing.out)}")
     if listing.as_json:

@@ -78,15 +78,25 @@ def _print_examples(engine: "Engine") -> None:
         row = next(row for row, history in enumerate(histories) if len(history) == length)
         user, bought = snapshot.users.ids[row], [snapshot.titles[item] for item in histories[row]]
         print(f"\nFor {user}, who bought: {'; '.join(bought)}")
-        print_list(engine.recommend([request_of(user=user, k=5, explain=True)])[0])
+        print_list(engine.answer([request_of(user=user, k=5, explain=True)])[0])
     seller = int(snapshot.item_events.argmax())
     item, title = snapshot.items.ids[seller], snapshot.titles[seller]
     print(f"\nBought together with {title}, for at most 100, and one of a kind:")
     print_list(
-        engine.together([item], request_of(k=3, filter={"price": {"max": 100}}, max_per={"category": 1}))
+        engine.answer(
+            [
+                request_of(
+                    question="together",
+                    items=[item],
+                    k=3,
+                    filter={"price": {"max": 100}},
+                    max_per={"category": 1},
+                )
+            ]
+        )[0]
     )
     print(f"\nThree search results, in order for {user}:")
-    print_list(engine.rank(snapshot.items.ids[:3], request_of(user=user)))
+    print_list(engine.answer([request_of(question="rank", items=snapshot.items.ids[:3], user=user)])[0])
     audience = audience_of(engine, [item], 3, new_buyers=True)
     print(
         f"\nMost likely to buy {title} for the first time: {', '.join(each.user for each in audience.users)}"

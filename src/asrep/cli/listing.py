@@ -2,15 +2,16 @@
 
 import functools
 import inspect
-import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from asrep.answering.requests import Entry, Request, request_of
+from asrep.answering.rules import RULES, Rule
+from asrep.answering.rules.allow import Allow, Deny
 from asrep.cli.options import DeviceOption, JsonOption, replace_parameter
 from asrep.errors import InputError
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from asrep.data.histories import Bools
 
 _RULES = "Rules"
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
 
 KOption = Annotated[int, Option("-k", min=1, help="Items in a list.")]
 UserOption = Annotated[list[str] | None, Option("--user", metavar="ID", help="A user of the log.")]
@@ -33,53 +33,18 @@ HistoryOption = Annotated[
 ]
 
 
+def _file_option(rule: type[Rule]) -> object:
+    text = f"{rule.description} One id a line."
+    return Option(f"--{rule.name}", metavar="FILE", help=text, rich_help_panel=_RULES)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Listing:
     """The shared options, as given."""
 
-    allow: Annotated[
-        Path | None,
-        Option(
-            "--allow", metavar="FILE", help="List only these items, one id a line.", rich_help_panel=_RULES
-        ),
-    ] = None
-    deny: Annotated[
-        Path | None, Option("--deny", metavar="FILE", help="Never list these items.", rich_help_panel=_RULES)
-    ] = None
-    filters: Annotated[
-        list[str] | None,
-        Option(
-            "--filter",
-            metavar="CONDITION",
-            help="On a catalogue column, such as category=skirts, brand!=x or 'price<=50'. May be repeated.",
-            rich_help_panel=_RULES,
-        ),
-    ] = None
-    max_per: Annotated[
-        list[str] | None,
-        Option(
-            "--max-per",
-            metavar="COLUMN=N",
-            help="The most items that share a value. May be repeated.",
-            rich_help_panel=_RULES,
-        ),
-    ] = None
-    max_repeats: Annotated[
-        int | None,
-        Option(
-            "--max-repeats",
-            metavar="N",
-            min=0,
-            help="The most items from the history.",
-            rich_help_panel=_RULES,
-        ),
-    ] = None
-    explain: Annotated[bool, Option("--explain", help="Give each item's reason.", rich_help_panel=_RULES)] = (
-        False
-    )
-    exact: Annotated[
-        bool, Option("--exact", help="Score every item, even in a large catalogue.", rich_help_panel=_RULES)
-    ] = False
+    rules: dict[str, Any]  # the flags of each rule, by its name
+    allow: Annotated[Path | None, _file_option(Allow)] = None
+    deny: Annotated[Path | None, _file_option(Deny)] = None
     out: Annotated[
         str | None, Option("--out", metavar="FILE|URL", help="Write a .csv, .parquet or .jsonl file.")
     ] = None
@@ -87,20 +52,11 @@ class Listing:
     as_json: JsonOption = False
     device: DeviceOption = "auto"
 
-    def rules(self) -> dict[str, Any]:
-        """Keyword arguments for `request_of`."""
-        limits = {}
-        for text in self.max_per or ():
-            column, _, limit = text.rpartition("=")
-            if not (column and re.fullmatch(r"\s*[0-9]{1,9}\s*", limit)):
-                raise InputError(f"--max-per takes COLUMN=N, such as category=2, not {text!r}.")
-            limits[column.strip()] = int(limit)
-        given = {
-            "filter": _filter(self.filters or ()) or None,
-            "max_per": limits or None,
-            "max_repeats": self.max_repeats,
-        }
-        return {**given, "explain": self.explain, "exact": self.exact}
+    def request(self, history: Iterable[Entry] = (), **fields: Any) -> Request:
+        """The request with these fields and the rules of the flags."""
+        for name, given in self.rules.items():
+            fields[name] = RULES[name].from_flags(given) if isinstance(given, list) else given
+        return request_of(history, **fields)
 
     def opened(self, model: Path, *inputs: Path | None) -> tuple["Engine", "Bools | None"]:
         """The model, and the mask of --allow and --deny.
@@ -116,43 +72,14 @@ class Listing:
             check_table_path(self.out)
             check_not_read(Path(self.out), [self.allow, self.deny, *inputs])
         engine = open_engine(model, self.device)
+        allowed = None
+        for path, wanted in (self.allow, True), (self.deny, False):
+            if path is not None:
+                from asrep.reading.id_lists import read_ids
 
-        def listed(path: Path | None) -> list[str] | None:
-            if path is None:
-                return None
-            from asrep.reading.id_lists import read_ids
-
-            ids = read_ids(path)
-            say_unknown(engine.unknown(ids), f"listed in {path}")
-            return ids
-
-        return engine, engine.allowed(listed(self.allow), listed(self.deny))
-
-
-def _filter(conditions: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Several values for one column with = mean any of them."""
-    columns: dict[str, dict[str, Any]] = {}
-    for text in conditions:
-        if not (match := _CONDITION.fullmatch(text.strip())):
-            raise InputError(
-                "--filter takes a column, one of = != < <= > >=, and a value, such as 'price<=50', "
-                f"not {text!r}."
-            )
-        name, sign, value = match.groups()
-        column = columns.setdefault(
-            next((each for each in columns if each.casefold() == name.casefold()), name), {}
-        )
-        if sign in ("=", "==", "!="):
-            column.setdefault("not" if sign == "!=" else "in", []).append(value)
-            continue
-        try:
-            number = float(value)
-        except ValueError:
-            raise InputError(f"In --filter {text!r}, {sign} needs a number. Text takes = or !=.") from None
-        side, tightest, inward = ("max", min, -math.inf) if sign[0] == "<" else ("min", max, math.inf)
-        number = number if sign.endswith("=") else math.nextafter(number, inward)
-        column[side] = tightest(number, column.get(side, number))
-    return columns
+                say_unknown(engine.unknown(ids := read_ids(path)), f"listed in {path}")
+                allowed = (engine.mask(ids) == wanted) & (True if allowed is None else allowed)
+        return engine, allowed
 
 
 def open_engine(model: Path, device: str) -> "Engine":
@@ -175,12 +102,22 @@ def one_user(users: list[str] | None) -> str | None:
 
 def lists_items(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options of `Listing`, in place of its parameter `listing`."""
-    options = inspect.signature(Listing).parameters
+    _, *own = inspect.signature(Listing).parameters.values()
+    rules = [_parameter(rule) for rule in RULES.values() if rule not in (Allow, Deny)]
 
     @functools.wraps(command)
     def with_options(*arguments: Any, **values: Any) -> None:
-        listing = Listing(**{name: values.pop(name) for name in options})
-        command(*arguments, **values, listing=listing)
+        flags, others = ({each.name: values.pop(each.name) for each in kind} for kind in (rules, own))
+        command(*arguments, **values, listing=Listing(rules=flags, **others))
 
-    replace_parameter(with_options, "listing", options.values())
+    replace_parameter(with_options, "listing", [*own[:2], *rules, *own[2:]])
     return with_options
+
+
+def _parameter(rule: type[Rule]) -> inspect.Parameter:
+    flag, text = f"--{rule.name.replace('_', '-')}", rule.flag_help or rule.description
+    option = Option(flag, metavar=rule.flag, help=text, rich_help_panel=_RULES)
+    annotation: object = Annotated[list[str] | None, option] if rule.flag else Annotated[bool, option]
+    return inspect.Parameter(
+        rule.name, inspect.Parameter.KEYWORD_ONLY, default=rule.default, annotation=annotation
+    )

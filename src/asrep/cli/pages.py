@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from asrep.answering.arguments import ids_of
+from asrep.answering.requests import RANK, SIMILAR, TOGETHER
 from asrep.cli.listing import HistoryOption, KOption, Listing, UserOption, lists_items, one_user, open_engine
 from asrep.cli.options import DeviceOption, JsonOption, ModelArgument
 from asrep.cli.recommend import RepeatsOption
@@ -27,26 +29,21 @@ def together(
 ) -> None:
     """List what else goes in a basket with these items, for a product page or the cart."""
     from asrep.answering.export import GIVEN, Export, every_item
-    from asrep.answering.requests import ids_of, request_of
     from asrep.cli.answering import show_list, warn_of_stranger, write_export
     from asrep.cli.files import read_history
     from asrep.data.attributes import SEPARATOR
 
     if every == bool(items) or (every and (user or history)):
         raise InputError("Name at least one ITEM, or pass --all without any and without --user or --history.")
-    request = request_of(read_history(history), user=one_user(user), k=k, repeats=repeats, **listing.rules())
+    request = listing.request(
+        read_history(history), question=TOGETHER, items=items or (), user=one_user(user), k=k, repeats=repeats
+    )
     engine, allowed = listing.opened(model, history)
     if items:
         warn_of_stranger(engine, request.user)
-        show_list(
-            engine.together(ids_of("items", items), request, allowed), listing, (GIVEN, SEPARATOR.join(items))
-        )
+        show_list(engine.answer([request], allowed)[0], listing, (GIVEN, SEPARATOR.join(items)))
     else:
-        write_export(
-            Export(engine, every_item(engine, together=True), request, allowed, listing.titles),
-            listing,
-            "items",
-        )
+        write_export(Export(engine, every_item(engine), request, allowed, listing.titles), listing, "items")
 
 
 @lists_items
@@ -59,21 +56,16 @@ def similar(
 ) -> None:
     """List the items most like one item."""
     from asrep.answering.export import GIVEN, Export, every_item
-    from asrep.answering.requests import request_of
     from asrep.cli.answering import show_list, write_export
 
     if every == (item is not None):
         raise InputError("Name one ITEM, or pass --all.")
-    request = request_of([] if item is None else [item], k=k, **listing.rules())
+    request = listing.request(question=SIMILAR, items=[] if item is None else [item], k=k)
     engine, allowed = listing.opened(model)
     if item is None:
-        write_export(
-            Export(engine, every_item(engine, together=False), request, allowed, listing.titles),
-            listing,
-            "items",
-        )
+        write_export(Export(engine, every_item(engine), request, allowed, listing.titles), listing, "items")
     else:
-        show_list(engine.similar(request, allowed), listing, (GIVEN, item), "so this is the fallback")
+        show_list(engine.answer([request], allowed)[0], listing, (GIVEN, item), "so this is the fallback")
 
 
 @lists_items
@@ -85,14 +77,13 @@ def rank(
     history: HistoryOption = None,
 ) -> None:
     """Put these items in order, for search results or a category page."""
-    from asrep.answering.requests import ids_of, request_of
     from asrep.cli.answering import show_list, warn_of_stranger
     from asrep.cli.files import read_history
 
-    request = request_of(read_history(history), user=one_user(user), **listing.rules())
+    request = listing.request(read_history(history), question=RANK, items=items, user=one_user(user))
     engine, allowed = listing.opened(model, history)
     warn_of_stranger(engine, request.user)
-    answer = engine.rank(ids_of("items", items), request, allowed)
+    answer = engine.answer([request], allowed)[0]
     show_list(answer, listing, ("user", request.user or ""), "put last, or skipped in the history")
 
 
@@ -111,7 +102,6 @@ def audience(
 ) -> None:
     """List the users most likely to want these items, for a campaign."""
     from asrep.answering.people import audience_of
-    from asrep.answering.requests import ids_of
     from asrep.cli.showing import print_json, print_table, say_unknown
     from asrep.reading.sources.addresses import display_name
     from asrep.writing import check_table_path, write_table

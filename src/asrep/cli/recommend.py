@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from asrep.answering.requests import request_of
 from asrep.cli.listing import HistoryOption, KOption, Listing, UserOption, lists_items, one_user, open_engine
 from asrep.cli.options import DeviceOption, JsonOption, ModelArgument
 from asrep.cli.sharing import shared
@@ -40,7 +41,6 @@ def recommend(
 ) -> None:
     """Recommend for a history, for one user, or for many. Any ITEMs follow the user's stored history."""
     from asrep.answering.export import Export, stored_users
-    from asrep.answering.requests import request_of
     from asrep.cli.answering import show_list, warn_of_stranger, write_export
     from asrep.cli.files import read_history, read_users
     from asrep.cli.showing import say_unknown
@@ -52,7 +52,7 @@ def recommend(
             "list of users."
         )
     entries = [*read_history(history), *(items or ())]
-    request = request_of(entries, user=one_user(user), k=k, repeats=repeats, **listing.rules())
+    request = listing.request(entries, user=one_user(user), k=k, repeats=repeats)
     engine, allowed = listing.opened(model, history, users)
     if everyone or users:
         ids = read_users(users) if users else None
@@ -65,7 +65,7 @@ def recommend(
     elif workers.leads():
         warn_of_stranger(engine, request.user)
         show_list(
-            engine.recommend([request], allowed)[0],
+            engine.answer([request], allowed)[0],
             listing,
             ("user", request.user or ""),
             "skipped in the history",
@@ -79,7 +79,6 @@ def priors(
     device: DeviceOption = "auto",
 ) -> None:
     """Show the items that the model generates ahead of a short history."""
-    from asrep.answering.requests import request_of
     from asrep.cli.showing import print_json, print_table, say_unknown
 
     answer = open_engine(model, device).priors(request_of(items))

@@ -10,12 +10,7 @@ from rich.table import Column, Table
 
 from asrep.answering.answers import Audience, Priors, Recommendations
 from asrep.data.events import Events
-from asrep.runtime.progress import say
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that an id or a title cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in text)
+from asrep.runtime.progress import printable, say
 
 
 def say_log(events: Events) -> None:

@@ -1,7 +1,7 @@
 """Approximate retrieval for large catalogues, by a faiss index of the item embeddings."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,8 @@ def _spread(term: DotProducts, weights: Floats) -> float:
     return float(np.sqrt(np.square(term.vectors * weights).mean())) or 1.0
 
 
-def build_index(prediction: Prediction) -> tuple[NDArray[np.uint8], dict[str, float]]:
-    """An inverted file with product quantisation as bytes, and the scale of each signal in it.
+def build_index(prediction: Prediction) -> tuple[NDArray[np.uint8], dict[str, Any]]:
+    """An inverted file with product quantisation as bytes, and what a search of it must know, as JSON.
 
     `prediction` is that of some usual requests.
     """
@@ -56,14 +56,16 @@ def build_index(prediction: Prediction) -> tuple[NDArray[np.uint8], dict[str, fl
     count, random = prediction.item_count, np.random.default_rng(0)
     cells = max(min(round(math.sqrt(count)), count // _TRAINED_ON), 1)
     sample = _points(prediction, np.resize(random.permutation(count), max(cells * _TRAINED_ON, 1024)))
-    width = sample.shape[1]
+    # For inner products faiss gives its centroids the norm 1, and quantises each point less its centroid. So
+    # the points must be of that size too. Neither the shift nor the scale changes their order for a request.
+    centre, width = sample.mean(0), sample.shape[1]
+    scale = 1 / (float(np.linalg.norm(sample - centre, axis=1).mean()) or 1)
     index = faiss.index_factory(width, f"IVF{cells},PQ{width // 2}x4fsr", faiss.METRIC_INNER_PRODUCT)
-    index.train(sample)
+    index.train((sample - centre) * scale)
     for start in range(0, count, _BATCH):
-        index.add(_points(prediction, np.arange(start, min(start + _BATCH, count))))
-    return faiss.serialize_index(index), {
-        name: _spread(*term) for name, term in embedded_terms(prediction).items()
-    }
+        index.add((_points(prediction, np.arange(start, min(start + _BATCH, count))) - centre) * scale)
+    scales = [[name, _spread(*term)] for name, term in embedded_terms(prediction).items()]
+    return faiss.serialize_index(index), {"scales": scales, "items": count}
 
 
 class IndexRetriever:
@@ -71,14 +73,10 @@ class IndexRetriever:
 
     approximate = True
 
-    def __init__(
-        self, stored: NDArray[np.uint8], scales: Sequence[tuple[str, float]], indexed: int, counts: Floats
-    ) -> None:
-        """The first `indexed` items are in the index.
-
-        `counts` is [kinds, items], such as recent and all-time.
-        """
-        self._stored, self._scales = stored, dict(scales)
+    def __init__(self, stored: NDArray[np.uint8], facts: Mapping[str, Any], counts: Floats) -> None:
+        """From what `build_index` gave. `counts` is [kinds, items], such as recent and all-time."""
+        self._stored, self._scales, indexed = stored, dict(facts["scales"]), facts["items"]
+        self._effort = facts.get("effort", 1)  # how many times further than usual it searches
         count = counts.shape[1]
         commonest = dense.largest(
             counts.ravel(), np.arange(len(counts) + 1) * count, min(_HEAD // 2, count // 8 + 1)
@@ -96,13 +94,14 @@ class IndexRetriever:
         terms = embedded_terms(prediction)
         if terms.keys() != self._scales.keys():
             return None
-        among = None if allowed is None else np.atleast_2d(allowed).any(0)
-        share = 1.0 if among is None else np.count_nonzero(among) / among.size
-        if among is not None and share * among.size <= _NARROW:
-            return np.tile(np.flatnonzero(among), (len(prediction), 1))
+        share = 1.0 if allowed is None else np.count_nonzero(allowed) / allowed.size
+        if allowed is not None and share * allowed.size <= _NARROW:
+            return np.tile(np.flatnonzero(allowed), (len(prediction), 1))
         sparse = prediction.sparse_candidates(math.ceil(_FROM_SPARSE * count / share))
         head = self._best_of_head(prediction, _FROM_HEAD * count, allowed)
-        return np.hstack([head, self._nearest(prediction, _FROM_INDEX * count, share), *sparse])
+        return np.hstack(
+            [head, self._nearest(prediction, _FROM_INDEX * count, share / self._effort), *sparse]
+        )
 
     def _nearest(self, prediction: Prediction, count: int, share: float) -> Ints:
         """With only a `share` of the items allowed, it looks that much further."""
@@ -113,7 +112,7 @@ class IndexRetriever:
         points = np.hstack(vectors)
         points = np.hstack([points, np.ones((len(points), index.d - points.shape[1]), np.float32)])
         options = faiss.SearchParametersIVF()
-        options.nprobe = min(math.ceil(_PROBES / share**0.5), index.nlist)
+        options.nprobe = min(math.ceil(_PROBES * (self._effort / share) ** 0.5), index.nlist)
         faiss.omp_set_num_threads(1)  # for this thread. Its pool of threads would not survive a fork.
         found: Ints = index.search(points, min(math.ceil(count / share), index.ntotal), params=options)[1]
         return found
@@ -127,7 +126,7 @@ class IndexRetriever:
             elif isinstance(term, ItemFeatures):
                 ItemFeatures(self._of_head(name, term.tables, 2), term.moments).add_to(scores, weights)
         if allowed is not None:
-            scores += np.array([-np.inf, 0], np.float32).take(allowed[..., head])
+            scores += np.array([-np.inf, 0], np.float32).take(allowed[head])
         places = dense.largest(scores.ravel(), np.arange(len(scores) + 1) * len(head), min(count, len(head)))
         return np.where(places < 0, -1, head[places])
 

@@ -1,10 +1,12 @@
 """What a model is asked."""
 
-from dataclasses import dataclass
-from typing import Protocol, Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from asrep.data.events import REJECTED
 from asrep.data.histories import NEVER, Histories, Ints
 from asrep.runtime.caching import cached_property
 from asrep.scoring.packing import newest
@@ -32,16 +34,21 @@ class Query:
 
     @classmethod
     def after_returns(cls, histories: Histories, at: Ints, users: Ints, until: int | Ints = NEVER) -> Self:
-        """Without the purchases returned before `until`. Those are excluded, unless taken up again."""
-        kept, returned = histories.without_returns(until), histories.returns(until)
-        if returned is None or not len(returned.items):
-            return cls(kept, at, users)
-        width = int(histories.items.max()) + 1
-        keys, places = np.unique(histories.owners * width + histories.items, return_inverse=True)
-        newest = np.full(len(keys), np.iinfo(np.int64).min)
-        np.maximum.at(newest, places, histories.times)
-        last_seen = newest[np.searchsorted(keys, returned.owners * width + returned.items)]
-        return cls(kept, at, users, excluded=returned.keep(last_seen <= returned.optional["returned"]))
+        """Without the purchases returned before `until`. Those are excluded, unless taken up again.
+
+        An item that was rejected, as by a dislike, is excluded in any case.
+        """
+        returned = histories.optional.get("returned")
+        if returned is None or returned.min(initial=NEVER) == NEVER:
+            return cls(histories, at, users)
+        (order, starts), last_seen = histories.by_item, np.empty_like(returned)
+        newest = np.maximum.reduceat(histories.times[order], starts)
+        last_seen[order] = newest[starts.searchsorted(np.arange(len(order)), "right") - 1]
+        cancelled = returned < (
+            until if isinstance(until, int | np.integer) else until.repeat(histories.lengths)
+        )
+        unwanted = cancelled & ((last_seen <= returned) | (returned == REJECTED))
+        return cls(histories.keep(~cancelled), at, users, excluded=histories.keep(unwanted))
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -51,30 +58,39 @@ class Query:
         """The newest whole baskets of each history, up to RECENT_EVENTS events."""
         return newest(self.histories, RECENT_EVENTS)
 
+    def _mapped(self, change: Callable[..., Any], *others: "Query") -> Self:
+        """With `change` applied to every field, so that no method can forget one that is added later."""
+        names = self.__dataclass_fields__
+        return type(self)(*(change(*(getattr(each, name) for each in (self, *others))) for name in names))
+
     def take(self, rows: Ints) -> Self:
-        others = (
-            None if each is None else each.take(rows) for each in (self.priors, self.excluded, self.cart)
+        return self._mapped(
+            lambda column: column.take(rows) if isinstance(column, Histories | np.ndarray) else column
         )
-        return type(self)(self.histories.take(rows), self.at[rows], self.users[rows], *others)
+
+    def excluding(self, items: Histories) -> Self:
+        """With these items kept off each request's list too."""
+        return replace(self, excluded=items if self.excluded is None else self.excluded.followed_by(items))
 
     def with_cart(self, cart: Histories) -> Self:
         """With the items of `cart` after each history, and excluded from its list."""
-        excluded = cart if self.excluded is None else self.excluded.followed_by(cart)
-        return type(self)(self.histories.followed_by(cart), self.at, self.users, excluded=excluded, cart=cart)
+        return replace(self.excluding(cart), histories=self.histories.followed_by(cart), cart=cart)
 
     def stacked(self, more: "Query") -> Self:
-        """These requests, then those of `more`. Neither has priors or a cart."""
-        both = [each.excluded or each.histories.keep(each.histories.items < 0) for each in (self, more)]
-        at, users = np.append(self.at, more.at), np.append(self.users, more.users)
-        return type(self)(
-            self.histories.stacked(more.histories), at, users, excluded=both[0].stacked(both[1])
-        )
+        """These requests, then those of `more`."""
+
+        def both(own: Any, theirs: Any) -> Any:
+            if isinstance(own, Histories) or isinstance(theirs, Histories):
+                return (own or Histories.of_lists([[]] * len(self))).stacked(
+                    theirs or Histories.of_lists([[]] * len(more))
+                )
+            return np.append(own, theirs) if isinstance(own, np.ndarray) else own
+
+        return self._mapped(both, more)
 
     def within(self, item_count: int) -> Self:
         """Without the items that a model of this catalogue does not know. A history may become empty."""
-        histories = self.histories.keep(self.histories.items < item_count)
-        excluded, cart = (each and each.keep(each.items < item_count) for each in (self.excluded, self.cart))
-        return type(self)(histories, self.at, self.users, self.priors, excluded, cart)
+        return self._mapped(lambda h: h.keep(h.items < item_count) if isinstance(h, Histories) else h)
 
 
 @dataclass(frozen=True, eq=False)

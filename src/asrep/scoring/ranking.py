@@ -1,14 +1,13 @@
-"""Scores into lists and ranks. Evaluation, export and the server all rank here."""
+"""Scores with the ineligible items ruled out, the best of them, and the ranks of targets."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
 from asrep.kernels.dense import largest
-from asrep.scoring.caps import Caps, capped
 from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Cases, Query, Scorer
 
@@ -33,7 +32,7 @@ def chunks(query: Query, item_count: int, retriever: Retriever | None = None) ->
         yield order[start : start + size]
 
 
-def _barred(query: Query, *, repeats: bool) -> list[Histories]:
+def barred(query: Query, *, repeats: bool) -> list[Histories]:
     """The items that each request may not be given."""
     return [each for each in (None if repeats else query.histories, query.excluded) if each is not None]
 
@@ -51,106 +50,42 @@ def eligible_scores(
     `repeats` lets the items of a history return. `allowed` is a mask over the catalogue, or one for each
     request. A candidate of -1 is never listed, and NaN ranks last.
     """
-    scores, rows = prediction.scores(candidates), np.arange(len(query))[:, None]
+    scores = prediction.scores(candidates)
     if not (math.isfinite(scores.min(initial=0)) and math.isfinite(scores.max(initial=0))):
         np.nan_to_num(scores, copy=False, nan=_LOWEST)
     if candidates is None:
         if allowed is not None:
             # Arithmetic, since a masked write branches on every item.
             scores += np.array([-np.inf, 0], np.float32).take(allowed)
-        for barred in _barred(query, repeats=repeats):
-            scores[barred.owners, barred.items] = -np.inf
+        for each in barred(query, repeats=repeats):
+            scores[each.owners, each.items] = -np.inf
         return scores
-    refused = candidates < 0
+    refused, rows = candidates < 0, np.arange(len(query))[:, None]
     if allowed is not None:
         refused |= ~(allowed[candidates] if allowed.ndim == 1 else allowed[rows, candidates])
-    for barred in _barred(query, repeats=repeats):
+    for each in barred(query, repeats=repeats):
         width = prediction.item_count
-        refused |= np.isin(rows * width + candidates, barred.owners * width + barred.items, kind="sort")
+        refused |= np.isin(rows * width + candidates, each.owners * width + each.items, kind="sort")
     scores[refused] = -np.inf
     return scores
 
 
-def best(scores: Floats, k: int, candidates: Ints | None = None) -> Lists:
+def best(scores: Floats, k: int) -> Lists:
     """The top `k` of each row of `eligible_scores`. Equal scores come in the order of their columns."""
     (count, width), rows = scores.shape, np.arange(len(scores))[:, None]
-    places = largest(scores.ravel(), np.arange(count + 1) * width, min(k, width))
-    items = places if candidates is None else np.where(places < 0, -1, candidates[rows, places])
-    return Lists(items, np.where(places < 0, np.float32(-np.inf), scores[rows, places]))
+    items = largest(scores.ravel(), np.arange(count + 1) * width, min(k, width))
+    return Lists(items, np.where(items < 0, np.float32(-np.inf), scores[rows, items]))
 
 
-def best_within(
-    scores: Floats, k: int, query: Query, caps: Sequence[Caps | None], candidates: Ints | None = None
-) -> Lists:
-    """As `best`, with the limits of each request. `caps` may be empty."""
-    if not any(caps):
-        return best(scores, k, candidates)
-    shape, h = (len(scores), min(k, scores.shape[1])), query.histories
-    lists = Lists(np.full(shape, -1), np.full(shape, -np.inf, np.float32))
-    for row, own in enumerate(caps):
-        among = None if candidates is None else candidates[row]
-        places = capped(
-            scores[row], shape[1], own or Caps(), h.items[h.offsets[row] : h.offsets[row + 1]], among
-        )
-        lists.items[row, : len(places)] = places if among is None else among[places]
-        lists.scores[row, : len(places)] = scores[row, places]
-    return lists
-
-
-def best_of(
-    prediction: Prediction,
-    query: Query,
-    k: int,
-    *,
-    repeats: bool,
-    allowed: Bools | None = None,
-    caps: Sequence[Caps | None] = (),
-    retriever: Retriever | None = None,
-) -> Lists:
-    """The top `k` for one chunk of requests: retrieve candidates, rank them exactly, and apply the limits.
-
-    Without a retriever, or where its candidates cannot fill every list, the whole catalogue is ranked.
-    """
-    k = min(k, prediction.item_count)
-    if retriever is not None and (retriever.approximate or not any(caps)):
-        spare = sum(int(barred.lengths.max()) for barred in _barred(query, repeats=repeats))
-        candidates = prediction.propose(k * (4 if any(caps) else 1) + spare, retriever, allowed)
-        if candidates is not None and candidates.shape[1] >= k:
-            scores = eligible_scores(
-                prediction, query, repeats=repeats, allowed=allowed, candidates=candidates
-            )
-            lists = best_within(scores, k, query, caps, candidates)
-            if (lists.items >= 0).all():
-                return lists
-    return best_within(eligible_scores(prediction, query, repeats=repeats, allowed=allowed), k, query, caps)
-
-
-def top_k(
-    scorer: Scorer,
-    query: Query,
-    k: int,
-    *,
-    repeats: bool,
-    allowed: Bools | None = None,
-    caps: Caps | None = None,
-    retriever: Retriever | None = None,
-) -> Lists:
-    """`best_of` for any number of requests under the same rules, a chunk at a time."""
+def top_k(scorer: Scorer, query: Query, k: int, *, repeats: bool) -> Lists:
+    """The `k` best items of each request in the whole catalogue, under no rules."""
     shape = len(query), min(k, scorer.item_count)
-    lists = Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
-    for rows in chunks(query, scorer.item_count, retriever):
+    found = Lists(np.empty(shape, np.int64), np.empty(shape, np.float32))
+    for rows in chunks(query, scorer.item_count):
         part = query.take(rows)
-        found = best_of(
-            scorer.predict(part),
-            part,
-            k,
-            repeats=repeats,
-            allowed=allowed,
-            caps=[caps] * len(rows),
-            retriever=retriever,
-        )
-        lists.items[rows], lists.scores[rows] = found.items, found.scores
-    return lists
+        top = best(eligible_scores(scorer.predict(part), part, repeats=repeats), k)
+        found.items[rows], found.scores[rows] = top.items, top.scores
+    return found
 
 
 def ranks_of(table: Floats, rows: Ints, columns: Ints) -> Floats:

@@ -13,10 +13,10 @@ from starlette.routing import Route
 
 from asrep import __version__
 from asrep.answering.answers import Audience, History, Priors, Recommendations
+from asrep.answering.arguments import id_of, ids_of
 from asrep.answering.engine import Engine
 from asrep.answering.export import exported_users
 from asrep.answering.people import audience_of, history_of
-from asrep.answering.requests import id_of, ids_of, request_of
 from asrep.data.attributes import NumberAttribute
 from asrep.data.histories import NO_TIME, iso_time
 from asrep.server import schemas
@@ -65,43 +65,28 @@ def _add_questions(app: FastAPI, service: Service) -> None:
     router = APIRouter(route_class=JsonRoute, responses=FAULTS, dependencies=_KEYED)
     batcher, live = service.batcher, service.live
 
-    @router.post("/v1/recommend")
-    async def recommend(body: schemas.RecommendBody, request: Request) -> Recommendations:
-        """The best next items for a history, a known user, or a known user with newer events."""
-        return (await batcher.recommend([service.request(body, request)]))[0]
+    def add_question(name: str, body_type: type[schemas.QuestionBody], description: str) -> None:
+        async def endpoint(body: schemas.QuestionBody, request: Request) -> Recommendations:
+            return await batcher.answer(*service.request(body, request))
+
+        endpoint.__annotations__["body"] = body_type
+        router.post(f"/v1/{name}", name=name, description=description)(endpoint)
+
+    add_question("recommend", schemas.RecommendBody, "The best next items for a history, a user, or both.")
+    add_question("together", schemas.TogetherBody, "What else goes in a basket with these items.")
+    add_question("rank", schemas.RankBody, "The given items in order, with unknown ones last.")
+    add_question("similar", schemas.SimilarBody, "The items most like one item.")
 
     @router.post("/v1/recommend/batch", response_model=schemas.Batch)
     async def recommend_batch(body: schemas.BatchBody, request: Request) -> Encoded:
         """Several requests at once."""
-        engine, bodies = live.engine, body.requests
-
-        def encoded(part: slice) -> bytes:
-            requests = [service.request(each, request) for each in bodies[part]]
-            return b",".join(map(_encode, service.recommend(engine, requests)))
-
-        costs = [
-            max((each.k + len(each.history) + len(each.allow or ()) / 10) / 40, 1) + 10 * each.explain
-            for each in bodies
-        ]
-        return Encoded(b'{"results":[' + b",".join(await batcher.sliced(costs, encoded)) + b"]}")
-
-    @router.post("/v1/together")
-    async def together(body: schemas.TogetherBody, request: Request) -> Recommendations:
-        """What else goes in a basket with these items."""
-        cart, asked = ids_of("items", body.items), service.request(body, request)
-        return await service.answer(lambda engine, allowed: engine.together(cart, asked, allowed))
-
-    @router.post("/v1/rank")
-    async def rank(body: schemas.RankBody, request: Request) -> Recommendations:
-        """The given items in order, with unknown ones last."""
-        given, asked = ids_of("items", body.items), service.request(body, request)
-        return await service.answer(lambda engine, allowed: engine.rank(given, asked, allowed))
-
-    @router.post("/v1/similar")
-    async def similar(body: schemas.SimilarBody, request: Request) -> Recommendations:
-        """The items most like one item."""
-        asked = service.request(body, request)
-        return await service.answer(lambda engine, allowed: engine.similar(asked, allowed))
+        engine = live.engine
+        parts = await batcher.sliced(
+            (service.request(each, request) for each in body.requests),
+            lambda part: b",".join(map(_encode, service.answer(engine, part))),
+            request.is_disconnected,
+        )
+        return Encoded(b'{"results":[' + b",".join(parts) + b"]}")
 
     @router.post("/v1/audience")
     async def audience(body: schemas.AudienceBody, request: Request) -> Audience:
@@ -113,8 +98,8 @@ def _add_questions(app: FastAPI, service: Service) -> None:
     @router.post("/v1/priors")
     async def priors(body: schemas.HistoryBody) -> Priors:
         """The items that the model generates ahead of a history, if it generates any."""
-        request = request_of(body.entries())
-        return await batcher.alone(lambda: live.engine.priors(request))
+        request = body.request()
+        return await batcher.slow(lambda: live.engine.priors(request))
 
     @router.post("/page/search", include_in_schema=False)
     async def search_items(body: schemas.SearchBody) -> schemas.Matches:

@@ -1,11 +1,12 @@
 """The model and the deny list in use, which follow their files."""
 
 import logging
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 from asrep.answering.engine import Engine
-from asrep.answering.requests import request_of
+from asrep.answering.requests import TOGETHER, request_of
 from asrep.data.histories import NO_TIME, SECOND, Bools
 from asrep.errors import AsrepError
 from asrep.reading.id_lists import read_ids
@@ -56,8 +57,8 @@ class LiveModel:
         engine = Engine(*folder.load(self._path), self._device)
         snapshot = engine.snapshot
         # A trial builds the tables of ids ahead of the first real request, and shows that the model works.
-        engine.recommend([request_of(snapshot.items.ids[:1]), request_of()])
-        engine.together(snapshot.items.ids[:1], request_of())
+        first = snapshot.items.ids[:1]
+        engine.answer([request_of(first), request_of(), request_of(question=TOGETHER, items=first)])
         self.engine = engine
         self._metrics.model.info({"id": engine.model_id, "name": snapshot.name})
         self._metrics.last_event.set(0 if snapshot.end == NO_TIME else snapshot.end / SECOND)
@@ -66,21 +67,25 @@ class LiveModel:
 
 
 class DenyFile:
-    """Looked at ahead of every batch, so that a change binds the very next request. For one thread."""
+    """Looked at ahead of every batch, so that a change binds the very next request."""
 
     def __init__(self, path: Path, metrics: Metrics) -> None:
         self._path, self._metrics = path, metrics
-        self._stamp = _stamp(path)
+        self._stamp, self._lock = _stamp(path), threading.Lock()
         self._ids = read_ids(path)
         self._mask: tuple[str, Bools | None] | None = None  # with the id of its model
         metrics.stale.labels("deny").set(0)
 
     def allowed(self, engine: Engine) -> Bools | None:
+        with self._lock:
+            return self._allowed(engine)
+
+    def _allowed(self, engine: Engine) -> Bools | None:
         if (stamp := _stamp(self._path)) != self._stamp:
             self._stamp = stamp
             self._reread()
         if self._mask is None or self._mask[0] != engine.model_id:
-            self._mask = engine.model_id, engine.allowed(None, self._ids)
+            self._mask = engine.model_id, ~engine.mask(self._ids)
             known = len(self._ids) - len(engine.unknown(self._ids))
             self._metrics.denied_items.set(known)
             log.info("Items in the deny file: %d. Known to the model: %d.", len(self._ids), known)

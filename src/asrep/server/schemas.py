@@ -1,26 +1,24 @@
 """The bodies of requests and answers, and their limits."""
 
-from abc import ABC, abstractmethod
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_model
 
 from asrep.answering.answers import Recommendations
 from asrep.answering.people import MAX_AUDIENCE_ITEMS
-from asrep.answering.requests import Request, request_of
+from asrep.answering.requests import RANK, RECOMMEND, SIMILAR, TOGETHER, Request, request_of
+from asrep.answering.rules import RULES, Rule
 
 MAX_BODY = 1 << 20
 MAX_HISTORY = 1_000
 MAX_K = 1_000
 MAX_BATCH = 256
-MAX_LISTED = 50_000
 MAX_CART = 100
 MAX_RANKED = 10_000
 MAX_AUDIENCE = 100_000
 
 Id = str | int
 Time = Annotated[str | float, Field(description="ISO 8601, or Unix seconds or milliseconds; UTC by default.")]
-Listed = Annotated[list[Id], Field(max_length=MAX_LISTED, fail_fast=True)]
 
 
 class Body(BaseModel):
@@ -43,45 +41,42 @@ def _form(entry: object) -> str:
 Entry = Annotated[Annotated[Id, Tag("id")] | Annotated[Event, Tag("event")], Discriminator(_form)]
 
 
-class HistoryBody(Body):
+class QuestionBody(Body):
+    question: ClassVar[str] = RECOMMEND
+
+    def request(self) -> Request:
+        """Each field is the argument of `request_of` with that name."""
+        fields = {name: getattr(self, name) for name in self.model_fields_set}
+        if "history" in fields:
+            fields["history"] = [
+                entry if isinstance(entry, Id) else vars(entry) for entry in fields["history"]
+            ]
+        if "item" in fields:
+            fields["items"] = [fields.pop("item")]
+        return request_of(question=self.question, **fields)
+
+
+class HistoryBody(QuestionBody):
     history: list[Entry] = Field(
         default_factory=list, max_length=MAX_HISTORY, fail_fast=True, description="Oldest first."
     )
 
-    def entries(self) -> list[Id | dict[str, object]]:
-        return [entry if isinstance(entry, Id) else vars(entry) for entry in self.history]
+
+def _field(rule: type[Rule]) -> Any:
+    kind: Any = Annotated[rule.json_type, Field(**rule.limits)]
+    return kind | None if rule.default is None else kind, Field(rule.default, description=rule.description)
 
 
-class RulesBody(Body, ABC):
-    filter: dict[str, Any] | None = Field(
-        None,
-        description=(
-            'By catalogue column: a value, a list of values, or an object with "min", "max", "in" or "not".'
-        ),
+if TYPE_CHECKING:
+    RulesBody = QuestionBody
+else:
+    RulesBody = create_model(
+        "RulesBody", __base__=QuestionBody, **{name: _field(r) for name, r in RULES.items()}
     )
-    max_per: dict[str, int] | None = Field(
-        None, description="By catalogue column, the most items that share a value."
-    )
-    max_repeats: int | None = Field(None, ge=0, description="The most items from the history.")
-    explain: bool = Field(False, description="Give each item's `reason` and `because`.")
-    exact: bool = Field(False, description="Score every item, even in a large catalogue.")
-
-    def request(self) -> Request:
-        """Every field is the argument of `request_of` with that name, apart from the items asked about."""
-        fields = {
-            name: value for name, value in vars(self).items() if name not in ("history", "item", "items")
-        }
-        return request_of(self.entries(), **fields)
-
-    @abstractmethod
-    def entries(self) -> list[Id | dict[str, object]]:
-        """The history."""
 
 
 class ListBody(RulesBody):
     k: int = Field(10, ge=1, le=MAX_K, description="Items in the list.")
-    allow: Listed | None = Field(None, description="Only these items may be listed.")
-    deny: Listed | None = Field(None, description="These items may not be listed.")
 
 
 class PersonBody(HistoryBody):
@@ -94,13 +89,20 @@ class RecommendBody(PersonBody, ListBody):
 
 
 class TogetherBody(RecommendBody):
+    question = TOGETHER
     items: list[Id] = Field(
         min_length=1, max_length=MAX_CART, fail_fast=True, description="The product, or the cart."
     )
 
 
 class RankBody(PersonBody, RulesBody):
+    question = RANK
     items: list[Id] = Field(max_length=MAX_RANKED, fail_fast=True, description="The items to put in order.")
+
+
+class SimilarBody(ListBody):
+    question = SIMILAR
+    item: Id
 
 
 class AudienceBody(Body):
@@ -111,13 +113,6 @@ class AudienceBody(Body):
 
 class BatchBody(Body):
     requests: list[RecommendBody] = Field(max_length=MAX_BATCH, fail_fast=True)
-
-
-class SimilarBody(ListBody):
-    item: Id
-
-    def entries(self) -> list[Id | dict[str, object]]:
-        return [self.item]
 
 
 class SearchBody(Body):

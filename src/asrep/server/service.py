@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -10,14 +10,16 @@ from fastapi import FastAPI, HTTPException
 from fastapi import Request as HttpRequest
 
 from asrep.answering.answers import Recommendations
+from asrep.answering.costs import cost_of
 from asrep.answering.engine import Engine
 from asrep.answering.requests import Request
+from asrep.answering.rules.switches import Exact
 from asrep.data.histories import Bools
 from asrep.server.addresses import is_loopback
 from asrep.server.batching import Batcher
 from asrep.server.metrics import Metrics
 from asrep.server.reloading import DenyFile, LiveModel
-from asrep.server.schemas import RulesBody
+from asrep.server.schemas import QuestionBody
 
 POLL_SECONDS = 0.5
 
@@ -33,7 +35,9 @@ class Service:
         self._deny = DenyFile(deny, self.metrics) if deny else None
         self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
         self._keyed, self._loopback, self._exact = keyed, loopback, exact
-        self.batcher = Batcher(lambda requests: self.recommend(self.live.engine, requests))
+        self.batcher = Batcher[Request, Recommendations](
+            lambda requests: self.answer(self.live.engine, requests)
+        )
 
     def _allowed(self, engine: Engine) -> Bools | None:
         return self._deny.allowed(engine) if self._deny else None
@@ -51,26 +55,22 @@ class Service:
                 "beyond loopback, since this server has no API key. Start it with ASREP_API_KEY set.",
             )
 
-    def request(self, body: RulesBody, http: HttpRequest) -> Request:
-        """The body's request, if the client may ask it."""
+    def request(self, body: QuestionBody, http: HttpRequest) -> tuple[Request, float]:
+        """The body's request and its cost, if the client may ask it."""
         request = body.request()
-        if request.explain and request.user is not None:  # `because` names items of the stored history
+        if request.user is not None and getattr(body, "explain", False):  # `because` names stored events
             self.require_personal_data(http)
-        request.exact |= self._exact
-        return request
+        if self._exact:
+            request.rules.append(Exact(True))
+        return request, cost_of(self.live.engine, request)
 
-    def recommend(self, engine: Engine, requests: list[Request]) -> list[Recommendations]:
-        """On the scoring thread."""
-        answers = engine.recommend(requests, self._allowed(engine))
+    def answer(self, engine: Engine, requests: list[Request]) -> list[Recommendations]:
+        """Every list of the server, under the deny file. It runs on a thread of the batcher."""
+        answers = engine.answer(requests, self._allowed(engine))
         for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
             self.metrics.lists.labels(source).inc(count)
         self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in answers))
         return answers
-
-    async def answer(self, ask: Callable[[Engine, Bools | None], Recommendations]) -> Recommendations:
-        """Any other list, from the current model and under the deny file."""
-        engine = self.live.engine
-        return await self.batcher.alone(lambda: ask(engine, self._allowed(engine)))
 
     @asynccontextmanager
     async def watching(self, _: FastAPI) -> AsyncIterator[None]:

@@ -1,0 +1,25 @@
+"""How much work a request is, so that a server can keep large ones out of the way of small ones."""
+
+import math
+
+from asrep.answering.engine import Engine
+from asrep.answering.requests import RANK, Request
+from asrep.answering.rules.switches import Explain
+
+_ENTRIES = 50  # of a list or of a given history, that take as long as a plain request
+_STORED_EVENTS = 1_000  # likewise
+_REASONS = 12  # the requests that `explain` adds
+_SCANNED = 100_000  # items that a rule passes over in the time of a plain request
+
+
+def cost_of(engine: Engine, request: Request) -> float:
+    """The request's work in plain requests; infinite for the first of a kind, which may build tables."""
+    if not engine.prepared.issuperset(request.kinds):
+        return math.inf
+    snapshot, listed = engine.snapshot, len(request.items) if request.question == RANK else request.k
+    (user,) = snapshot.users.find([request.user or ""]).tolist()
+    stored = 0 if user < 0 else int(snapshot.histories.offsets[user + 1] - snapshot.histories.offsets[user])
+    cost = 1 + stored / _STORED_EVENTS + (listed + len(request.items) + len(request.history)) / _ENTRIES
+    if any(isinstance(rule, Explain) for rule in request.rules):
+        cost *= _REASONS
+    return cost + sum(rule.cost for rule in request.rules) * (1 + len(snapshot.items) / _SCANNED)

@@ -1,0 +1,27 @@
+"""The rules that any request for a list may have. They are data, never code.
+
+Python's keyword arguments, the commands' flags and the fields over HTTP are all made from `RULES`.
+"""
+
+from collections.abc import Mapping
+
+from asrep.answering.arguments import switch
+from asrep.answering.rules.allow import Allow, Deny
+from asrep.answering.rules.base import Rule
+from asrep.answering.rules.caps import MaxPer, MaxRepeats
+from asrep.answering.rules.filter import Filter
+from asrep.answering.rules.switches import Exact, Explain
+
+__all__ = ["RULES", "Rule", "rules_of", "switch"]
+
+RULES: dict[str, type[Rule]] = {
+    rule.name: rule for rule in (Allow, Deny, Filter, MaxPer, MaxRepeats, Explain, Exact)
+}
+
+
+def rules_of(fields: Mapping[str, object]) -> list[Rule]:
+    """The rules that these fields of a request set."""
+    if unknown := fields.keys() - RULES.keys():
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}. Rules: {', '.join(RULES)}.")
+    given = ((RULES[name], value) for name, value in fields.items() if value is not None)
+    return [rule(value) for rule, value in given if value is not rule.default]

@@ -1,0 +1,32 @@
+"""The rules `allow` and `deny`, which name items."""
+
+from typing import TYPE_CHECKING
+
+from asrep.answering.arguments import Id, ids_of
+from asrep.answering.constraints import Constraints
+from asrep.answering.rules.base import Rule
+
+if TYPE_CHECKING:
+    from asrep.answering.engine import Engine
+
+MAX_LISTED = 50_000
+
+
+class Allow(Rule):
+    name, description = "allow", "Only these items may be listed."
+    json_type, limits = list[Id], {"max_length": MAX_LISTED, "fail_fast": True}
+
+    def __init__(self, value: object) -> None:
+        self.ids = ids_of(self.name, value)
+        self.cost = len(self.ids) / 400
+
+    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+        constraints.allow(engine.mask(self.ids))
+        constraints.unknown += engine.unknown(self.ids)
+
+
+class Deny(Allow):
+    name, description = "deny", "These items may not be listed."
+
+    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+        constraints.allow(~engine.mask(self.ids))
