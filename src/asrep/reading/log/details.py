@@ -1,5 +1,7 @@
 """What a log may say of an event besides who, what and when: its type, its quantity and the item's title."""
 
+import html
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,4 +90,9 @@ def read_titles(session: Session, stored: str, label: str, items: Ids, item_colu
     varied = sum(row[2] for row in found) < _SAME_TITLE * sum(row[3] for row in found)
     if varied and normalised(label) in ("title", "description"):
         return {}
-    return {row[0]: row[1] for row in found}
+    return {row[0]: without_entities(row[1]) for row in found}
+
+
+def without_entities(text: str) -> str:
+    """With `&trade;` and the like decoded, even if encoded twice. An address's `&copy=1` stays."""
+    return re.sub(r"&(?:amp;)*(#?\w+;)", lambda match: html.unescape(f"&{match[1]}"), text)
