@@ -88,9 +88,17 @@ def postgresql():
             yield f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres"
 
 
+def self_signed(path):
+    """Write a key and its certificate, which is for another host than 127.0.0.1."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "-"]
+    command = [_program("openssl"), "req", "-x509", *key, "-subj", "/CN=db.example"]
+    path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    return path
+
+
 @contextmanager
-def mariadb():
-    """Its URL. Its time zone is not UTC."""
+def mariadb(certificate):
+    """Its URL. Its time zone is not UTC, and it offers TLS with the key and certificate in that file."""
     pytest.importorskip("pymysql")
     server, install, port = _program("mariadbd"), _program("mariadb-install-db"), _free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -108,6 +116,7 @@ def mariadb():
         )
         options += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
         options += [f"--init-file={folder}/start.sql", "--default-time-zone=+09:00"]
+        options += [f"--ssl-cert={certificate}", f"--ssl-key={certificate}"]
         with _running([server, *options], folder, "ready for connections"):
             yield f"mysql://{USER}:{PASSWORD}@127.0.0.1:{port}/shop"
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import fsspec
 import pandas as pd
@@ -15,10 +16,12 @@ from reading import servers
 from reading.logs import CLEAN, EVENTS, refused, triples
 from reading.servers import PASSWORD, USER, fails_discreetly
 
-from asrep import AsrepError, read_events
+from asrep import AsrepError, InputError, read_events
 from asrep.reading.catalog.reader import read_catalog
 from asrep.reading.sources.addresses import display_name
 from asrep.writing import check_table_path, write_table
+
+LAST_ROW = "zz,mug,2024-03-01 00:00:00\n"
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +58,17 @@ def test_a_file_a_folder_or_a_pattern(place):
     fails_discreetly(lambda: read_events(f"{folder}/*.json"), "no file")
 
 
+@pytest.mark.parametrize("source", ["", "**", "**/*.csv", "date=*", "*/part-?.csv", "*/part-**.csv", "*/*"])
+def test_partitions_are_columns_and_markers_are_skipped(place, source):
+    system, folder = place
+    for number, (user, item, time) in enumerate(EVENTS):
+        system.pipe(f"{folder}/date={quote(time)}/part-{number}.csv", f"user,item\n{user},{item}\n".encode())
+    for marker in "_SUCCESS", "_temporary/part-0.csv", f"date={quote(time)}/.part-3.csv.crc":
+        system.pipe(f"{folder}/{marker}", b"\0")
+    for address in {folder, folder.removeprefix("file://")}:
+        assert triples(read_events(f"{address}/{source}")) == EVENTS
+
+
 def test_an_export_appears_whole_or_not_at_all(place):
     system, folder = place
 
@@ -79,28 +93,54 @@ def test_a_wrong_key_or_bucket_is_explained(s3, monkeypatch):
     fails_discreetly(lambda: write("s3://shop/lists.csv"), "access was refused")
 
 
-def test_a_signed_link_and_a_download_that_is_cut_short():
+@pytest.fixture
+def host():
+    """A server without Range support. A path of digits is answered with that status."""
     pytest.importorskip("aiohttp")
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(CLEAN.encode())))
+            content = (CLEAN + "\n" * 6_000_000 * ("large" in self.path) + LAST_ROW).encode()
+            self.send_response(int(self.path[1:4]) if self.path[1].isdigit() else 200)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
+            return content
 
         def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(CLEAN.encode()[: -28 if "cut" in self.path else None])  # a whole row less
+            self.wfile.write(self.do_HEAD()[: -len(LAST_ROW) if "cut" in self.path else None])
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        host = f"http://127.0.0.1:{server.server_port}"
-        try:
-            events = read_events(f"{host}/log.csv?signature=a/private*")
-            assert (triples(events), events.name) == (EVENTS, "log.csv")
-            fails_discreetly(lambda: read_events(f"{host}/cut.csv?private"), "cut.csv", AsrepError)
-        finally:
-            server.shutdown()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["log.csv", "large.csv"])
+def test_a_signed_link_is_read_to_its_end(host, name):
+    events = read_events(f"{host}/{name}?signature=a/private*")
+    assert (triples(events), events.name) == ([*EVENTS, ("zz", "mug", "2024-03-01T00:00:00")], name)
+
+
+@pytest.mark.parametrize(
+    ("name", "phrase", "kind"),
+    [
+        ("cut", "cut.csv", AsrepError),
+        ("401", r"access was refused \(HTTP 401", InputError),
+        ("403", r"access was refused \(HTTP 403", InputError),
+        ("404", "no such file", InputError),
+        ("503", "HTTP 503. Try again later", AsrepError),
+    ],
+)
+def test_a_failed_download_names_its_cause(host, name, phrase, kind):
+    fails_discreetly(lambda: read_events(f"{host}/{name}.csv?private"), phrase, kind)
+
+
+def test_a_server_that_is_down_is_not_a_missing_file():
+    pytest.importorskip("aiohttp")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}/log.csv"
+        fails_discreetly(lambda: read_events(address), "the network", AsrepError)
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,13 @@ def postgresql():
 
 
 @pytest.fixture(scope="module")
-def mysql():
-    with servers.mariadb() as url:
+def certificate(tmp_path_factory):
+    return servers.self_signed(tmp_path_factory.mktemp("tls") / "server.pem")
+
+
+@pytest.fixture(scope="module")
+def mysql(certificate):
+    with servers.mariadb(certificate) as url:
         yield with_orders(url)
 
 
@@ -197,6 +202,66 @@ def test_a_faulty_url_is_explained(server):
         }.items():
             fails_discreetly(partial(read_events, url, table="orders"), phrase)
     fails_discreetly(lambda: read_events(server.url.replace("//", "/")), "a Path drops one of the slashes")
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome"),
+    [
+        ("ssl_disabled=false", "encrypted"),
+        ("ssl_disabled=true", "plain"),
+        ("ssl-mode=REQUIRED", "encrypted"),
+        ("ssl_verify_cert=false&ssl_verify_identity=false", "encrypted"),
+        ("ssl_ca={own}&ssl_verify_cert=true", "encrypted"),
+        ("ssl_ca={own}&ssl_check_hostname=false", "encrypted"),
+        ("ssl_ca={own}", "no secure connection"),  # the certificate is for another host
+        ("ssl_ca={own}&ssl_verify_cert=true&ssl_verify_identity=true", "no secure connection"),
+        ("ssl_ca={other}&ssl_verify_cert=true", "no secure connection"),
+        ("ssl-mode=VERIFY_CA", "no secure connection"),
+        ("ssl_ca=private.pem", "ssl_ca, .* is missing"),
+        ("ssl_disabled=private", "a value that its driver lacks"),
+        ("ssl_private=1", "ssl option that is not known"),
+    ],
+)
+def test_mysqls_tls_options_mean_what_they_say(mysql, certificate, tmp_path, options, outcome):
+    url = f"{mysql.url}?{options.format(own=certificate, other=servers.self_signed(tmp_path / 'other.pem'))}"
+    query = (
+        "SELECT 'u' AS user, if(variable_value = '', 'plain', 'encrypted') AS item "
+        "FROM information_schema.session_status WHERE variable_name = 'Ssl_cipher'"
+    )
+    if outcome in ("plain", "encrypted"):
+        assert read_events(url, query=query).items.ids == (outcome,)
+    else:
+        fails_discreetly(lambda: read_events(url, query=query), outcome)
+
+
+def test_libpq_tries_each_host_of_a_url(postgresql):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = postgresql.url.replace("@", f"@127.0.0.1:{closed.getsockname()[1]},")
+        assert triples(read_events(f"{url}?target_session_attrs=any", table="orders")) == EVENTS
+        fails_discreetly(lambda: read_events(f"{url}?private=1", table="orders"), "option")
+
+
+@pytest.mark.parametrize("ending", ["; -- note", " ; /* it's; all */ ;\n-- a\n", " -- it's\n;", ";"])
+def test_a_query_may_end_in_a_semicolon_and_comments(database, ending):
+    query = f"SELECT * FROM orders WHERE item_id <> 'a; -- b'{ending}"
+    assert triples(read_events(database.url, query=query)) == EVENTS
+    assert "left in the database" in read_for_update(database.url, query=query).notes[0]
+
+
+def test_a_tables_name_may_be_quoted(database):
+    quote = "`" if database.kind == "mysql" else '"'
+    schema = {"sqlite": "main", "postgresql": "public", "mysql": "shop"}[database.kind]
+    database.table(f"{quote}Order Lines{quote}", "user_id text, item_id text, time text", ROWS)
+    for name in "Order Lines", '"Order Lines"', "[Order Lines]", f"{schema.upper()}.`Order Lines`":
+        assert triples(read_events(database.url, table=name)) == EVENTS
+
+
+def test_a_fault_of_the_query_is_not_blamed_on_the_connection(database):
+    fails_discreetly(lambda: read_events(database.url, query="SELECT 'private\ud800'"), "not UTF-8")
+    fails_discreetly(
+        lambda: read_events(database.url, query="SELECT ssl_connect('private')"), "own client|may not"
+    )
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

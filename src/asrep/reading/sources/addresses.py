@@ -4,15 +4,16 @@ An address may hold a password or a signature, and so may a library's error. So 
 own name, and no error of ours has another as its cause or context.
 """
 
+import glob
 import re
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from asrep.errors import AsrepError, InputError
-from asrep.reading.sources.table import Session, is_data_file
+from asrep.reading.sources.folders import File, files_among, wanted_matches
+from asrep.reading.sources.table import Session
 
 Result = TypeVar("Result")
 
@@ -32,20 +33,20 @@ def display_name(path: str | Path) -> str:
     return repr(name[1])[1:-1] if name else "the address"
 
 
-def downloaded(session: Session, address: str) -> Iterator[tuple[Path, str]]:
-    """A scratch copy of each file at an address, which may be a folder or a pattern; and the file's name."""
+def downloaded(session: Session, address: str) -> Iterator[File]:
+    """A scratch copy of each file at an address, which may be a folder or a pattern."""
     system, path = file_system(address)
-    files = _guarded(partial(_listing, system, path), f"{display_name(address)} could not be read")
-    if not files:
+    sizes, notes = _guarded(partial(_listing, system, path), f"{display_name(address)} could not be read")
+    if not sizes:
         raise InputError(f"There is no file at this address ({display_name(address)}).")
-    session.require_room(display_name(address), sum(size or 0 for size in files.values()))
-    for file, size in sorted(files.items()):
+    session.require_room(display_name(address), sum(sizes.values()))
+    for place, (file, size) in enumerate(sizes.items()):
         name = display_name(address if file == path else f"remote://folder/{file}")
         copy = session.new_file(PurePosixPath(name).suffix[:20])
-        _guarded(partial(_download, system, file, copy), f"{name} could not be downloaded")
-        if copy.stat().st_size < (size or 0):
+        _guarded(partial(system.get_file, file, str(copy)), f"{name} could not be downloaded")
+        if copy.stat().st_size < size:
             raise AsrepError(f"The download of {name} was cut short. Nothing was read; try again.")
-        yield copy, name
+        yield File(copy, name, file, () if place else notes)
 
 
 def check_target(address: str) -> None:
@@ -71,29 +72,40 @@ def file_system(address: str) -> tuple[Any, str]:
         )
     try:
         # A cached file system remembers its listings, and would not see a new export.
-        system, path = _guarded(
-            partial(fsspec.url_to_fs, address, skip_instance_cache=True), "The address failed"
-        )
+        options: dict[str, Any] = {"skip_instance_cache": True}
+        if scheme in ("http", "https"):
+            from aiohttp import ClientTimeout
+
+            # By default it would give a whole download five minutes.
+            options["timeout"] = ClientTimeout(sock_connect=30, sock_read=300)
+        system, path = _guarded(partial(fsspec.url_to_fs, address, **options), "The address failed")
         return system, path
     except ImportError:
         needed = _PACKAGES.get(scheme, "fsspec's package for them")
     raise InputError(f"To use {scheme}:// addresses, install {needed}.")
 
 
-def _listing(system: Any, path: str) -> dict[str, int | None]:
-    """The size of each file, where the system knows it."""
-    if "*" in path.partition("?")[0]:
-        entries = list(system.glob(path, detail=True).values())
-    elif (entry := system.info(path))["type"] != "directory":
-        return {path: entry.get("size")}
+def _listing(system: Any, path: str) -> tuple[dict[str, int], tuple[str, ...]]:
+    """The size of each file, or 0 where the system does not know it; and a note on any folders left out."""
+    sizes: dict[str, int] = {}
+
+    def marked(entries: Iterable[dict[str, Any]]) -> list[str]:
+        found = {
+            e["name"].rstrip("/") + "/" * (e["type"] == "directory"): e.get("size") or 0 for e in entries
+        }
+        sizes.update(found)
+        return list(found)
+
+    # On the web, ? begins the query and [ an IPv6 host. Elsewhere a file may have them in its name.
+    if "*" in path.partition("?")[0] if "://" in path else glob.has_magic(path) and not system.exists(path):
+        pattern = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", path)  # as on disk; fsspec would refuse it
+        entries = wanted_matches(pattern, marked(system.glob(pattern, detail=True).values()))
+    elif (entry := system.info(path))["type"] == "directory":
+        entries = marked([entry])
     else:
-        entries = [entry for entry in system.ls(path, detail=True) if is_data_file(entry["name"])]
-    return {entry["name"]: entry.get("size") for entry in entries if entry["type"] == "file"}
-
-
-def _download(system: Any, file: str, copy: Path) -> None:
-    with system.open(file, "rb") as remote, copy.open("wb") as out:
-        shutil.copyfileobj(remote, out, 2**20)
+        return {path: entry.get("size") or 0}, ()
+    files, notes = files_among(entries, lambda folder: marked(system.ls(folder, detail=True)))
+    return {file: sizes[file] for file in files}, notes
 
 
 def _guarded(action: Callable[[], Result], failure: str) -> Result:
@@ -102,11 +114,22 @@ def _guarded(action: Callable[[], Result], failure: str) -> Result:
     except ImportError:
         raise
     except Exception as error:  # each file system has errors of its own
-        kind = type(error).__name__
-        if isinstance(error, FileNotFoundError):
-            fault: AsrepError = InputError(f"{failure}: there is no such file, folder or bucket.")
-        elif isinstance(error, PermissionError) or "Credential" in kind:
-            fault = InputError(f"{failure}: access was refused. Check the credentials and their rights.")
-        else:
-            fault = AsrepError(f"{failure} ({kind}). Check the address and the network.")
+        fault = _explained(error, failure)
     raise fault
+
+
+def _explained(error: BaseException, failure: str) -> AsrepError:
+    # Over HTTP, fsspec reports any failure as a missing file, with the real one as its cause.
+    cause = error.__cause__
+    if cause and (isinstance(cause, TimeoutError) or type(cause).__module__.startswith("aiohttp")):
+        error = cause
+    kind, status = type(error).__name__, getattr(error, "status", None)
+    if isinstance(error, FileNotFoundError) or status in (404, 410):
+        return InputError(f"{failure}: there is no such file, folder or bucket.")
+    if isinstance(error, PermissionError) or "Credential" in kind or status in (401, 403):
+        code = f" (HTTP {status})" if status else ""
+        return InputError(f"{failure}: access was refused{code}. Check the credentials and their rights.")
+    if status:
+        later = " Try again later." if status >= 500 or status == 429 else ""
+        return AsrepError(f"{failure}: the server answered HTTP {status}.{later}")
+    return AsrepError(f"{failure} ({kind}). Check the address and the network.")

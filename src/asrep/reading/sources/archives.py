@@ -6,19 +6,21 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from asrep.errors import InputError
+from asrep.reading.sources.folders import File
 from asrep.reading.sources.table import EmptyFileError, Session
 
 # What macOS, Windows, Spark and publishers put beside the data.
 _NOT_DATA = re.compile(r"(^|/)([._~]|(readme|licen[cs]e)[^/]*$|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 
 
-def unpacked(session: Session, path: Path, name: str) -> Iterator[tuple[Path, str]]:
-    """A scratch copy of each file in a zip file, with its name for messages. Any other file is itself."""
+def unpacked(session: Session, file: File) -> Iterator[File]:
+    """A scratch copy of each file in a zip file. Any other file is itself."""
+    path, name = file.path, file.name
     if path.suffix.lower() != ".zip":
-        yield path, name
+        yield file
         return
     try:
         with zipfile.ZipFile(path) as archive:
@@ -34,7 +36,8 @@ def unpacked(session: Session, path: Path, name: str) -> Iterator[tuple[Path, st
                 copy = session.new_file(PurePosixPath(member.filename).suffix[:20])
                 with archive.open(member) as packed, copy.open("wb") as out:
                     shutil.copyfileobj(packed, out)
-                yield copy, name if len(members) == 1 else f"{name}/{repr(member.filename)[1:-1]}"
+                own = name if len(members) == 1 else f"{name}/{repr(member.filename)[1:-1]}"
+                yield File(copy, own, f"{file.origin}/{member.filename}", file.notes * (member is members[0]))
     except RuntimeError as error:  # a password, or a method of compression that Python lacks
         raise InputError(f"{name} has a password or an unusual compression. Unpack it first.") from error
     except (zipfile.BadZipFile, OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:

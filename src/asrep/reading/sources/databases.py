@@ -4,69 +4,61 @@ A URL may hold a password, and a driver's error quotes the URL or the query. So 
 them, and no error of ours has the driver's as its cause or context.
 """
 
-import csv
 import json
 import math
 import re
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, CursorResult, Engine
+from sqlalchemy import Connection, CursorResult
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.pool import NullPool
 
 from asrep.errors import AsrepError, InputError
 from asrep.reading.sources import delimited
-from asrep.reading.sources.layout import Dialect
-from asrep.reading.sources.table import ReadOptions, Session, Since, Table, column_names, listed, shown
+from asrep.reading.sources.connections import engine_of
+from asrep.reading.sources.table import ReadOptions, Session, Since, Table, listed, shown
 
 OVERLAP = timedelta(days=3)  # read again by an update, for rows that were recorded late
 _BATCH = 10_000  # rows
-_CONNECT_SECONDS = 15
 _SELECT = re.compile(r"(\s|\(|--[^\n]*+|/\*.*?\*/)*+(select|with|table|values)\b", re.IGNORECASE | re.DOTALL)
 _ALREADY_TEXT = {str, int, date, datetime, type(None)}  # `csv` writes these as an export would
-
-
-@dataclass(frozen=True)
-class _Kind:
-    driver: str  # its module, which is also SQLAlchemy's name for it
-    quote: str  # around a name
-    setup: tuple[str, ...]  # makes a connection read-only, and its times UTC
-
-
-_KINDS = {
-    "sqlite": _Kind("sqlite3", "`", ("PRAGMA query_only = ON",)),
-    "postgresql": _Kind(
-        "psycopg",
-        '"',
-        ("SET TRANSACTION READ ONLY", "SET LOCAL TIME ZONE 'UTC'", "SET LOCAL DateStyle = ISO"),
-    ),
-    "mysql": _Kind("pymysql", "`", ("SET SESSION TRANSACTION READ ONLY", "SET time_zone = '+00:00'")),
+# A query's strings, quoted names and comments, as a group; or else a semicolon that only comments follow.
+_COMMENT = r"--[^\n]*+|/\*.*?\*/"
+_ENDING = re.compile(rf"""((['"`]|\$\$).*?\2|{_COMMENT})|;(?:[\s;]|#[^\n]*+|{_COMMENT})*+\Z""", re.DOTALL)
+_NAME_PART = re.compile(r'"((?:[^"]|"")+)"|`([^`]+)`|\[([^]]+)\]|([^.]+)')
+_SETUP = {  # makes a connection read-only, and its times UTC
+    "sqlite": ("PRAGMA query_only = ON",),
+    "postgresql": ("SET TRANSACTION READ ONLY", "SET LOCAL TIME ZONE 'UTC'", "SET LOCAL DateStyle = ISO"),
+    "mysql": ("SET SESSION TRANSACTION READ ONLY", "SET time_zone = '+00:00'"),
 }
-# By what the drivers say, since a failure to connect has no code.
+# By what the drivers say, since their codes differ, and a failure to connect has none.
 _CAUSES = {
     r"syntax|unrecognized token|incomplete input|one statement|multiple commands": (
         "the query is not one valid SELECT"
     ),
     r"read.?only|data-modifying": "the query would write, and the connection is read-only",
-    r"permission denied|command denied": "this user may not read it",
-    r"authentication|access denied|no password|role .* not exist": "the user or the password was refused",
-    r"unknown database|database .* does not exist": "the server has no database of that name",
+    r"permission denied|command denied|access denied": "this user may not read it",
     r"no such column|unknown column|column .* does not exist": "the query names a column that does not exist",
     r"no such table|table .*n't exist|relation .* not exist": ("the query names a table that does not exist"),
     r"not a database|malformed": "the file is not an SQLite database, or is damaged",
     r"is locked": "another program has locked it",
-    r"decode|too large|too small": "it holds text that is not UTF-8, or a time such as 'infinity'",
-    r"invalid connection option": "the URL has an option that the driver lacks",
-    r"ssl|certificate": "no secure connection could be made",
+    r"decode|encode|too large|too small": "some text is not UTF-8, or a time is like 'infinity'",
+    r"statement timeout|execution was interrupted": "the server stopped the query, as too slow",
+}
+_CAUSES_OF_NO_CONNECTION = {
+    r"too many|slots are reserved|starting up|shutting down": "the server is busy. Try again later",
+    r"authentication|access denied|no password|role .* not exist": "the user or the password was refused",
+    r"unknown database|database .* does not exist": "the server has no database of that name",
+    r"pg_hba|not allowed to connect": "the server takes no such connection from this machine",
+    r"invalid .*(option|value)": "the URL has an option or a value that the driver lacks",
+    r"ssl|certificate|secure transport": "no secure connection could be made",
     r"connect|resolve|translate host": "the server cannot be reached. Check its host and port",
 }
 
@@ -77,16 +69,17 @@ def open_database(session: Session, source: str | Path, form: ReadOptions) -> Ta
         raise InputError(f"Pass either {_option(form, 'table')} or {_option(form, 'query')}, not both.")
     if form.query is not None and not _SELECT.match(form.query):
         raise InputError(f"{_option(form, 'query')} takes one SELECT, as the connection is read-only.")
+    connected = False
     try:
-        engine = _engine(source)
-        with engine.connect() as connection:
-            for statement in _KINDS[engine.name].setup:
+        with engine_of(source).connect() as connection:
+            connected = True
+            for statement in _SETUP[connection.dialect.name]:
                 connection.exec_driver_sql(statement)
             return _copy(session, connection, form)
     except (AsrepError, MemoryError):
         raise
     except Exception as error:  # a driver may raise anything, as for an unknown option in the URL
-        fault = _explained(error)
+        fault = _explained(error, connected=connected or isinstance(source, Path))
     raise fault
 
 
@@ -94,39 +87,11 @@ def _option(form: ReadOptions, name: str) -> str:
     return f"--{name}" if form.log else f"--catalog-{name}"
 
 
-def _engine(source: str | Path) -> Engine:
-    if isinstance(source, Path):
-        if not source.is_file():
-            raise InputError(
-                "There is no SQLite file at that URL. A relative path follows three slashes, as in "
-                "sqlite:///shop.db, and an absolute one four."
-            )
-        uri = f"{source.resolve().as_uri()}?mode=ro"
-        return sqlalchemy.create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool
-        )
-    scheme, _, rest = source.partition("://")
-    name = scheme.lower().partition("+")[0]
-    name = {"postgres": "postgresql", "mariadb": "mysql"}.get(name, name)
-    url = sqlalchemy.make_url(f"{name}://{rest}")
-    if name == "sqlite":
-        return _engine(Path("" if url.host else url.database or "").expanduser())
-    if "@" in (url.host or "") + (url.database or ""):
-        raise InputError("The database's URL has a stray @. In a password, write it as %40.")
-    driver = _KINDS[name].driver
-    if find_spec(driver) is None:
-        raise InputError(f"To read from this database, install the extra asrep[{name}].")
-    url = url.set(
-        drivername=f"{name}+{driver}", query={"connect_timeout": str(_CONNECT_SECONDS), **url.query}
-    )
-    return sqlalchemy.create_engine(url, poolclass=NullPool)
-
-
 def _copy(session: Session, connection: Connection, form: ReadOptions) -> Table:
     if form.query is None:
         select, name = f"SELECT * FROM {_table(connection, form)}", f"the table {shown(form.table or '')}"
     else:
-        select, name = form.query.strip().rstrip("; \t\r\n"), "the query's result"
+        select, name = _ENDING.sub(r"\1", form.query).strip(), "the query's result"
     notes = []
     if form.since:
         start = datetime(1970, 1, 1) + timedelta(microseconds=form.since.time // 1000) - OVERLAP
@@ -139,17 +104,11 @@ def _copy(session: Session, connection: Connection, form: ReadOptions) -> Table:
             else f"Every row was read: the database cannot pick the new ones by {shown(form.since.column)}."
         )
 
-    path = session.new_file()
     result = _run(connection, select)
-    names = column_names(list(result.keys()))
-    with _abandoned_on_failure(result), path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        for batch in result.partitions(_BATCH):
-            writer.writerows(zip(*map(_texts, zip(*batch, strict=True)), strict=True))
-    columns = {column: f"c{place}" for place, column in enumerate(names)}
-    return Table(
-        name, delimited.scan(path, Dialect(",", quoted=True), len(names)), columns, notes=tuple(notes)
-    )
+    batches = (zip(*map(_texts, zip(*rows, strict=True)), strict=True) for rows in result.partitions(_BATCH))
+    with _abandoned_on_failure(result):
+        table = delimited.table_of_rows(session, name, list(result.keys()), chain.from_iterable(batches))
+    return replace(table, notes=tuple(notes))
 
 
 @contextmanager
@@ -171,19 +130,20 @@ def _run(connection: Connection, sql: str) -> CursorResult[Any]:
 
 
 def _quoted(connection: Connection, name: str) -> str:
-    quote = _KINDS[connection.dialect.name].quote
+    quote = '"' if connection.dialect.name == "postgresql" else "`"  # SQLite may take "name" for a string
     return quote + name.replace(quote, 2 * quote) + quote
 
 
 def _table(connection: Connection, form: ReadOptions) -> str:
-    """SQL for the table or view that the user named, perhaps with its schema or in capitals."""
+    """SQL for the table or view that the user named, perhaps with its schema, in quotes or in capitals."""
     inspector, given = sqlalchemy.inspect(connection), form.table or ""
-    for name in (given, given.lower()) if given else ():
-        if inspector.has_table(name):
-            return _quoted(connection, name)
-        schema, _, table = name.partition(".")
-        if table and schema in inspector.get_schema_names() and inspector.has_table(table, schema):
-            return f"{_quoted(connection, schema)}.{_quoted(connection, table)}"
+    found = _NAME_PART.findall(given)
+    as_given = ["".join(groups).replace('""', '"') for groups in found]
+    folded = [name.lower() if groups[-1] else name for name, groups in zip(as_given, found, strict=True)]
+    for *schema, table in ([given], [given.lower()], as_given, folded) if found else ():
+        known = not schema or (len(schema) == 1 and schema[0] in inspector.get_schema_names())
+        if known and inspector.has_table(table, *schema):
+            return ".".join(_quoted(connection, name) for name in (*schema, table))
     tables = listed(sorted(inspector.get_table_names() + inspector.get_view_names())) or "none"
     raise InputError(
         ("The database has no table of that name. " if given else "")
@@ -251,19 +211,19 @@ def _json_value(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
-def _explained(error: Exception) -> AsrepError:
+def _explained(error: Exception, *, connected: bool) -> AsrepError:
     if getattr(error, "connection_invalidated", False):
         return AsrepError("The connection to the database was lost. Nothing was read; try again.")
-    original = getattr(error, "orig", None)
-    if isinstance(error, OSError):
+    if connected and isinstance(error, OSError):
         return AsrepError(f"The database could not be copied to the temporary folder: {error.strerror}.")
-    if original is None:
+    if not (connected or isinstance(error, DBAPIError)):
         return InputError(
-            "The database's URL is not valid, or has an option that its driver lacks. The form is "
+            "The database's URL is not valid, or has an option or a value that its driver lacks. The form is "
             "postgresql://user:password@host:port/database."
         )
-    said = str(original).partition("\n")[0]
-    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, said, re.I)), None)
+    original = getattr(error, "orig", None) or error
+    said, causes = str(original).partition("\n")[0], _CAUSES if connected else _CAUSES_OF_NO_CONNECTION
+    cause = next((cause for pattern, cause in causes.items() if re.search(pattern, said, re.I)), None)
     number = next((code for code in original.args[:1] if isinstance(code, int)), None)
     code = getattr(original, "sqlstate", None) or getattr(original, "sqlite_errorname", None) or number
     return InputError(

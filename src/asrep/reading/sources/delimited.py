@@ -6,7 +6,7 @@ skips rows that it dislikes.
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from asrep.errors import InputError
@@ -70,6 +70,17 @@ def write_rows(session: Session, rows: Iterable[Row], width: int = 0) -> Path:
         padded = (row + [""] * (width - len(row)) if any(row) else [] for row in rows)
         csv.writer(file, lineterminator="\n").writerows(padded)
     return path
+
+
+def table_of_rows(
+    session: Session, name: str, header: Sequence[str], rows: Iterable[Iterable[object]]
+) -> Table:
+    """A table of rows that are divided already, as a database's are. They are streamed to a scratch file."""
+    path = session.new_file()
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
+    columns = {column: f"c{place}" for place, column in enumerate(column_names(header))}
+    return Table(name, scan(path, _CSV, len(columns)), columns)
 
 
 def _checked(rows: Iterator[Row], name: str) -> Iterator[Row]:

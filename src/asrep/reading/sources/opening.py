@@ -3,14 +3,27 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from asrep.errors import InputError
-from asrep.reading.sources import addresses, archives, delimited, frames, records, shopify, text, workbooks
-from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table, is_data_file
+from asrep.reading.sources import (
+    addresses,
+    archives,
+    delimited,
+    feeds,
+    folders,
+    frames,
+    records,
+    shopify,
+    text,
+    woocommerce,
+    workbooks,
+)
+from asrep.reading.sources.folders import File
+from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _DATABASE = re.compile(r"(sqlite|postgres(ql)?|mysql|mariadb)(\+\w+)?://", re.IGNORECASE)
@@ -26,7 +39,7 @@ def open_tables(session: Session, source: object, form: ReadOptions) -> Iterator
     seen: set[Path | str] = set()
     for part in parts:
         for table in _open(session, os.fspath(part) if isinstance(part, os.PathLike) else part, form, seen):
-            yield shopify.completed(session, table, form)
+            yield woocommerce.completed(shopify.completed(session, table, form))
 
 
 def _open(session: Session, source: object, form: ReadOptions, seen: set[Path | str]) -> Iterator[Table]:
@@ -54,15 +67,14 @@ def _open(session: Session, source: object, form: ReadOptions, seen: set[Path | 
         yield frames.open_frame(session, source, form)
         return
     remote = addresses.is_address(source)
-    files = (
-        addresses.downloaded(session, source) if remote else ((path, str(path)) for path in _files(source))
-    )
     if remote:
         once(source, addresses.display_name(source))
-    for path, name in files:
-        once(path.resolve(), name)
-        for member in archives.unpacked(session, path, name):
-            yield _open_file(session, *member, form)
+    for file in addresses.downloaded(session, source) if remote else _files(source):
+        once(file.path.resolve(), file.name)
+        for member in archives.unpacked(session, file):
+            yield folders.with_partitions(
+                _open_file(session, member.path, member.name, form), member, source, form
+            )
 
 
 def _database(source: str) -> str | Path | None:
@@ -77,22 +89,27 @@ def _database(source: str) -> str | Path | None:
     return None
 
 
-def _files(name: str) -> list[Path]:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises on "~draft.csv")
-    if name and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        found = [file for file in path.iterdir() if file.is_file() and is_data_file(file.name)]
-        if not found:
-            raise InputError(f"{path} is a folder with no files in it.")
-    elif name and os.path.exists(path):  # noqa: PTH110
-        found = [path]
-    elif not (found := [Path(match) for match in glob.glob(str(path), recursive=True) if name]):  # noqa: PTH207
-        if _MISTYPED_ADDRESS.search(name):
-            raise InputError(
-                "There is no such file. An address starts like s3:// or postgresql://, and in Python it must "
-                "be a str, since a Path drops one of the slashes."
-            )
+def _files(name: str) -> list[File]:
+    def marked(paths: Iterable[str | Path]) -> list[str]:
+        return [Path(each).as_posix() + "/" * Path(each).is_dir() for each in paths]
+
+    # pathlib raises on "~draft.csv" and on a name that is too long.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if name and os.path.exists(path):  # noqa: PTH110
+        entries = marked([path])
+    elif name and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        entries = folders.wanted_matches(path.as_posix(), marked(matches))
+    elif _MISTYPED_ADDRESS.search(name):
+        raise InputError(
+            "There is no such file. An address starts like s3:// or postgresql://, and in Python it must "
+            "be a str, since a Path drops one of the slashes."
+        )
+    else:
         raise InputError(f"There is no file {name!r}.")
-    return sorted(found)
+    found, notes = folders.files_among(entries, lambda folder: marked(Path(folder).iterdir()))
+    if not found:
+        raise InputError(f"{path} is a folder with no files in it, or a pattern that matches none.")
+    return [File(Path(each), each, each, notes * (each == found[0])) for each in found]
 
 
 def _open_file(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
@@ -108,6 +125,8 @@ def _open_file(session: Session, path: Path, name: str, form: ReadOptions) -> Ta
         raise InputError(f"{name} could not be opened: {error.strerror}.") from error
     if path.suffix.lower() in _WORKBOOKS:
         return workbooks.open_workbook(session, path, name, form)
+    if path.is_file() and feeds.is_feed(path, name):
+        return feeds.open_feed(session, path, name)
 
     copy = session.new_file()
     text.write_plain(path, copy, name, form)

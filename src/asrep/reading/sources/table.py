@@ -166,11 +166,6 @@ def _explain(name: str, error: duckdb.Error) -> str:
     )
 
 
-def is_data_file(path: str) -> bool:
-    """Spark and others leave markers such as _SUCCESS beside the parts in a folder."""
-    return not path.rpartition("/")[2].startswith((".", "_", "~"))
-
-
 def refuse_wide(name: str, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(f"{name} has {columns:,} columns, which is over the limit of {MAX_COLUMNS:,}.")

@@ -6,6 +6,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +27,16 @@ def write_plain(path: Path, copy: Path, name: str, form: ReadOptions) -> None:
             out.write(_BLANK_LINE.sub("\n", "\n" + chunk)[1:])
 
 
+@contextmanager
+def opened(path: Path, name: str, mode: str, encoding: str | None = None) -> Iterator[IO[Any]]:
+    """A file that may be compressed. A failure to read it is an InputError."""
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, mode, encoding=encoding) as file:
+            yield file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name} could not be read; it may be damaged or cut short: {error}") from error
+
+
 def _chunks(path: Path, name: str, form: ReadOptions) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
     binary = InputError(
@@ -35,7 +46,7 @@ def _chunks(path: Path, name: str, form: ReadOptions) -> Iterator[str]:
     )
     encoding = form.encoding or "utf-8"
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+        with opened(path, name, "rt", encoding) as file:
             for _ in zip(range(form.skip_rows), iter(lambda: file.readline(MAX_LINE), ""), strict=False):
                 yield "\n"
             first = True
@@ -61,5 +72,3 @@ def _chunks(path: Path, name: str, form: ReadOptions) -> Iterator[str]:
             f"{name} is not {encoding} text. Save it as UTF-8"
             f"{form.or_pass('its encoding, such as --encoding cp1252 for a Western spreadsheet')}."
         ) from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"{name} could not be read; it may be damaged or cut short: {error}") from error
