@@ -67,6 +67,13 @@ def test_a_kind_counts_for_more_than_colour_and_price():
     assert (set(best[:2]), set(best)) == ({0, 10}, set(range(20)))
 
 
+def test_a_title_counts_for_more_than_a_price():
+    titles = tuple(f"Fine {kind} {chr(97 + n % 20) * 4}" for n, kind in enumerate(KINDS))
+    items = replace(ITEMS, titles=(*titles[:-1], "Loose black tea"))
+    items = replace(items, attributes={"price": NumberAttribute(np.float64([1] * 20 + [50] * 101))})
+    assert set(nearest(scores(items, [[]], [120])[0], 120)) <= set(range(20))
+
+
 def test_without_content_shared_users_decide_and_best_sellers_do_not():
     random = np.random.default_rng(0)
     histories = [[119, *(20 * (user % 5) + random.permutation(20)[:3])] for user in range(600)]

@@ -1,6 +1,7 @@
 """`similar`: how alike items are, by their content and by the users and orders that they share."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from asrep.scoring.ties import scrambled
 _WORDS = 64  # the nearest to an item's own, through which other items are found
 _NUMBERS, _LAST_WORD = 0.3, 0.7  # where another word of a title counts 1
 _KIND = re.compile("categor|type|genre|class|department|collection", re.IGNORECASE)
-_OTHER_COLUMNS = 0.5  # what they count for, against one that says what kind of thing an item is
+_PRICES, _OTHER_COLUMNS = 0.3, 0.5  # where a column that says what kind of thing an item is counts 1
 _GROUPS = 800, 200  # the most that are read for an item, and for each of its neighbours
 _NEIGHBOURS, _SECOND_HAND = 8, 1.5  # how many lend an item their likenesses, and what those count for
 _PRIOR = 60.0  # groups; makes the cosines of a rare item smaller
@@ -83,11 +84,10 @@ def _title_texts(items: Items) -> Texts:
     return Texts.of_bags(bags, lambda w: [f"${t}" for t in terms_of(w[1:])] if w[0] == "$" else terms_of(w))
 
 
-def _attribute_texts(items: Items) -> Texts:
+def _attribute_texts(items: Items, weights: Mapping[str, float]) -> Texts:
     """The attributes as texts, whose words are values, levels of paths and bands of prices."""
     bags: list[dict[str, float]] = [{} for _ in range(len(items))]
-    for name in describing(items):
-        weight = 1.0 if _KIND.search(name) else _OTHER_COLUMNS
+    for name, weight in weights.items():
         for bag, values in zip(bags, _values(name, items.attributes[name]), strict=True):
             bag.update((f"{name}={value}", weight / len(values) ** 0.5) for value in values)
     return Texts.of_bags(bags, lambda word: [word])
@@ -164,20 +164,27 @@ class Similar:
     def __init__(self, data: Dataset) -> None:
         self.item_count, items = data.item_count, data.items
         self._groups = _SharedGroups(newest_events(data.bounded), self.item_count)
-        both = _title_texts(items), _attribute_texts(items)
-        self._terms = [_SharedTerms(texts) for texts in both if len(texts.hashes)]
+        weights = {
+            name: 1.0 if _KIND.search(name) else shared * (_PRICES if PRICE.search(name) else _OTHER_COLUMNS)
+            for name, shared in describing(items).items()
+        }
+        # An equal price is a cosine of 1 too, where it is all that the columns say.
+        strength = min(sum(weight**2 for weight in weights.values()), 1)
+        both = (_title_texts(items), 1.0), (_attribute_texts(items, weights), strength)
+        self._terms = [(_SharedTerms(texts), weight) for texts, weight in both if len(texts.hashes)]
         counts = np.log1p(np.bincount(data.histories.items, minlength=self.item_count), dtype=np.float32)
         self._sales = counts / max(counts.max(), 1)
         self._vectors = None
-        if items.content is not None and (known := items.content.any(1)).any():
-            self._vectors = unit_rows((items.content - items.content[known].mean(0)) * known[:, None])
+        if (content := items.content) is not None and content.any():
+            known = np.any(content, axis=1, keepdims=True)
+            self._vectors = unit_rows((content - content.mean(0, where=known)) * known)
 
     def predict(self, query: Query) -> Prediction:
         items = query.histories.items[query.histories.offsets[1:] - 1]
         scores = _BEHAVIOUR * self._groups.likeness(items) + 1e-5 * self._sales  # sellers win a tie
-        for terms in self._terms:
+        for terms, weight in self._terms:
             pairs, cosines = terms.cosines(items)
-            scores[pairs.rows, pairs.items] += cosines * (1 + _SALES * self._sales[pairs.items])
+            scores[pairs.rows, pairs.items] += weight * cosines * (1 + _SALES * self._sales[pairs.items])
         if self._vectors is not None:
             add_dots(scores, self._vectors[items], self._vectors)
         table = ItemFeatures(scores[:, None], np.arange(len(items)))

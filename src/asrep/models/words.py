@@ -96,7 +96,7 @@ class Texts:
     @cached_property
     def rarities(self) -> Floats:
         """[terms] the inverse document frequencies, to a power that favours brands over common words."""
-        return np.log1p(len(self.words) / self.frequencies) ** 1.5
+        return np.log1p(len(self.words) / self.frequencies, dtype=np.float32) ** np.float32(1.5)
 
 
 def _product(matrix: ItemMatrix, table: Floats) -> Floats:

@@ -27,7 +27,7 @@ _POINTED = r"[1-9]\d{0,2}(\.\d{3})+"  # money has two decimals, so "Rp 15.000" i
 _DINARS = r".*(BHD|IQD|JOD|KWD|LYD|OMR|TND).*"  # which have three
 _GROUPED = r"[^\d]*\d{1,3}([^\d]\d{3})*([.,]\d+)?[^\d]*|\S+\s\D+|\D+\s\S+|\S+"  # unlike the sizes "38 40"
 _PRICE = re.compile(
-    "(price|cost|msrp|preis|prijs|prix|precio|preço|prezzo|цена|价格|価格)(?!.?(cent(er|re)|tier|band|level))",
+    "(price|cost|msrp|preis|prijs|prix|precio|preço|prezzo|цена|价格|価格)(?!.?(cent(er|re)|tier|band|level|ume))",
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(rf"{_PRICE.pattern}|stock|inventory|qty|quantity|weight|rating", re.IGNORECASE)
@@ -194,9 +194,8 @@ def _lists(name: str, cells: list[str]) -> list[list[str]]:
     split = re.compile(next((mark for mark in marks if re.search(mark, text)), marks[0])).split
     bracketed = all(cell[:1] + cell[-1:] == "[]" for cell in cells if not re.fullmatch(NO_NUMBER, cell))
     lists = [_entries(cell) if bracketed and cell[:1] == "[" else split(cell) for cell in cells]
-    if (
-        is_category and ">" not in text and 2 * sum("/" in cell for cell in cells) > len(cells)
-    ):  # as Magento's
+    # Magento writes paths with slashes.
+    if is_category and ">" not in text and 2 * sum("/" in cell for cell in cells) > len(cells):
         lists = [[re.sub(r"(?<=\S)\s*/\s*(?=\S)", " > ", entry) for entry in entries] for entries in lists]
     return [[entry.strip().replace(r"\,", ",") for entry in entries if entry.strip()] for entries in lists]
 
