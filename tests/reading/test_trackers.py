@@ -70,7 +70,7 @@ def test_a_file_of_segments_messages(read):
     text = lines(
         [
             message(1, "Product Viewed", sku="tent"),
-            message(2, "Song Played", song="x"),
+            message(2, "Song Played", song="x") | {"type": "other"},
             {"type": "identify", "userId": "ann", "anonymousId": "pc", "timestamp": DAY(3)},
             order,
             order,

@@ -58,7 +58,7 @@ def rows_of(
     >>> rows_of({"event": "Product Removed", "userId": 7, "properties": {"sku": "mug", "price": 4}})
     [{'user': '7', 'type': 'Product Added', 'item': 'mug', 'quantity': -1.0, 'value': -4.0}]
     """
-    kind, message_id = message.get("type", "track"), _text(message, "messageId")
+    kind, message_id = (_text(message, "type") or "track").lower(), _text(message, "messageId")
     common = _filled(
         user=_text(message, "userId"),
         visitor=_text(message, "previousId" if kind == "alias" else "anonymousId"),

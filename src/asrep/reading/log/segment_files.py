@@ -48,7 +48,8 @@ class _Converter:
     def table(self, table: JsonTable) -> Table:
         if "type" not in table.columns or not table.columns.keys() & {"userId", "anonymousId"}:
             return table
-        if not (calls := set(self._session.sample(table)["type"])) or not calls <= _CALLS:
+        calls = self._session.sample(table)["type"]
+        if 2 * sum(call.lower() in _CALLS for call in calls) <= len(calls):
             return table
         path, skipped, events = self._session.new_file(), Counter[str](), 0
         with reading(table.name), path.open("w") as file:
