@@ -20,7 +20,9 @@ FILES = {
     "ta-feng": "ta-feng/ta_feng.csv.zip",
     "tmall": "tmall/events.csv.gz",
     "retail": "online-retail/online_retail.csv.gz",
+    "deskdrop": "deskdrop/events.csv.gz",
 }
+LOGS = (*FILES, "movietweetings", "beauty", "phones")
 
 
 def source_of(log: str) -> str:
@@ -36,8 +38,33 @@ def _ties_shuffled(events: Events) -> Events:
 
 
 @cache
-def _catalog(log: str) -> Catalog:
+def catalog_of(log: str) -> Catalog:
     return read_catalog(log if log == "beauty" else Path(source_of(log)).with_name("catalog.csv"))
+
+
+@cache
+def by_date(log: str) -> Events:
+    """A log as a shop's own export would be read: even in a benchmark, equal times are one basket."""
+    events = read_events(source_of(log))
+    if not events.benchmark:
+        return events
+    h = events.histories
+    starts = (np.diff(h.times, prepend=0) != 0) | (np.diff(h.owners, prepend=-1) != 0)
+    return replace(events, histories=replace(h, basket_starts=starts), benchmark=False)
+
+
+def before(events: Events, share: float) -> Events:
+    """The oldest `share` of the events."""
+    h = events.histories
+    return replace(events, histories=h.keep(h.times < time_at_share(h.times, share)))
+
+
+def small_shop(events: Events, size: int, random: np.random.Generator) -> Events:
+    """Random users with at most `size` events in all. None of them has over a quarter of that."""
+    lengths = events.histories.lengths[: len(events.users)]
+    rows = random.permutation(np.flatnonzero((lengths > 0) & (lengths <= size / 4)))
+    rows = np.sort(rows[lengths[rows].cumsum() <= size])
+    return replace(events, histories=events.histories.take(rows), users=events.users.take(rows), returns=None)
 
 
 def plan_of(name: str, *, validation: bool = False) -> Plan:
@@ -55,6 +82,5 @@ def plan_of(name: str, *, validation: bool = False) -> Plan:
     if validation and events.benchmark:
         events = replace(events, histories=h.keep(h.ages > 0))
     elif validation:
-        events = replace(events, histories=h.keep(h.times < time_at_share(h.times, 0.9)))
-        splitting = replace(splitting, test_cutoff=8 / 9)
-    return plan_for(events, splitting, catalog=_catalog(log) if variant == "catalog" else None)
+        events, splitting = before(events, 0.9), replace(splitting, test_cutoff=8 / 9)
+    return plan_for(events, splitting, catalog=catalog_of(log) if variant == "catalog" else None)
