@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from asrep.data import large_arrays
+from asrep.data.events import REJECTED
 from asrep.data.histories import NO_TIME, Bools, Histories, ranges
 from asrep.data.items import Items
 from asrep.runtime.caching import cached_property
@@ -15,9 +16,10 @@ _RECENT = 5_000_000  # events
 
 
 def are_targets(histories: Histories, target_types: tuple[int, ...]) -> Bools:
-    """[events] whether each is of a type to predict. With no types named, all are."""
+    """[events] whether each is of a type to predict. With no types named, all but the negative ones are."""
     if not target_types:
-        return np.ones(len(histories.items), bool)
+        returned = histories.optional.get("returned")
+        return np.ones(len(histories.items), bool) if returned is None else returned != REJECTED
     wanted = np.isin(np.arange(256), target_types)
     return large_arrays.elementwise(wanted.take, histories.column("types"))
 
