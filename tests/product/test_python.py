@@ -156,10 +156,7 @@ def test_answers_are_frozen_and_carry_the_id(model):
         answer.items[0].score = 0
 
 
-def test_similar_items_are_ordered_by_cosine(model):
-    vectors = model._engine.snapshot.model.item_vectors()
-    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    assert ids(model.similar("sku-01", 5)) == [ITEMS[row] for row in np.argsort(-vectors @ vectors[0])[1:6]]
+def test_an_unknown_item_has_the_fallback_as_similar_items(model):
     assert model.similar("x").items == model.recommend().items
 
 

@@ -37,6 +37,7 @@ class Request:
     k: int
     repeats: bool | None  # None is the model's own setting
     rules: list[Rule]
+    visitor: str | None = None  # only a server with a journal knows who that is
     stored: Histories | None = None  # in place of the user's stored history, where a journal continues it
 
     @property
@@ -51,6 +52,7 @@ def request_of(
     question: str = RECOMMEND,
     items: Iterable[Id] = (),
     user: Id | None = None,
+    visitor: Id | None = None,
     k: int = 10,
     at: Time | None = None,
     repeats: bool | None = None,
@@ -66,6 +68,7 @@ def request_of(
         whole_number("k", k, 1),
         switch("repeats", repeats),
         rules_of(rules),
+        None if visitor is None else id_of(visitor),
     )
 
 

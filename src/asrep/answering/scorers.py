@@ -1,38 +1,23 @@
 """What answers each kind of question for one snapshot. Each part is built when it is first needed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from asrep.answering.requests import TOGETHER
-from asrep.data.histories import Floats, Histories, Ints
-from asrep.kernels.dense import unit_rows
+from asrep.data.histories import Histories, Ints
 from asrep.models.audience import AudienceScorer
+from asrep.models.similar import Similar
 from asrep.models.together import Together
 from asrep.runtime.caching import cached_property
 from asrep.scoring.index import IndexRetriever
-from asrep.scoring.prediction import DotProducts, Prediction, Retriever
+from asrep.scoring.prediction import Retriever
 from asrep.scoring.query import Query, Scorer
 from asrep.snapshot import AUDIENCE, INDEX, Snapshot
 
 MODEL, FALLBACK, UNKNOWN = "model", "fallback", "unknown"  # the values of `source`
 _COMMON_ITEMS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class _Cosines:
-    """Scores each item by its cosine with the one item of a history."""
-
-    directions: Floats  # [items, dim] of unit length
-
-    @property
-    def item_count(self) -> int:
-        return len(self.directions)
-
-    def predict(self, query: Query) -> Prediction:
-        cosines = DotProducts(self.directions[query.histories.items], self.directions)
-        return Prediction.of(len(query), self.item_count, similar=cosines)
 
 
 class Scorers:
@@ -70,10 +55,8 @@ class Scorers:
                 yield MODEL, self.similar, rows, replace(Query.of(given.take(rows)), excluded=query.excluded)
 
     @cached_property
-    def similar(self) -> Scorer:
-        """Cosines of the embeddings, or for a model without any, what it recommends after the item."""
-        vectors = self._snapshot.model.item_vectors()
-        return self._snapshot.model if vectors is None else _Cosines(unit_rows(vectors))
+    def similar(self) -> Similar:
+        return Similar(self._snapshot.data)
 
     @cached_property
     def together(self) -> Together:

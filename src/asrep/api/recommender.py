@@ -179,10 +179,9 @@ class Recommender:
         k: int = 10,
         **rules: Any,
     ) -> Recommendations:
-        """The items whose embeddings are nearest to that of `item`.
+        """The items most like `item`, by their content and by the people and visits that they share.
 
-        The other arguments are as in `recommend`.
-        A model without embeddings gives what it recommends after `item`. An unknown item gets the fallback.
+        The other arguments are as in `recommend`. An unknown item gets the fallback.
         """
         return self._answer(request_of(question=SIMILAR, items=[item], k=k, **rules))
 
