@@ -10,7 +10,7 @@ from asrep.answering.engine import Engine
 from asrep.answering.queries import stored_query
 from asrep.answering.requests import Request
 from asrep.data.attributes import SEPARATOR
-from asrep.data.event_types import type_code
+from asrep.data.event_types import with_negatives, with_type_codes
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Bools, Histories, Ints
 from asrep.data.visitors import VISITOR
@@ -57,9 +57,9 @@ def given_histories(engine: Engine, events: Events) -> Subjects:
     """The users of a log, each with the history that it gives and no stored one."""
     snapshot = engine.snapshot
     h = events.histories.renumbered(snapshot.items.find(events.items.ids))
-    codes = np.array([0, *(type_code(snapshot.events.types, name) for name in events.types)], np.uint8)
     times = h.times if snapshot.end != NO_TIME else np.full(len(h.times), NO_TIME)
-    h = replace(h, times=times, optional={**h.optional, "types": codes[h.column("types")]})
+    h = with_type_codes(replace(h, times=times), events.types, snapshot.events.types)
+    h = with_negatives(replace(snapshot.events, histories=h)).histories
     at = np.where(h.last_times > snapshot.end, h.last_times, NO_TIME)
     return Subjects(
         "user",
