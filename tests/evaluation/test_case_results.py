@@ -5,7 +5,7 @@ from evaluation.logs import Table, cases_of
 from scipy.stats import chisquare
 
 from asrep.evaluation.case_results import GROUPS, score_cases
-from asrep.evaluation.negatives import NEGATIVES, draw_negatives
+from asrep.evaluation.metrics import NEGATIVES, draw_negatives
 from asrep.scoring import ranking
 
 ITEMS = 150
@@ -76,8 +76,8 @@ def test_a_target_already_in_the_history_is_a_miss_unless_repeats_are_on():
 
 def test_newcomers_go_to_the_fallback_and_form_their_own_group():
     model, fallback = Table(np.array([[1, 2, 3]] * 3)), Table(np.array([[3, 2, 1]] * 3))
-    cases = cases_of([[1], [], [1]], [[0]] * 3)
-    outcomes = score_cases(model, fallback, cases, repeats=False, lengths=np.array([4, 0, 20]))
+    cases = cases_of([[1] * 4, [], [1] * 20], [[0]] * 3)
+    outcomes = score_cases(model, fallback, cases, repeats=False)
     assert outcomes.lists[:, :3].tolist() == [[2, 0, -1], [0, 1, 2], [2, 0, -1]]
     assert [GROUPS[group] for group in outcomes.groups] == ["4", "newcomers", "20+"]
     assert outcomes.returning.tolist() == [True, False, True]

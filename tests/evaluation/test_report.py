@@ -12,6 +12,7 @@ from asrep.report.evaluation import write_report
 from asrep.report.questions import questions_of
 from asrep.report.terminal import print_evaluation
 from asrep.runtime.run import Run
+from asrep.snapshot import Training
 from asrep.studies.compare import compare
 from asrep.studies.figures import summarise
 from asrep.studies.plan import Splitting, plan_for
@@ -125,7 +126,9 @@ def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
 def test_a_stage_that_runs_twice_has_two_curves(hostile, tmp_path):
     comparison, evaluation = hostile
     (attempt,) = comparison.attempts["asrep"]
-    attempts = comparison.attempts | {"asrep": [replace(attempt, record=attempt.record * 2)]}
+    attempts = comparison.attempts | {
+        "asrep": [replace(attempt, training=Training(epochs=attempt.training.epochs * 2))]
+    }
     write_report(replace(comparison, attempts=attempts), evaluation, tmp_path / "report.html")
     assert "fine-tuning (2)" in (tmp_path / "report.html").read_text(encoding="utf-8")
 

@@ -14,7 +14,7 @@ from asrep.cli.main import main
 from asrep.data.events import Events
 from asrep.data.vocabulary import Vocabulary
 from asrep.runtime.run import Run
-from asrep.studies.paper import reproduce, studies
+from asrep.studies.paper import studies
 from asrep.studies.paper.bench import Bench
 from asrep.studies.paper.published import METRICS, TABLE
 
@@ -26,7 +26,7 @@ EVENTS = Events(
 
 def run(out, events=EVENTS):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reproduce, "read_events", lambda _: events)
+        patch.setattr(studies, "read_events", lambda _: events)
         assert main(["reproduce", "phones", "--out", str(out), "--epochs=2", "--grid-epochs=1"]) == 0
     return json.loads((out / "results.json").read_text())
 

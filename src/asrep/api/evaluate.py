@@ -1,20 +1,23 @@
-"""`asrep.evaluate`: the whole experiment in one call."""
+"""`asrep.evaluate`: the whole comparison in one call."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from asrep.answering.rules import switch
-from asrep.data.event_types import with_targets
+from asrep.data.event_types import as_names, with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
 from asrep.reading.catalog.reader import read_catalog
+from asrep.runtime import workers
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
-from asrep.studies.compare import Questions, compare, days_of
+from asrep.studies.compare import Comparison, Questions, compare, days_of
 from asrep.studies.figures import summarise, write_per_user
 from asrep.studies.plan import Splitting, plan_for
 from asrep.studies.saved import saved_plan
@@ -71,36 +74,36 @@ def evaluate(
         >>> result.models["next-item"].replay["recall@5"]
         1.0
     """
+    arguments = dict(locals())
     if not isinstance(events, Events):
         raise InputError("evaluate takes what read_events returns: asrep.evaluate(asrep.read_events(log)).")
     if isinstance(models, str):
         raise InputError(f"models must be a list, such as [{models!r}].")
-    events, repeats = with_targets(events, target), switch("repeats", repeats)
-    asked = [tasks] if isinstance(tasks, str) else list(tasks or ())
-    questions = Questions(asked, days_of(refresh), bool(switch("catalog_only", catalog_only)))
-    if per_user is not None:
-        check_table_path(Path(per_user))
-    run = Run(seed=seed, device=pick_device(device), progress=progress)
-    splitting = Splitting(split, test_cutoff, validation_cutoff, rolling)
-    described = (
-        None
-        if catalog is None
-        else read_catalog(catalog, text_model=text_model, log=events, device=run.device)
+    if catalog is not None:
+        arguments["catalog"] = read_catalog(
+            catalog, text_model=text_model, log=events, device=pick_device(device)
+        )
+    return summarise(
+        comparison_of(arguments | {"saved": None if saved is None else folder.load(Path(saved))})
     )
-    if saved is None:
-        plan = plan_for(events, splitting, catalog=described, repeats=repeats)
+
+
+def comparison_of(arguments: Mapping[str, Any]) -> Comparison:
+    """The work of `evaluate` and of its command, from their arguments with `catalog` and `saved` read."""
+    given = SimpleNamespace(**arguments)
+    if given.per_user is not None:
+        check_table_path(Path(given.per_user))
+    events, repeats = with_targets(given.events, given.target), switch("repeats", given.repeats)
+    splitting = Splitting(given.split, given.test_cutoff, given.validation_cutoff, given.rolling)
+    catalog_only = bool(switch("catalog_only", given.catalog_only))
+    questions = Questions(as_names(given.tasks), days_of(given.refresh), catalog_only)
+    if given.saved is None:
+        plan = plan_for(events, splitting, catalog=given.catalog, repeats=repeats)
     else:
-        plan = saved_plan(events, splitting, *folder.load(Path(saved)), described, repeats)
-    comparison = compare(
-        plan,
-        run,
-        models=models,
-        config=config,
-        settings=settings,
-        baseline=baseline,
-        seeds=seeds,
-        questions=questions,
-    )
-    if per_user is not None:
-        write_per_user(comparison, Path(per_user))
-    return summarise(comparison)
+        plan = saved_plan(events, splitting, given.saved[0], given.saved[1], given.catalog, repeats)
+    run = Run(seed=given.seed, device=pick_device(given.device), progress=given.progress)
+    choices = {name: arguments[name] for name in ("models", "config", "settings", "baseline", "seeds")}
+    comparison = compare(plan, run, questions=questions, **choices)
+    if given.per_user is not None and workers.leads():
+        write_per_user(comparison, Path(given.per_user))
+    return comparison

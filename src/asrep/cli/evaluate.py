@@ -84,49 +84,26 @@ def evaluate(
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
+    arguments = {**locals(), "settings": options.parse_settings(settings), "progress": True}
+    from asrep.api.evaluate import comparison_of
     from asrep.api.read_events import read_events
     from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
-    from asrep.data.event_types import with_targets
     from asrep.report.terminal import print_evaluation
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
-    from asrep.runtime.run import Run
     from asrep.store import folder
-    from asrep.studies.compare import Questions, compare, days_of
-    from asrep.studies.figures import summarise, write_per_user
-    from asrep.studies.plan import Splitting, plan_for
-    from asrep.studies.saved import saved_plan
-    from asrep.writing import check_table_path
+    from asrep.studies.figures import summarise
 
     if report:
         splitting.check_output(report, ".html", ".htm")
     if per_user:
-        check_table_path(per_user)
         splitting.check_not_read(per_user, [*log, catalog])
-    given = options.parse_settings(settings)
-    run = Run(seed=seed, device=pick_device(device), progress=True)
-    asked = Splitting(split, test_cutoff, validation_cutoff, rolling)
     shipped = None if saved is None else folder.load(saved)
     events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
-    events = with_targets(events, target)
     say_log(events)
-    described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device)
-    if shipped is None:
-        plan = plan_for(events, asked, catalog=described, repeats=repeats)
-    else:
-        plan = saved_plan(events, asked, *shipped, described, repeats)
-
-    comparison = compare(
-        plan,
-        run,
-        models=models,
-        config=config,
-        settings=given,
-        baseline=baseline,
-        seeds=seeds,
-        questions=Questions(tasks or (), days_of(refresh), catalog_only),
-    )
+    described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, pick_device(device))
+    comparison = comparison_of(arguments | {"events": events, "catalog": described, "saved": shipped})
     if not workers.leads():
         return
     evaluation = summarise(comparison)
@@ -135,7 +112,6 @@ def evaluate(
     else:
         print_evaluation(comparison, evaluation)
     if per_user:
-        write_per_user(comparison, per_user)
         say(f"Wrote {per_user}")
     if report:
         from asrep.report.evaluation import write_report  # Matplotlib is slow to import

@@ -28,12 +28,10 @@ def reproduce(
     It takes about an hour on two cores. Run it again with the same DIR to continue.
     """
     from asrep.report.paper import PAGE, print_table, write_paper
-    from asrep.studies.paper import reproduce as study
-    from asrep.studies.paper.studies import Schedule
+    from asrep.studies.paper import studies
 
-    results = study.reproduce(
-        data_set, out, Schedule(epochs, grid_epochs, whole_grid), seed=seed, device=device
-    )
+    schedule = studies.Schedule(epochs, grid_epochs, whole_grid)
+    results = studies.reproduce(data_set, out, schedule, seed=seed, device=device)
     write_paper(results, out / PAGE)
     print_table(results)
-    print(f"Wrote {out / study.RESULTS} and {out / PAGE}")
+    print(f"Wrote {out / studies.RESULTS} and {out / PAGE}")

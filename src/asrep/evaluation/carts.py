@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 
-from asrep.data.dataset import Dataset, are_targets
-from asrep.data.histories import Histories, Ints, offsets_of, ranges
+from asrep.data.dataset import Dataset
+from asrep.data.histories import Histories, Ints
 from asrep.data.orders import as_orders, has_baskets
-from asrep.evaluation.replay import CASES_A_USER, Replay, WithData
+from asrep.evaluation.replay import CASES_A_USER, Replay
 from asrep.models.base import Model
 from asrep.models.together import Together
 from asrep.scoring.query import Cases, Query
@@ -32,9 +33,7 @@ class Carts:
         h, baskets = replay.histories, has_baskets(fitted_on.histories)
         bounds = as_orders(h, baskets=baskets).basket_offsets
         later = np.flatnonzero(h.times[bounds[:-1]] >= replay.cutoff)
-        starts, sizes = bounds[later], np.diff(bounds)[later]
-        orders = h.select(ranges(starts, sizes), offsets_of(sizes))
-        orders = orders.keep(are_targets(orders, replay.target_types)).distinct()
+        starts, orders = bounds[later], replay.targets_between(bounds[later], bounds[later + 1])
         rows = np.flatnonzero(orders.lengths > 1)
         users = h.owners[starts[rows]]
         rows = rows[np.arange(len(rows)) - np.searchsorted(users, users) < CASES_A_USER]
@@ -46,12 +45,9 @@ class Carts:
             )
         sizes = 1 + random.integers(np.minimum(orders.lengths - 1, _MOST_SHOWN))
         shown = np.arange(len(orders.items)) < (orders.offsets[:-1] + sizes)[orders.owners]
-        firsts, at = h.offsets[users], h.times[starts]
-        before = h.select(ranges(firsts, starts - firsts), offsets_of(starts - firsts))
-        query = Query.after_returns(
-            before, at, np.where(h.times[firsts] < replay.cutoff, users, -1), until=at
+        return cls(
+            replay.query_before(starts, h.times[starts]), orders.keep(shown), orders.keep(~shown), users
         )
-        return cls(query, orders.keep(shown), orders.keep(~shown), users)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -74,15 +70,20 @@ class Carts:
         return Cases(together.asking(self.query, self.shown), self.hidden)
 
     def rounds(
+        self, replay: Replay, model: Model, data: Dataset, days: float | None
+    ) -> Iterator[tuple[Any, Self]]:
+        return (
+            (SimpleNamespace(model=m, data=d), c) for m, d, c in self.refreshes(replay, model, data, days)
+        )
+
+    def refreshes(
         self, replay: Replay, model: Model, fitted_on: Dataset, days: float | None
-    ) -> Iterator[tuple[WithData, Self]]:
-        """The model after each refresh, with the orders that it then gets, of which it knows a shown item."""
-        for (current,), rows in replay.rounds(
-            fitted_on, [WithData(model, fitted_on)], replay.refresh_times(days, self.query.at)
+    ) -> Iterator[tuple[Model, Dataset, Self]]:
+        """The model and its data after each refresh, with the orders of which it then knows a shown item."""
+        for data, (current,), rows in replay.refreshes(
+            fitted_on, [model], replay.refresh_times(days, self.query.at)
         ):
-            carts, count = self.take(rows), current.model.item_count
-            carts = replace(
-                carts, query=carts.query.within(count), shown=carts.shown.keep(carts.shown.items < count)
-            )
-            if len(known := np.flatnonzero(carts.shown.lengths)):
-                yield current, carts.take(known)
+            carts, count = self.take(rows), current.item_count
+            shown = carts.shown.keep(carts.shown.items < count)
+            if len(known := np.flatnonzero(shown.lengths)):
+                yield current, data, replace(carts, query=carts.query.within(count), shown=shown).take(known)

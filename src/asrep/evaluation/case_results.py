@@ -1,14 +1,14 @@
 """Ranking test cases, and the metrics of each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from asrep.data.dataset import Dataset
 from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
-from asrep.evaluation.metrics import PerRequest, all_metrics
-from asrep.evaluation.negatives import draw_negatives, sampled_ranks
+from asrep.evaluation.metrics import PerRequest, all_metrics, draw_negatives, sampled_ranks
 from asrep.evaluation.replay import Replay
 from asrep.models.base import Model
 from asrep.runtime import workers
@@ -18,39 +18,41 @@ from asrep.scoring.ranking import best, chunks, eligible_scores, ranks_of
 LIST_LENGTH = 10
 _CASES_AT_ONCE = 20_000  # each holds a copy of its history
 NEWCOMERS = "newcomers"
-# Each group's name and its least training length.
+# The groups by length of history: each one's name and its least length.
 _GROUPS = {NEWCOMERS: 0, "1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6-7": 6, "8-11": 8, "12-19": 12, "20+": 20}
 GROUPS = tuple(_GROUPS)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class CaseResults:
-    """Metrics for each test case. Every array has one entry a case."""
+    """One model's metrics for each test case. Every array has one entry a case."""
 
     full: Mapping[str, PerRequest]  # by metric, against the whole catalogue
     sampled: Mapping[str, PerRequest]  # by metric, against the sampled negatives
     # As `full`, with the user's own items out of the ranking and the targets; NaN where no target is left.
     discovery: Mapping[str, PerRequest]
     own_share: PerRequest  # of the places of the list, those that went to the user's own items
-    lengths: Ints  # training events; 0 for a newcomer
-    lists: Ints  # [cases, LIST_LENGTH] what was recommended, as `Lists.items`
+    lists: Ints  # [cases, LIST_LENGTH] what was recommended; a short list ends in -1
+    lengths: Ints  # events in the history; 0 for a newcomer
+    users: Ints  # whose case it is
+    gaps: Ints  # under replay, indices into `GAPS`
 
     @classmethod
-    def joined(cls, parts: Sequence["CaseResults"], rows: Ints) -> "CaseResults":
-        """One result from parts that together hold the cases `rows`. It has no sampled metrics."""
-        order = np.argsort(rows)
+    def combined(cls, parts: Sequence[Self], combine: Callable[[list[Any]], Any] = np.concatenate) -> Self:
+        """Each array made by `combine` from that array of every part."""
 
-        def each(kind: str) -> dict[str, PerRequest]:
-            return {
-                name: np.concatenate([getattr(part, kind)[name] for part in parts])[order]
-                for name in parts[0].full
-            }
+        def of(values: list[Any]) -> Any:
+            if isinstance(values[0], Mapping):
+                return {name: combine([each[name] for each in values]) for name in values[0]}
+            return combine(values)
 
-        arrays = (
-            np.concatenate([getattr(part, name) for part in parts])[order]
-            for name in ("own_share", "lengths", "lists")
-        )
-        return cls(each("full"), {}, each("discovery"), *arrays)
+        return cls(**{name: of([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+    def take(self, rows: Ints | Bools) -> Self:
+        return self.combined([self], lambda arrays: arrays[0][rows])
+
+    def __len__(self) -> int:
+        return len(self.users)
 
     @property
     def returning(self) -> Bools:
@@ -69,36 +71,71 @@ def score_cases(
     cases: Cases,
     *,
     repeats: bool,
-    lengths: Ints | None = None,
     seed: int | None = 0,
     offered: Bools | None = None,
     known: int | None = None,
 ) -> CaseResults:
-    """Rank every case once. Newcomers go to `fallback`, or to `scorer` too if there is none.
+    """Rank every case once, without the items of its history that `scorer` does not know.
 
-    Pass a fold's `everyone` with its `lengths`: by default a case's length is that of its query, which under
-    leave-one-out also counts the validation basket. With `repeats` off, a target that is already in the
-    history is a miss, since no list could hold it. `seed` picks the negatives; None draws none.
-    With `offered`, only those items are listed, and no item past its end. With `known`, an item from that
-    index on is listed only for a user who has it.
+    Args:
+        fallback: Answers where that leaves no history. Without one, `scorer` does.
+        repeats: Whether the history's items may be listed. If not, a target among them is a miss.
+        seed: Picks the sampled negatives. None draws none.
+        offered: Only these items are listed, and none past its end.
+        known: An item from this index on is listed only for a user who has it.
     """
-    shares = workers.sharded(
-        len(cases),
-        lambda rows: _ranked(scorer, fallback, cases.take(rows), rows, repeats, seed, offered, known),
-    )
-    nothing = *np.empty((3, 0), np.float32), np.empty((0, LIST_LENGTH), np.int64)
-    full, sampled, among_new, lists = map(np.concatenate, zip(nothing, *shares, strict=True))
-    query, targets = cases.query, cases.targets
+    item_count, query, targets = scorer.item_count, cases.query, cases.targets
+    allowed = None if offered is None else np.pad(offered, (0, item_count - len(offered)))
+    cases = Cases(query.within(item_count), targets)
+
+    def ranked(share: Ints) -> tuple[Floats, Ints]:
+        """[targets, 3] each one's full rank, sampled rank and rank among new items; and the lists."""
+        ranks, lists = np.zeros((len(targets.items), 3), np.float32), np.full((len(cases), LIST_LENGTH), -1)
+        empty = cases.query.histories.lengths[share] == 0
+        for source, group in (scorer, share[~empty]), (fallback or scorer, share[empty]):
+            for part in chunks(cases.query.take(group), item_count):
+                rows, chunk = group[part], cases.take(group[part])
+                scores = eligible_scores(
+                    source.predict(chunk.query), chunk.query, repeats=repeats, allowed=allowed
+                )
+                if known is not None:
+                    kept = scores[pairs := (chunk.query.histories.owners, chunk.query.histories.items)]
+                    scores[:, known:] = -np.inf
+                    scores[pairs] = kept
+                lists[rows, :item_count] = best(scores, LIST_LENGTH).items
+                negatives = (
+                    None if seed is None else draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
+                )
+                ranks[ranges(targets.offsets[rows], chunk.targets.lengths)] = _ranks(
+                    scores, chunk, negatives, repeats
+                )
+        return ranks[targets.offsets[share[0]] : targets.offsets[share[-1] + 1]], lists[share]
+
+    nothing = np.empty((0, 3), np.float32), np.empty((0, LIST_LENGTH), np.int64)
+    ranks, lists = map(np.concatenate, zip(nothing, *workers.sharded(len(cases), ranked), strict=True))
     own = query.histories if query.excluded is None else query.histories.followed_by(query.excluded)
-    listed_own = holds(own, np.arange(len(cases))[:, None], lists)
+    rows = np.arange(len(cases))
     return CaseResults(
-        all_metrics(full, targets),
-        {} if seed is None else all_metrics(sampled, targets),
-        _metrics_of_some(among_new, targets, ~holds(own, targets.owners, targets.items)),
-        listed_own.sum(1) / np.maximum((lists >= 0).sum(1), 1),
-        query.histories.lengths if lengths is None else lengths,
-        lists,
+        full=all_metrics(ranks[:, 0], targets),
+        sampled={} if seed is None else all_metrics(ranks[:, 1], targets),
+        discovery=_metrics_of_some(ranks[:, 2], targets, ~holds(own, targets.owners, targets.items)),
+        own_share=holds(own, rows[:, None], lists).sum(1) / np.maximum((lists >= 0).sum(1), 1),
+        lists=lists,
+        lengths=query.histories.lengths,
+        users=rows,
+        gaps=np.zeros_like(rows),
     )
+
+
+def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool) -> Floats:
+    """[targets, 3] the full rank, the sampled rank, and the rank among items that are new to the user."""
+    targets, histories = cases.targets, cases.query.histories
+    full = among_new = ranks_of(scores, targets.owners, targets.items)
+    sampled = full if negatives is None else sampled_ranks(scores, targets, full, negatives)
+    if repeats:
+        scores[histories.owners, histories.items] = -np.inf
+        among_new = ranks_of(scores, targets.owners, targets.items)
+    return np.column_stack([full, sampled, among_new])
 
 
 def holds(histories: Histories, rows: Ints, items: Ints) -> Bools:
@@ -142,61 +179,15 @@ def score_replay(
     for (current, trending), rows in played.rounds(fitted_on, [model, fallback], times):
         known = replay.known_before(int(times[rows[0]])) if any_own_item else None
         for part in np.array_split(rows, -(-len(rows) // _CASES_AT_ONCE)):
-            cases = replay.take(part).cases()
+            cases, repeats = replay.take(part).cases(), fitted_on.repeats
             parts.append(
                 score_cases(
-                    current,
-                    trending,
-                    cases,
-                    repeats=fitted_on.repeats,
-                    lengths=np.maximum(cases.query.histories.lengths, 1),  # even if all was returned
-                    seed=None,
-                    offered=offered,
-                    known=known,
+                    current, trending, cases, repeats=repeats, seed=None, offered=offered, known=known
                 )
             )
         order.append(rows)
-    return CaseResults.joined(parts, np.concatenate(order))
-
-
-def _ranked(
-    scorer: Scorer,
-    fallback: Scorer | None,
-    cases: Cases,
-    keys: Ints,
-    repeats: bool,
-    seed: int | None,
-    offered: Bools | None,
-    known: int | None,
-) -> tuple[Floats, Floats, Floats, Ints]:
-    """Each target's full rank, sampled rank and rank among items new to the user; and each case's list."""
-    item_count, targets = scorer.item_count, cases.targets
-    allowed = None if offered is None else np.pad(offered, (0, item_count - len(offered)))
-    cases = Cases(cases.query.within(item_count), targets)
-    returning = cases.query.histories.lengths > 0
-    full, sampled, among_new = np.empty((3, len(targets.items)), np.float32)
-    lists = np.full((len(cases), LIST_LENGTH), -1)
-    for source, members in (scorer, returning), (scorer if fallback is None else fallback, ~returning):
-        group = np.flatnonzero(members)
-        for part in chunks(cases.query.take(group), item_count):
-            rows = group[part]
-            chunk = cases.take(rows)
-            scores = eligible_scores(
-                source.predict(chunk.query), chunk.query, repeats=repeats, allowed=allowed
-            )
-            own = chunk.query.histories.owners, chunk.query.histories.items
-            if known is not None:
-                kept = scores[own]
-                scores[:, known:] = -np.inf
-                scores[own] = kept
-            lists[rows, :item_count] = best(scores, LIST_LENGTH).items
-            places = ranges(targets.offsets[rows], chunk.targets.lengths)
-            full[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
-            if seed is not None:
-                negatives = draw_negatives(chunk, keys[rows], item_count, seed, repeats=repeats)
-                sampled[places] = sampled_ranks(scores, chunk.targets, full[places], negatives)
-            among_new[places] = full[places]
-            if repeats:
-                scores[own] = -np.inf
-                among_new[places] = ranks_of(scores, chunk.targets.owners, chunk.targets.items)
-    return full, sampled, among_new, lists
+    results = CaseResults.combined(parts).take(np.argsort(np.concatenate(order)))
+    # A user who has returned all that they bought is still no newcomer.
+    return replace(
+        results, lengths=np.maximum(results.lengths, 1), users=replay.users, gaps=replay.gap_groups
+    )

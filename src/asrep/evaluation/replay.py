@@ -10,7 +10,6 @@ from asrep.data.dataset import Dataset, are_targets
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NEVER, VISIT, Bools, Histories, Ints, offsets_of, ranges
 from asrep.data.vocabulary import Vocabulary
-from asrep.models.base import Model
 from asrep.scoring.query import Cases, Query
 
 CASES_A_USER = 10
@@ -28,17 +27,6 @@ class Refreshable(Protocol):
     """What `update --trend-only` can be applied to."""
 
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self: ...
-
-
-@dataclass(frozen=True, eq=False)
-class WithData:
-    """A model beside the data that it was last fitted on or refreshed from."""
-
-    model: Model
-    data: Dataset
-
-    def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
-        return type(self)(self.model.refreshed(data, fresh), data)
 
 
 Refreshed = TypeVar("Refreshed", bound=Refreshable)
@@ -126,15 +114,20 @@ class Replay:
 
     def cases(self) -> Cases:
         """The requests and their targets. Use `Query.within` to leave out the items that a model lacks."""
-        h, users, at = self.histories, self.users, self.at
-        firsts, starts, stops = h.offsets[users], *h.basket_offsets[[self.baskets, self.baskets + 1]]
-        before = h.select(ranges(firsts, starts - firsts), offsets_of(starts - firsts))
-        targets = h.select(ranges(starts, stops - starts), offsets_of(stops - starts))
-        learned = np.where(h.times[firsts] < self.cutoff, users, -1)
-        return Cases(
-            Query.after_returns(before, at, learned, until=at),
-            targets.keep(are_targets(targets, self.target_types)).distinct(),
-        )
+        starts, stops = self.histories.basket_offsets[[self.baskets, self.baskets + 1]]
+        return Cases(self.query_before(starts, self.at), self.targets_between(starts, stops))
+
+    def query_before(self, events: Ints, at: Ints) -> Query:
+        """For each of `events`, a request with all that its user did before it."""
+        h, users = self.histories, self.histories.owners[events]
+        firsts = h.offsets[users]
+        before = h.select(ranges(firsts, events - firsts), offsets_of(events - firsts))
+        return Query.after_returns(before, at, np.where(h.times[firsts] < self.cutoff, users, -1), until=at)
+
+    def targets_between(self, starts: Ints, stops: Ints) -> Histories:
+        """The distinct items to predict in each of these ranges of events."""
+        events = self.histories.select(ranges(starts, stops - starts), offsets_of(stops - starts))
+        return events.keep(are_targets(events, self.target_types)).distinct()
 
     def refresh_times(self, days: float | None, at: Ints | None = None) -> Ints:
         """The last refresh before each request, or each of `at`. They are `days` apart; None is never."""
@@ -147,28 +140,26 @@ class Replay:
 
     def known_before(self, time: int) -> int:
         """How many of `items` a model knows after a refresh at `time`."""
-        h = self.histories
-        return (
-            int(h.items.max(where=h.times < time, initial=self.known - 1)) + 1
-            if time > self.cutoff
-            else self.known
-        )
+        seen = (self.histories.times < time) & (time > self.cutoff)
+        return int(self.histories.items.max(where=seen, initial=self.known - 1)) + 1
 
     def rounds(
         self, fitted_on: Dataset, models: Sequence[Refreshed], refreshed_at: Ints
     ) -> Iterator[tuple[Sequence[Refreshed], Ints]]:
         """For each time in `refreshed_at`: the models refreshed with the events before it, and its rows."""
-        h, items, previous = self.histories, fitted_on.items.aligned(self.items), self.cutoff
+        return ((current, rows) for _, current, rows in self.refreshes(fitted_on, models, refreshed_at))
+
+    def refreshes(
+        self, data: Dataset, models: Sequence[Refreshed], refreshed_at: Ints
+    ) -> Iterator[tuple[Dataset, Sequence[Refreshed], Ints]]:
+        """As `rounds`, each with the data that the models have then counted."""
+        h, items, previous = self.histories, data.items.aligned(self.items), self.cutoff
         for time in np.unique(refreshed_at).tolist():
             if time > self.cutoff:
+                seen = h.keep(h.times < time).without_returns(time)
+                known = items.first(self.known_before(time))
                 data = Dataset(
-                    histories=h.keep(h.times < time).without_returns(time),
-                    items=items.first(self.known_before(time)),
-                    repeats=fitted_on.repeats,
-                    target_types=fitted_on.target_types,
+                    histories=seen, items=known, repeats=data.repeats, target_types=data.target_types
                 )
-                models, previous = (
-                    [each.refreshed(data, data.histories.times >= previous) for each in models],
-                    time,
-                )
-            yield models, np.flatnonzero(refreshed_at == time)
+                models, previous = [each.refreshed(data, seen.times >= previous) for each in models], time
+            yield data, models, np.flatnonzero(refreshed_at == time)

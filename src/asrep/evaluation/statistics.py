@@ -5,7 +5,7 @@ together, and counting them as independent would make every difference look sure
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,13 +76,22 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(p_value, 1.0) for p_value in corrected.tolist()]
 
 
+def corrected_tests(
+    values: Mapping[str, PerRequest], baseline: PerRequest, users: Ints | None = None
+) -> dict[str, Difference]:
+    """The paired test of each of `values` against one baseline, with Holm's correction for their number."""
+    tests = {name: paired_test(each, baseline, users) for name, each in values.items()}
+    p_values = holm([test.p_value for test in tests.values()])
+    return {name: replace(tests[name], p_value=p) for name, p in zip(tests, p_values, strict=True)}
+
+
 def compared(
     own: Mapping[str, PerRequest],
     baselines: Mapping[str, Mapping[str, PerRequest]],
     metric: str,
     users: Ints | None = None,
 ) -> dict[str, Any]:
-    """As JSON values: the means of `own`, each rival's `metric`, and the test against the best rival."""
+    """As JSON values: the means of `own`, each baseline's `metric`, and the test against the best one."""
     means = {name: float(metrics[metric].mean()) for name, metrics in baselines.items()}
     best = max(means, key=means.__getitem__)
     return {

@@ -12,6 +12,7 @@ from asrep.data.histories import DAY
 from asrep.data.orders import as_orders, has_baskets
 from asrep.evaluation.carts import Carts
 from asrep.evaluation.case_results import LIST_LENGTH, CaseResults, score_cases
+from asrep.evaluation.metrics import HEADLINE
 from asrep.evaluation.replay import Replay
 from asrep.evaluation.statistics import compared
 from asrep.kernels.sparse import Pairs
@@ -80,41 +81,34 @@ def score_together(
     seed: int,
 ) -> dict[str, Any] | None:
     """The figures that docs/evaluation.md lists for the task. None if no later order has two items."""
-    results: dict[str, list[CaseResults]] = defaultdict(list)
-    users: dict[str, list[np.ndarray]] = defaultdict(list)
+    parts: dict[str, list[CaseResults]] = defaultdict(list)
 
-    def score(name: str, scorer: Scorer, cases: Cases) -> None:
-        results[name].append(score_cases(scorer, None, cases, repeats=fitted_on.repeats, seed=None))
-
-    def joined(name: str) -> CaseResults:
-        return CaseResults.joined(results[name], np.arange(sum(len(each.lengths) for each in results[name])))
+    def score(name: str, scorer: Scorer, cases: Cases, carts: Carts) -> None:
+        found = score_cases(scorer, None, cases, repeats=fitted_on.repeats, seed=None)
+        parts[name].append(replace(found, users=carts.users))
 
     every, overlaps = Carts.of(replay, fitted_on, _CARTS, np.random.default_rng(seed)), []
-    for current, carts in every.rounds(replay, model, fitted_on, refresh_days):
-        together, customers = Together(current.model, current.data, weights), carts.customers()
+    for current, data, carts in every.refreshes(replay, model, fitted_on, refresh_days):
+        together = Together(current, data, weights)
         guests = carts.as_guests().cases(together)
-        score("guests", together, guests)
-        users["guests"].append(carts.users)
+        score("guests", together, guests, carts)
         for name, settings in _SIMPLE.items():
-            score(name, _SharedOrders.of(current.data, *settings), guests)
+            score(name, _SharedOrders.of(data, *settings), guests, carts)
         sellers = np.argsort(-together.purchases.trend.tables[0, 0])[:LIST_LENGTH]
-        overlaps.append(np.isin(results["guests"][-1].lists, sellers).mean(1))
-        if len(customers):
+        overlaps.append(np.isin(parts["guests"][-1].lists, sellers).mean(1))
+        if customers := carts.customers():
             cases = customers.cases(together)
-            score("customers", together, cases)
-            score(
-                "cart ignored",
-                current.model,
-                Cases(replace(customers.query, excluded=cases.query.excluded), cases.targets),
-            )
-            users["customers"].append(customers.users)
-    if not results:
+            score("customers", together, cases, customers)
+            without_cart = replace(customers.query, excluded=cases.query.excluded)
+            score("cart ignored", current, Cases(without_cart, cases.targets), customers)
+    if not (results := {name: CaseResults.combined(each) for name, each in parts.items()}):
         return None
     figures: dict[str, Any] = {"customers": None}
     for who, baselines in ("guests", _SIMPLE), ("customers", ["cart ignored"]):
-        if users[who]:
-            others = {name: joined(name).full for name in baselines}
-            figures[who] = compared(joined(who).full, others, "ndcg@10", np.concatenate(users[who]))
-    lists = joined("guests").lists
-    coverage = len(np.unique(lists[lists >= 0])) / current.model.item_count
+        if own := results.get(who):
+            figures[who] = compared(
+                own.full, {name: results[name].full for name in baselines}, HEADLINE, own.users
+            )
+    lists = results["guests"].lists
+    coverage = len(np.unique(lists[lists >= 0])) / current.item_count
     return {**figures, "coverage": coverage, "top_seller_overlap": float(np.concatenate(overlaps).mean())}

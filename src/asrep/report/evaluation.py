@@ -8,15 +8,17 @@ from pathlib import Path, PurePath
 from markupsafe import Markup
 
 from asrep.data.histories import Ints
+from asrep.evaluation.case_results import GROUPS
+from asrep.evaluation.metrics import HEADLINE
 from asrep.evaluation.results import Evaluation
-from asrep.evaluation.statistics import SIGNIFICANCE, Estimate
+from asrep.evaluation.statistics import SIGNIFICANCE
 from asrep.report import wording
 from asrep.report.charts import Curve, interval_bars, line_panels, lines_over_histogram
 from asrep.report.page import write_page
-from asrep.report.questions import Question, flat, questions_of
+from asrep.report.questions import Question, questions_of
 from asrep.runtime.run import Epoch
 from asrep.studies.compare import Comparison, example_cases
-from asrep.studies.figures import HEADLINE
+from asrep.studies.figures import CUTOFF
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class _Example:
 def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> None:
     """One self-contained page."""
     questions = questions_of(comparison, evaluation)
-    at_cutoff = next((each for each in questions if not each.replayed), None)
-    models = {name: evaluation.models[name] for name in (at_cutoff or questions[0]).models}
+    at_cutoff = next((each for each in questions if each.measure == CUTOFF), None)
+    models = {name: evaluation.models[name] for name in (at_cutoff or questions[0]).scores}
     generator = next((name for name in models if _has_priors(comparison, name)), None)
     write_page(
         path,
@@ -47,34 +49,28 @@ def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> 
         protocol=evaluation.protocol,
         log=PurePath(evaluation.protocol.log).name,  # the page is for sending on, and the folder is private
         models=models,
-        sampled={name: flat(m, m.versus_baseline, "sampled") for name, m in models.items()},
         # A manager asks about visits, unless too few could be replayed.
-        summary=max(questions, key=lambda each: each.cases).for_managers(),
+        summary=max(questions, key=lambda each: len(each.board.cases)).for_managers(),
         questions=[(each, *_charts(each)) for each in questions],
         tasks=[sentence for name, m in models.items() for sentence in wording.task_sentences(name, m)],
         headline=HEADLINE,
         significance=SIGNIFICANCE,
         wording=wording,
-        curves={name: _curves(record) for name in models if (record := comparison.latest(name).record)},
+        curves={
+            name: _curves(record) for name in models if (record := comparison.latest(name).training.epochs)
+        },
         generator=generator,
-        examples=_examples(comparison, at_cutoff.best, generator) if at_cutoff else [],
+        examples=_examples(comparison, next(iter(models)), generator) if at_cutoff else [],
     )
 
 
 def _charts(question: Question) -> tuple[Markup, Markup]:
-    label, models = f"{wording.metric_name(HEADLINE)}, full ranking", question.models
-    groups = models[question.best]["by_length"]
-    return (
-        interval_bars(
-            {name: Estimate(m[HEADLINE], *m["intervals"][HEADLINE]) for name, m in models.items()}, label
-        ),
-        lines_over_histogram(
-            {group: figures["cases"] for group, figures in groups.items()},
-            {name: [m["by_length"][group][HEADLINE] for group in groups] for name, m in models.items()},
-            label,
-            counted="Cases",
-        ),
-    )
+    label, board = f"{wording.metric_name(HEADLINE)}, full ranking", question.board
+    groups = board.split(board.cases.groups, GROUPS)
+    counts = {group: len(each.cases) for group, each in groups.items()}
+    lines = {name: [each.estimate(name).mean for each in groups.values()] for name in question.scores}
+    bars = interval_bars({name: board.estimate(name) for name in question.scores}, label)
+    return bars, lines_over_histogram(counts, lines, label, counted="Cases")
 
 
 def _has_priors(comparison: Comparison, name: str) -> bool:

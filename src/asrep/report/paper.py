@@ -2,12 +2,8 @@
 
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
 from asrep.evaluation.statistics import SIGNIFICANCE
-from asrep.report import charts, wording
+from asrep.report import charts, tables, wording
 from asrep.report.page import write_page
 from asrep.studies.paper.bench import FULL
 from asrep.studies.paper.published import METRICS
@@ -86,9 +82,6 @@ def table_rows(results: Json) -> list[list[str]]:
 
 
 def print_table(results: Json) -> None:
-    columns = (Column(heading, justify="right") for heading in HEADINGS.values())
-    caption = "Leave-one-out, 100 sampled negatives unless full. The paper's figures are in brackets."
-    table = Table("Method", *columns, box=box.SIMPLE_HEAD, caption=caption)
-    for row in table_rows(results):
-        table.add_row(*row)
-    Console(width=110, highlight=False).print(table)
+    title = "Leave-one-out, 100 sampled negatives unless full. The paper's figures are in brackets."
+    rows = [(name, list(map(tables.Cell, cells))) for name, *cells in table_rows(results)]
+    tables.print_table(tables.Table("table", title, ["Method", *HEADINGS.values()], rows))

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from asrep.evaluation.metrics import HEADLINE
 from asrep.evaluation.replay import CASES_A_USER
 from asrep.evaluation.results import ModelFigures, Protocol
 from asrep.studies.compare import SAVED
-from asrep.studies.figures import HEADLINE
 
 _FEW_USERS = 100
 

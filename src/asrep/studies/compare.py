@@ -1,25 +1,24 @@
 """Fit several models on the same folds, and score them on the same cases."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from asrep.data.dataset import Dataset
-from asrep.data.histories import Bools, Histories, Ints, iso_time
+from asrep.data.histories import Histories, Ints, iso_time
 from asrep.errors import InputError
 from asrep.evaluation.audience_task import score_audience
 from asrep.evaluation.case_results import CaseResults, score_cases, score_replay
 from asrep.evaluation.folds import Fold, Folds
 from asrep.evaluation.together_task import score_together
 from asrep.fitting.questions import question_weights
-from asrep.models.base import Model, State
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
+from asrep.models.trending import Trending
 from asrep.runtime.progress import say
-from asrep.runtime.run import Epoch, Run
-from asrep.snapshot import AUDIENCE, TOGETHER
+from asrep.runtime.run import Run
+from asrep.snapshot import AUDIENCE, TOGETHER, Snapshot, Training
 from asrep.studies.plan import Plan
 
 SAVED = "saved"
@@ -29,6 +28,7 @@ TASKS = NEXT, TOGETHER, AUDIENCE
 MAX_SEEDS = 100
 _OWN_ITEM_RULES = "buy-again", "recent"
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "": 86_400}
+_RARE_REPEATS = "Repeats are rare in this log, so only this model, which learns when, may list them."
 _EXAMPLES = 4
 _SHORT = 4  # events; histories up to this long are equally good examples
 
@@ -44,8 +44,7 @@ class Attempt:
     first: CaseResults | None  # for `fold.replay.newcomers`
     tasks: Mapping[str, Mapping[str, Any] | None]  # the figures of `together` and `audience`, if asked for
     settings: Mapping[str, object]
-    notes: tuple[str, ...]
-    record: tuple[Epoch, ...]
+    training: Training
     priors: Histories | None  # of the fold's `example_cases`
 
 
@@ -91,7 +90,12 @@ class Comparison:
     seeds: Sequence[int]
     baseline: str | None  # as the user chose it
     # By model: every cut-off with the first seed, then every cut-off with the next.
-    attempts: dict[str, list[Attempt]] = field(default_factory=dict)
+    attempts: dict[str, list[Attempt]]
+
+    def tasks_of(self, name: str) -> tuple[str, ...]:
+        """Which of `together` and `audience` a model is asked. They have simple methods of their own."""
+        spared = name in SIMPLE_BASELINES and set(self.attempts) - set(SIMPLE_BASELINES)
+        return tuple(task for task in (TOGETHER, AUDIENCE) if task in self.questions.tasks and not spared)
 
     def latest(self, name: str) -> Attempt:
         """At the last cut-off, with the first seed."""
@@ -126,10 +130,14 @@ def compare(
         names.append(baseline)
     choices = choose_many(names, config, settings or {})
     runs = [replace(run, seed=run.seed + step) for step in range(seeds)]
-    comparison = Comparison(plan, questions, [each.seed for each in runs], baseline)
+    scored = [SAVED] * bool(plan.saved) + [choice.name for choice in choices]
+    comparison = Comparison(
+        plan, questions, [each.seed for each in runs], baseline, {name: [] for name in scored}
+    )
     for each in runs:
         for folds in plan.periods:
-            _run_period(comparison, choices, folds, each)
+            for name, snapshot in deployed(comparison, choices, folds, each):
+                comparison.attempts[name].append(_attempt(comparison, name, snapshot, folds.test, each.seed))
     return comparison
 
 
@@ -139,80 +147,75 @@ def _usual_models(plan: Plan, config: ConfigSource) -> list[str]:
     return own + [name for name, suited in zip(SIMPLE_BASELINES, suits, strict=True) if suited]
 
 
-@dataclass(frozen=True, eq=False)
-class _Fitted:
-    """A model that is ready for the test, with all that a deployment would have."""
-
-    model: Model
-    fallback: Model
-    data: Dataset
-    parts: Mapping[str, State]
-    offered: Bools | None
-    notes: tuple[str, ...]
-    record: tuple[Epoch, ...] = ()
-    any_own_item: bool = False
-
-
-def _run_period(comparison: Comparison, choices: Sequence[Choice], folds: Folds, run: Run) -> None:
+def deployed(
+    comparison: Comparison, choices: Sequence[Choice], folds: Folds, run: Run
+) -> Iterator[tuple[str, Snapshot]]:
+    """Each model of one cut-off by name, with all that it would have in production."""
     plan, fold, questions = comparison.plan, folds.test, comparison.questions
-    asked = tuple(task for task in (TOGETHER, AUDIENCE) if task in questions.tasks)
-    if saved := plan.saved:
-        data = replace(saved.data, repeats=plan.repeats)
-        shipped = _Fitted(saved.model, saved.fallback, data, saved.parts, saved.offered, (saved.note,))
-        comparison.attempts.setdefault(SAVED, []).append(_attempt(comparison, shipped, fold, asked, run))
+    if plan.saved:
+        yield SAVED, plan.saved
     _, fallback = plan.fit(choose("trending", None, {}), folds, replace(run, progress=False))
-    only_baselines = not saved and all(choice.name in SIMPLE_BASELINES for choice in choices)
+    assert isinstance(fallback, Trending)
+    # A return that comes after the cut-off has not happened yet.
+    columns = {name: values for name, values in fold.histories.optional.items() if name != "returned"}
+    events = replace(plan.events, histories=replace(fold.histories, optional=columns), items=fold.items)
     for choice in choices:
         if run.progress:
             until = "" if fold.cutoff is None else f" up to {iso_time(fold.cutoff)}"
             say(f"Fitting {choice.name}{until}" + (f", seed {run.seed}" if comparison.seeds[1:] else ""))
         chosen, model = plan.fit(choice, folds, run)
-        # The other questions have simple methods of their own to compare with.
-        tasks, parts = asked if only_baselines or choice.name not in SIMPLE_BASELINES else (), {}
+        task, parts = plan.procedure.task(choice, fold), {}
         if folds.validation and chosen is not model:
-            parts = question_weights(
-                chosen, plan.procedure.task(choice, folds.validation, validated=True), run, tasks
-            )
-        task = plan.procedure.task(choice, fold)
-        offered = task.items.catalogued if questions.catalog_only else saved.offered if saved else None
-        rare = (
-            "Repeats are rare in this log, so only this model, which learns when, may list them.",
-        ) * task.rare_repeats
-        fitted = _Fitted(model, fallback, task, parts, offered, (*chosen.notes, *rare), chosen.record)
-        fitted = replace(fitted, any_own_item=choice.name in _OWN_ITEM_RULES)
-        comparison.attempts.setdefault(choice.name, []).append(_attempt(comparison, fitted, fold, tasks, run))
+            validation = plan.procedure.task(choice, folds.validation, validated=True)
+            parts = question_weights(chosen, validation, run, comparison.tasks_of(choice.name))
+        as_saved = plan.saved and not questions.catalog_only  # the others may list what the saved model may
+        snapshot = Snapshot(
+            name=choice.name,
+            model=model,
+            fallback=fallback,
+            parts=parts,
+            repeats=task.repeats,
+            events=replace(events, target_types=task.target_types),
+            item_table=replace(task.items, catalogued=plan.saved.offered)
+            if plan.saved and as_saved
+            else task.items,
+            catalog_only=questions.catalog_only or bool(as_saved),
+            learned_users=len(events.users),
+            learned_until=task.end,
+            training=Training(
+                epochs=chosen.record, notes=chosen.notes + (_RARE_REPEATS,) * task.rare_repeats
+            ),
+        )
+        yield choice.name, snapshot
 
 
-def _attempt(comparison: Comparison, fitted: _Fitted, fold: Fold, tasks: Sequence[str], run: Run) -> Attempt:
-    model, data, days, replay = fitted.model, fitted.data, comparison.questions.refresh_days, fold.replay
-    figures: dict[str, Mapping[str, Any] | None] = {}
-    if replay and TOGETHER in tasks:
-        figures[TOGETHER] = score_together(model, fitted.parts.get(TOGETHER), data, replay, days, run.seed)
-    if replay and AUDIENCE in tasks:
-        figures[AUDIENCE] = score_audience(model, fitted.parts.get(AUDIENCE), data, replay, run.seed)
+def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, seed: int) -> Attempt:
+    model, fallback, data, offered = snapshot.model, snapshot.fallback, snapshot.data, snapshot.offered
+    days, replay = comparison.questions.refresh_days, fold.replay
+    results = score_cases(model, fallback, fold.everyone, repeats=data.repeats, seed=seed, offered=offered)
+    replayed, first, tasks = None, None, {}
+    if replay:
+        replayed = score_replay(
+            model, fallback, data, replay, days, offered, any_own_item=name in _OWN_ITEM_RULES
+        )
+        first = (
+            score_replay(fallback, fallback, data, replay.newcomers, days, offered)
+            if replay.newcomers
+            else None
+        )
+        if TOGETHER in comparison.tasks_of(name):
+            tasks[TOGETHER] = score_together(model, snapshot.parts.get(TOGETHER), data, replay, days, seed)
+        if AUDIENCE in comparison.tasks_of(name):
+            tasks[AUDIENCE] = score_audience(model, snapshot.parts.get(AUDIENCE), data, replay, seed)
     return Attempt(
         fold=fold,
-        seed=run.seed,
-        results=score_cases(
-            model,
-            fitted.fallback,
-            fold.everyone,
-            repeats=data.repeats,
-            lengths=fold.lengths,
-            seed=run.seed,
-            offered=fitted.offered,
-        ),
-        replayed=score_replay(
-            model, fitted.fallback, data, replay, days, fitted.offered, any_own_item=fitted.any_own_item
-        )
-        if replay
-        else None,
-        first=score_replay(fitted.fallback, fitted.fallback, data, replay.newcomers, days, fitted.offered)
-        if replay and replay.newcomers
-        else None,
-        tasks=figures,
+        seed=seed,
+        # Under leave-one-out a query also has the validation basket, which is no training event.
+        results=replace(results, lengths=fold.lengths, users=fold.rows),
+        replayed=replayed,
+        first=first,
+        tasks=tasks,
         settings=model.config.model_dump(mode="json"),
-        notes=fitted.notes,
-        record=fitted.record,
+        training=snapshot.training,
         priors=model.priors(fold.everyone.query.histories.take(example_cases(fold))),
     )

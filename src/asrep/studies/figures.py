@@ -1,7 +1,7 @@
 """From each case's results in a comparison to means, intervals and tests."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,196 +9,183 @@ from typing import Any, Self
 import numpy as np
 
 from asrep.data.histories import Bools, Ints, iso_time
-from asrep.evaluation.case_results import GROUPS, NEWCOMERS
+from asrep.evaluation.case_results import GROUPS, NEWCOMERS, CaseResults, holds
 from asrep.evaluation.folds import Fold
-from asrep.evaluation.metrics import PerRequest
-from asrep.evaluation.negatives import NEGATIVES
+from asrep.evaluation.metrics import HEADLINE, NEGATIVES
 from asrep.evaluation.replay import GAPS
 from asrep.evaluation.results import Evaluation, Figures, ModelFigures, Protocol
-from asrep.evaluation.statistics import Difference, estimate, holm, paired_test
+from asrep.evaluation.statistics import Difference, Estimate, corrected_tests, estimate, paired_test
 from asrep.studies.compare import SIMPLE_BASELINES, Attempt, Comparison
 from asrep.writing import ColumnTypes, Rows, write_table
 
-HEADLINE = "ndcg@10"  # of the full ranking: what names the best model
 RANKINGS = ("full", "sampled")
 CUTOFF, REPLAY, DISCOVERY, FIRST = "cutoff", "replay", "discovery", "first"
+Tests = dict[str, dict[str, Difference]]  # by ranking, then by metric
 # What is measured, and the field of an `Attempt` that it is taken from.
-MEASURES = {CUTOFF: "results", REPLAY: "replayed", DISCOVERY: "replayed", FIRST: "first"}
-Tests = dict[str, dict[str, Difference]]
+_MEASURES = {
+    CUTOFF: "results",
+    NEWCOMERS: "results",
+    REPLAY: "replayed",
+    DISCOVERY: "replayed",
+    FIRST: "first",
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """One model's cases at every cut-off, each averaged over the seeds."""
+class Scoreboard:
+    """Every model's results on the same cases, of all cut-offs and averaged over the seeds."""
 
-    metrics: Mapping[str, Mapping[str, PerRequest]]  # by ranking, then by metric
-    hits: PerRequest  # whether the top 10 held any target
-    own_share: PerRequest
-    users: Ints
-    groups: Ints  # indices into GROUPS
-    gaps: Ints  # under replay, indices into GAPS
-
-    @classmethod
-    def of(cls, attempts: Sequence[Attempt], measure: str = CUTOFF) -> Self | None:
-        """For one of `MEASURES`. None if it has no cases."""
-        seeds = len({attempt.seed for attempt in attempts})
-        scored = [(each.fold, found) for each in attempts if (found := getattr(each, MEASURES[measure]))]
-        if not scored:
-            return None
-        once = scored[: len(scored) // seeds]
-        kept: Ints | slice = np.s_[:]
-
-        def pooled(values: Iterable[PerRequest | Bools]) -> PerRequest:
-            means: PerRequest = np.concatenate(list(values)).reshape(seeds, -1).mean(0)
-            return means[kept]
-
-        def metrics(kind: str) -> dict[str, PerRequest]:
-            names = getattr(scored[0][1], kind)
-            return {name: pooled(getattr(each, kind)[name] for _, each in scored) for name in names}
-
-        if measure == DISCOVERY:
-            kept = np.flatnonzero(~np.isnan(pooled(each.discovery[HEADLINE] for _, each in scored)))
-        if measure == CUTOFF:
-            users = np.concatenate([fold.rows for fold, _ in once])
-            gaps = np.zeros_like(users)
-        else:
-            replays = [r.newcomers if measure == FIRST else r for fold, _ in once if (r := fold.replay)]
-            users = np.concatenate([each.users for each in replays])
-            gaps = np.concatenate([each.gap_groups for each in replays])
-        pool = cls(
-            {"full": metrics("discovery" if measure == DISCOVERY else "full"), "sampled": metrics("sampled")},
-            pooled(each.full["recall@10"] > 0 for _, each in scored),
-            pooled(each.own_share for _, each in scored),
-            users[kept],
-            np.concatenate([each.groups for _, each in once])[kept],
-            gaps[kept],
-        )
-        return pool if len(pool.users) or measure == CUTOFF else None
+    results: Mapping[str, CaseResults]
+    baseline: str | None = None
 
     @property
-    def returning(self) -> Bools:
-        return np.not_equal(self.groups, GROUPS.index(NEWCOMERS))
+    def cases(self) -> CaseResults:
+        """The results of any one model, for what all share: the users, lengths and gaps."""
+        return next(iter(self.results.values()))
 
-    def figures(self, among: Bools) -> Figures:
-        users = self.users[among]
-        found = {
-            ranking: {name: estimate(values[among], users) for name, values in metrics.items() if len(users)}
-            for ranking, metrics in self.metrics.items()
+    def take(self, rows: Ints | Bools) -> Self:
+        return replace(self, results={name: each.take(rows) for name, each in self.results.items()})
+
+    def split(self, groups: Ints, names: Sequence[str]) -> dict[str, Self]:
+        """By group, given each case's index into `names`. Empty groups are left out."""
+        return {names[group]: self.take(groups == group) for group in np.unique(groups)}
+
+    def estimate(self, name: str, metric: str = HEADLINE, ranking: str = "full") -> Estimate:
+        return estimate(getattr(self.results[name], ranking)[metric], self.cases.users)
+
+    def difference(self, name: str, other: str) -> Difference:
+        """The paired test of two models on the headline metric, without a correction."""
+        own, others = (self.results[each].full[HEADLINE] for each in (name, other))
+        return paired_test(own, others, self.cases.users)
+
+    def tests(self, metric: str = HEADLINE, ranking: str = "full") -> dict[str, Difference]:
+        """Every other model against the baseline, corrected for their number."""
+        values = {name: getattr(each, ranking)[metric] for name, each in self.results.items()}
+        return corrected_tests(values, values.pop(self.baseline), self.cases.users) if self.baseline else {}
+
+
+def _pooled(attempts: Sequence[Attempt], measure: str) -> CaseResults | None:
+    """One model's results at every cut-off, as means over the seeds."""
+    by_seed: dict[int, list[CaseResults]] = {}
+    for attempt in attempts:
+        if (found := getattr(attempt, _MEASURES[measure])) is not None:
+            by_seed.setdefault(attempt.seed, []).append(found)
+    if not by_seed:
+        return None
+    results = CaseResults.combined(
+        [CaseResults.combined(periods) for periods in by_seed.values()],
+        lambda seeds: np.mean(seeds, 0) if seeds[0].dtype.kind == "f" else seeds[0],
+    )
+    if measure == DISCOVERY:
+        return replace(results, full=results.discovery).take(~np.isnan(results.discovery[HEADLINE]))
+    return results.take(results.returning != (measure == NEWCOMERS))
+
+
+def scoreboards(comparison: Comparison) -> dict[str, Scoreboard]:
+    """For each measure that has cases.
+
+    The baseline is by default the strongest simple one, so that no gain is claimed over a weak one.
+    """
+    boards = {}
+    for measure in _MEASURES:
+        results = {
+            name: found for name, each in comparison.attempts.items() if (found := _pooled(each, measure))
         }
-        return Figures(
-            full={name: each.mean for name, each in found["full"].items()},
-            sampled={name: each.mean for name, each in found["sampled"].items()},
-            users=len(np.unique(users)),
-            cases=len(users),
-            intervals={r: {name: (e.low, e.high) for name, e in found[r].items()} for r in RANKINGS},
-        )
-
-    def mean(self, metric: str = HEADLINE) -> float:
-        """Of the full ranking, over the cases with a history."""
-        return float(self.metrics["full"][metric][self.returning].mean())
-
-    def versus(
-        self, other: "Pool", ranking: str = "full", metric: str = HEADLINE, among: Bools | None = None
-    ) -> Difference:
-        among = self.returning if among is None else among
-        own, others = (pool.metrics[ranking][metric][among] for pool in (self, other))
-        return paired_test(own, others, self.users[among])
-
-
-def pools_of(comparison: Comparison, measure: str) -> dict[str, Pool]:
-    """By model. Empty where the measure has no cases."""
-    return {name: pool for name, each in comparison.attempts.items() if (pool := Pool.of(each, measure))}
+        if results:
+            simple = [name for name in results if name in SIMPLE_BASELINES] or list(results)[-1:]
+            strongest = simple[np.argmax([results[name].full[HEADLINE].mean() for name in simple])]
+            boards[measure] = Scoreboard(
+                results, (comparison.baseline or strongest) if len(results) > 1 else None
+            )
+    return boards
 
 
 def summarise(comparison: Comparison) -> Evaluation:
     """The figures of every model, and the protocol."""
-    pools = {measure: pools_of(comparison, measure) for measure in MEASURES}
-    baselines = {measure: _baseline(comparison, pools[measure]) for measure in (CUTOFF, REPLAY, DISCOVERY)}
-    tests = {measure: _tests(pools[measure], name) if name else {} for measure, name in baselines.items()}
+    boards = scoreboards(comparison)
+    tests = {
+        measure: _all_tests(boards[measure]) for measure in (CUTOFF, REPLAY, DISCOVERY) if measure in boards
+    }
     models = {}
-    for name, pool in pools[CUTOFF].items():
+    for name, attempts in comparison.attempts.items():
+        own = {measure: board.results[name] for measure, board in boards.items()}
+        cutoff, latest = own.get(CUTOFF), comparison.latest(name)
         replayed: dict[str, Any] = {
-            measure: _replay_figures(pools[measure], name, baselines[measure], tests[measure].get(name))
+            measure: _replay_figures(boards[measure], name, tests[measure].get(name))
             for measure in (REPLAY, DISCOVERY)
-            if pools[measure]
+            if measure in boards
         }
-        if REPLAY in replayed:
-            replayed[REPLAY]["own_share"] = float(pools[REPLAY][name].own_share.mean())
-        if first := pools[FIRST].get(name):
-            replayed[FIRST] = _flat(first, first.returning)
-        models[name] = replace(_model_figures(comparison, name, pool, tests[CUTOFF].get(name)), **replayed)
-    protocol = _protocol(comparison, next(iter(models.values())), baselines[CUTOFF])
-    return Evaluation(
-        replace(protocol, replay_baseline=baselines[REPLAY], discovery_baseline=baselines[DISCOVERY]), models
+        replayed |= latest.tasks
+        if REPLAY in own:
+            replayed[REPLAY]["own_share"] = float(own[REPLAY].own_share.mean())
+        coverage, popularity = np.mean([_reach(attempt) for attempt in attempts], 0).tolist()
+        models[name] = ModelFigures(
+            **vars(_figures(cutoff)),
+            by_length={GROUPS[g]: _figures(cutoff.take(cutoff.groups == g)) for g in np.unique(cutoff.groups)}
+            if cutoff
+            else {},
+            by_seed={
+                str(seed): _figures(_pooled([each for each in attempts if each.seed == seed], CUTOFF))
+                for seed in comparison.seeds
+            },
+            newcomers=_figures(own[NEWCOMERS]) if NEWCOMERS in own else None,
+            versus_baseline=tests.get(CUTOFF, {}).get(name),
+            coverage=coverage,
+            popularity=popularity,
+            own_share=float(cutoff.own_share.mean()) if cutoff else 0.0,
+            settings=latest.settings,
+            notes=latest.training.notes,
+            first=_flat(own[FIRST]) if FIRST in own else None,
+            **replayed,
+        )
+    return Evaluation(_protocol(comparison, next(iter(models.values())), boards), models)
+
+
+def _figures(results: CaseResults | None) -> Figures:
+    if not results:
+        return Figures(full={}, sampled={}, users=0, cases=0, intervals={ranking: {} for ranking in RANKINGS})
+    found = {
+        r: {name: estimate(each, results.users) for name, each in getattr(results, r).items()}
+        for r in RANKINGS
+    }
+    return Figures(
+        full={name: each.mean for name, each in found["full"].items()},
+        sampled={name: each.mean for name, each in found["sampled"].items()},
+        users=len(np.unique(results.users)),
+        cases=len(results),
+        intervals={r: {name: (e.low, e.high) for name, e in found[r].items()} for r in RANKINGS},
     )
 
 
-def _baseline(comparison: Comparison, pools: Mapping[str, Pool]) -> str | None:
-    """By default the strongest simple one, so no gain is claimed over a weak one; else the last model."""
-    if len(pools) < 2 or not next(iter(pools.values())).returning.any():
-        return None
-    simple = [name for name in pools if name in SIMPLE_BASELINES] or list(pools)[-1:]
-    return comparison.baseline or max(simple, key=lambda name: pools[name].mean())
+def _flat(results: CaseResults) -> dict[str, Any]:
+    """The figures of the full ranking, with each metric as a key of its own."""
+    each = _figures(results)
+    return {**each.full, "users": each.users, "cases": each.cases, "intervals": each.intervals["full"]}
 
 
-def _flat(pool: Pool, among: Bools) -> dict[str, Any]:
-    figures = pool.figures(among)
-    return {
-        **figures.full,
-        "users": figures.users,
-        "cases": figures.cases,
-        "intervals": figures.intervals["full"],
-    }
-
-
-def _replay_figures(
-    pools: Mapping[str, Pool], name: str, baseline: str | None, tests: Tests | None
-) -> dict[str, Any]:
-    pool = pools[name]
-
-    def flat(among: Bools) -> dict[str, Any]:
-        versus = {HEADLINE: asdict(pool.versus(pools[baseline], among=among))} if baseline and tests else None
-        return {**_flat(pool, among), "versus_baseline": versus}
+def _replay_figures(board: Scoreboard, name: str, tests: Tests | None) -> dict[str, Any]:
+    def of(group: Scoreboard) -> dict[str, Any]:
+        versus = (
+            {HEADLINE: asdict(group.difference(name, board.baseline))} if board.baseline and tests else None
+        )
+        return {**_flat(group.results[name]), "versus_baseline": versus}
 
     return {
-        **flat(pool.returning),
+        **_flat(board.results[name]),
         "versus_baseline": tests and {metric: asdict(test) for metric, test in tests["full"].items()},
-        "by_length": {GROUPS[group]: flat(pool.groups == group) for group in np.unique(pool.groups)},
-        "by_gap": {list(GAPS)[gap]: flat(pool.gaps == gap) for gap in np.unique(pool.gaps)},
+        "by_length": {group: of(each) for group, each in board.split(board.cases.groups, GROUPS).items()},
+        "by_gap": {group: of(each) for group, each in board.split(board.cases.gaps, list(GAPS)).items()},
     }
 
 
-def _tests(pools: Mapping[str, Pool], baseline: str) -> dict[str, Tests]:
-    tests: dict[str, Tests] = {name: {r: {} for r in RANKINGS} for name in pools if name != baseline}
-    for ranking, metrics in pools[baseline].metrics.items():
-        for metric in metrics:
-            family = [pools[name].versus(pools[baseline], ranking, metric) for name in tests]
-            corrected = holm([test.p_value for test in family])
-            for name, test, p_value in zip(tests, family, corrected, strict=True):
-                tests[name][ranking][metric] = replace(test, p_value=p_value)
-    return tests
-
-
-def _model_figures(comparison: Comparison, name: str, pool: Pool, tests: Tests | None) -> ModelFigures:
-    attempts = comparison.attempts[name]
-    groups = {GROUPS[group]: pool.figures(pool.groups == group) for group in np.unique(pool.groups)}
-    newcomers = groups.pop(NEWCOMERS, None)
-    by_seed = {seed: Pool.of([each for each in attempts if each.seed == seed]) for seed in comparison.seeds}
-    coverage, popularity = np.mean([_reach(attempt) for attempt in attempts], 0).tolist()
-    return ModelFigures(
-        **vars(pool.figures(pool.returning)),
-        by_length=groups,
-        by_seed={str(seed): each.figures(each.returning) for seed, each in by_seed.items() if each},
-        newcomers=newcomers,
-        versus_baseline=tests,
-        coverage=coverage,
-        popularity=popularity,
-        own_share=float(pool.own_share[pool.returning].sum() / max(pool.returning.sum(), 1)),
-        settings=comparison.latest(name).settings,
-        notes=comparison.latest(name).notes,
-        together=comparison.latest(name).tasks.get("together"),
-        audience=comparison.latest(name).tasks.get("audience"),
-    )
+def _all_tests(board: Scoreboard) -> dict[str, Tests]:
+    """By model, for all but the baseline."""
+    found: dict[str, Tests] = {}
+    for ranking in RANKINGS:
+        for metric in getattr(board.cases, ranking):
+            for name, test in board.tests(metric, ranking).items():
+                found.setdefault(name, {}).setdefault(ranking, {})[metric] = test
+    return found
 
 
 def _reach(attempt: Attempt) -> tuple[float, float]:
@@ -210,19 +197,15 @@ def _reach(attempt: Attempt) -> tuple[float, float]:
 
 
 def _unreachable(fold: Fold, *, repeats: bool) -> Counter[str]:
-    histories, targets, width = fold.cases.query.histories, fold.cases.targets, len(fold.items)
-    inside = targets.items < width
-    reasons = Counter({"not a candidate": int((~inside).sum())})
-    if not repeats:
-        seen = np.isin(
-            (targets.owners * width + targets.items)[inside], histories.owners * width + histories.items
-        )
-        reasons["already in the history"] = int(seen.sum())
-    return reasons
+    targets = fold.cases.targets
+    own = 0 if repeats else int(holds(fold.cases.query.histories, targets.owners, targets.items).sum())
+    return Counter(
+        {"not a candidate": int((targets.items >= len(fold.items)).sum()), "already in the history": own}
+    )
 
 
-def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -> Protocol:
-    plan = comparison.plan
+def _protocol(comparison: Comparison, headline: Figures, boards: Mapping[str, Scoreboard]) -> Protocol:
+    plan, baselines = comparison.plan, {measure: board.baseline for measure, board in boards.items()}
     tests = [folds.test for folds in plan.periods]
     validations = [folds.validation for folds in plan.periods if folds.test.cutoff is not None]
     notes = list(plan.events.notes)
@@ -247,7 +230,9 @@ def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -
         repeats=plan.repeats,
         negatives=NEGATIVES,
         seeds=tuple(comparison.seeds),
-        baseline=baseline,
+        baseline=baselines.get(CUTOFF),
+        replay_baseline=baselines.get(REPLAY),
+        discovery_baseline=baselines.get(DISCOVERY),
         notes=tuple(notes),
         replay_cases=sum(len(fold.replay or ()) for fold in tests),
         refresh_days=comparison.questions.refresh_days,
@@ -258,14 +243,7 @@ def _protocol(comparison: Comparison, headline: Figures, baseline: str | None) -
 def write_per_user(comparison: Comparison, path: Path) -> None:
     """One row for each model, seed, cut-off and user."""
     metrics = comparison.latest(next(iter(comparison.attempts))).results.full
-    labels: ColumnTypes = {
-        "user": str,
-        "model": str,
-        "seed": int,
-        "cutoff": str,
-        "length": int,
-        "targets": int,
-    }
+    labels = {"user": str, "model": str, "seed": int, "cutoff": str, "length": int, "targets": int}
 
     def rows(name: str, attempt: Attempt) -> Rows:
         fold, count = attempt.fold, len(attempt.fold.rows)
@@ -279,6 +257,9 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
             **{f"{r}_{metric}": getattr(attempt.results, r)[metric] for r in RANKINGS for metric in metrics},
         }
 
-    columns = {**labels, **{f"{ranking}_{metric}": float for ranking in RANKINGS for metric in metrics}}
+    columns: ColumnTypes = {
+        **labels,
+        **{f"{ranking}_{metric}": float for ranking in RANKINGS for metric in metrics},
+    }
     batches = (rows(name, each) for name, attempts in comparison.attempts.items() for each in attempts)
     write_table(path, columns, batches)

@@ -1,25 +1,24 @@
 """What all the models of one comparison share: the folds, the catalogue and the rule on repeats."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from asrep.data.catalog import Catalog
-from asrep.data.dataset import Dataset
 from asrep.data.events import Events
-from asrep.data.histories import Bools
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import Cutoff
 from asrep.evaluation.folds import Folds, last_folds, splits_by_date, time_folds
 from asrep.fitting.procedure import Procedure
-from asrep.models.base import Model, State
+from asrep.models.base import Model
 from asrep.models.choice import Choice
 from asrep.reading.log.summary import require_learnable
 from asrep.runtime.run import Run
+from asrep.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """What the user asked for. See `evaluate`."""
+    """How the user asked for the log to be split. See `evaluate`."""
 
     split: str | None = None
     test_cutoff: Cutoff | None = None
@@ -31,18 +30,6 @@ USUAL = Splitting()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Saved:
-    """A shipped model, which is scored as it is."""
-
-    model: Model
-    fallback: Model
-    note: str  # which model it is
-    data: Dataset
-    parts: Mapping[str, State]
-    offered: Bools | None  # as in `Snapshot`
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
     """The folds of a comparison, and how models are fitted on them."""
 
@@ -50,7 +37,7 @@ class Plan:
     split: str
     periods: Sequence[Folds]  # oldest cut-off first
     procedure: Procedure
-    saved: Saved | None = None
+    saved: Snapshot | None = None  # a shipped model, which is scored as it is
 
     @property
     def repeats(self) -> bool:

@@ -13,9 +13,9 @@ from asrep.evaluation.folds import Folds, later_fold, validation_fold
 from asrep.evaluation.replay import Replay
 from asrep.fitting.procedure import Procedure
 from asrep.lifecycle.merge import merged
-from asrep.snapshot import Snapshot, without_users
+from asrep.snapshot import Snapshot, Training, without_users
 from asrep.studies.compare import SAVED
-from asrep.studies.plan import USUAL, Plan, Saved, Splitting
+from asrep.studies.plan import USUAL, Plan, Splitting
 
 
 def saved_plan(
@@ -61,9 +61,9 @@ def saved_plan(
     test = replace(test, replay=Replay.of(both, snapshot.items, snapshot.end + 1) or None)
     if not test.size:
         raise InputError(
-            f"None of the users with events after {iso_time(snapshot.end)} has a history in the "
-            "model, or two "
-            "baskets. Check with `asrep inspect` that the log has the same user ids, or pass a longer period."
+            f"None of the users with events after {iso_time(snapshot.end)} has a history in the model, or "
+            "two baskets. Check with `asrep inspect` that the log has the same user ids, or pass a longer "
+            "period."
         )
     query = test.everyone.query
     query = replace(query, users=np.where(query.users < snapshot.learned_users, query.users, -1))
@@ -71,6 +71,8 @@ def saved_plan(
         test, histories=snapshot.histories.without_returns(), everyone=replace(test.everyone, query=query)
     )
     known = replace(snapshot.events, histories=snapshot.histories, items=snapshot.items)
+    repeats = snapshot.repeats if repeats is None else repeats
+    note = f"The {snapshot.name} model with id {model_id}."
     return Plan(
         events=events,
         split=SAVED,
@@ -78,17 +80,10 @@ def saved_plan(
         procedure=Procedure(
             items=snapshot.item_table,
             catalog=catalog,
-            repeats=snapshot.repeats if repeats is None else repeats,
+            repeats=repeats,
             target_types=snapshot.events.target_types,
         ),
-        saved=Saved(
-            model=snapshot.model,
-            fallback=snapshot.fallback,
-            note=f"The {snapshot.name} model with id {model_id}.",
-            data=snapshot.data,
-            parts=snapshot.parts,
-            offered=snapshot.offered,
-        ),
+        saved=replace(snapshot, repeats=repeats, training=Training(notes=(note,))),
     )
 
 

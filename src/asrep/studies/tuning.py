@@ -1,34 +1,42 @@
 """A search over a model's settings, judged on validation alone."""
 
+import hashlib
+import json
 import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import optuna
 import tomli_w
 from optuna.trial import TrialState
+from sqlalchemy import URL
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from asrep.errors import AsrepError, InputError
 from asrep.evaluation.case_results import score_cases, score_replay
 from asrep.evaluation.folds import Fold
+from asrep.evaluation.metrics import HEADLINE
+from asrep.fitting.task import Task
 from asrep.models.choice import Choice, choose
 from asrep.runtime.progress import say
 from asrep.runtime.run import Epoch, Run
-from asrep.studies.figures import HEADLINE
 from asrep.studies.plan import Plan
 from asrep.studies.tuning_spaces import Space
-from asrep.studies.tuning_studies import data_digest, open_study
 
 _FINISHED = TrialState.COMPLETE, TrialState.PRUNED
 _GRACE_EPOCHS = 3  # of each stage, before a trial may be pruned
 _REPLAYED = 20_000  # cases
+_ATTEMPTS = 4  # to create a study
 _STEPS_PER_STAGE = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuned:
+    """The outcome of a search."""
+
     settings: Mapping[str, object]  # a whole config, with the model's name
     searched: Mapping[str, object]  # the part that the search changed
     score: float  # on validation
@@ -68,7 +76,9 @@ def tune(
             "compared. Try the other --split, or a longer log."
         )
     search = {"model": start.name, "start": start.config.model_dump(mode="json"), "space": repr(space)}
-    study = open_study(storage, name, data=data_digest(fold, plan.procedure.task(start, fold)), search=search)
+    study = _open_study(
+        storage, name, data=_data_digest(fold, plan.procedure.task(start, fold)), search=search
+    )
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
 
     def out_of_time() -> bool:
@@ -182,3 +192,64 @@ def _best(study: optuna.Study, start: Choice) -> Tuned:
         completed=len(completed),
         pruned=len(study.get_trials(False, [TrialState.PRUNED])),
     )
+
+
+def _data_digest(fold: Fold, task: Task) -> str:
+    """A hash of all that a trial reads."""
+    digest = hashlib.sha256(json.dumps([fold.items.ids, task.repeats, task.items.content is None]).encode())
+    digest.update(repr(task.target_types).encode())
+    replayed = [fold.replay.histories] if fold.replay else []
+    for part in fold.histories, fold.cases.query.histories, fold.cases.targets, *replayed:
+        for array in part.items, part.times, part.basket_starts, part.offsets, *part.optional.values():
+            digest.update(np.ascontiguousarray(array).data)
+    digest.update(np.ascontiguousarray(fold.cases.query.at).data)
+    if task.items.content is not None:
+        # Workers on different hardware embed text with different rounding, so not the values themselves.
+        digest.update(str(task.items.content.shape).encode() + task.items.content.any(1).tobytes())
+    return digest.hexdigest()
+
+
+def _open_study(storage: str, name: str | None, *, data: str, search: Mapping[str, object]) -> optuna.Study:
+    """Create or continue a study in a file or at a URL. By default each search of each log has its own."""
+    described = json.dumps(search, sort_keys=True)
+    name = name or f"{search['model']}-{hashlib.sha256((data + described).encode()).hexdigest()[:8]}"
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = _create(storage, name)
+    for key, value, other in (
+        ("data", data, "other data, or another split"),
+        ("search", described, "other settings"),
+    ):
+        if key not in study.user_attrs and not study.trials:
+            study.set_user_attr(key, value)
+        if study.user_attrs.get(key) != value:
+            raise InputError(
+                f"The study {name!r} was made for {other}, so its trials cannot be compared with new ones. "
+                "Pass another --storage, or a new name with --study."
+            )
+    return study
+
+
+def _create(storage: str, name: str, attempts: int = _ATTEMPTS) -> optuna.Study:
+    # A URL may hold a password, so no message repeats it.
+    where, url = "the --storage URL", storage
+    if "://" not in storage:
+        where, url = storage, URL.create("sqlite", database=str(Path(storage).resolve())).render_as_string()
+    try:
+        return optuna.create_study(
+            storage=optuna.storages.RDBStorage(url),
+            study_name=name,
+            direction="maximize",
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+        )
+    except ImportError as error:
+        raise InputError(f"The database driver for {where} is not installed: {error.__cause__}.") from error
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError, ValueError) as error:
+        if attempts == 1 or not isinstance(error, DBAPIError | optuna.exceptions.StorageInternalError):
+            cause = (
+                error.orig if isinstance(error, DBAPIError) else "expected a form such as sqlite:///study.db"
+            )
+            raise InputError(f"Cannot keep the study in {where}: {cause}.") from error
+    # Workers that start together race to create the tables.
+    time.sleep(0.2)
+    return _create(storage, name, attempts - 1)

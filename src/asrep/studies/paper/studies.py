@@ -1,25 +1,32 @@
 """Table 1, Figures 1, 3 and 4, and the ablation of the priors, as JSON values."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from asrep.errors import InputError
 from asrep.evaluation.metrics import PerRequest
-from asrep.evaluation.statistics import estimate, holm, paired_test
+from asrep.evaluation.statistics import corrected_tests, estimate
 from asrep.fitting.sequence import SequenceFitter
 from asrep.models.asrep import ASReP
 from asrep.models.choice import Choice, choose
+from asrep.reading.log.reader import read_events
 from asrep.runtime.caching import cached_property
+from asrep.runtime.devices import pick_device
+from asrep.runtime.run import Run
 from asrep.studies.paper.bench import FULL, Bench, Result
 from asrep.studies.paper.published import METRICS, TABLE
 
 Json = dict[str, Any]
 
 MEASURES = (*METRICS, FULL)
+RESULTS = "results.json"
 PATIENCE = 10
 COARSE_GRID = (6, 18), (1, 7, 15)  # M, then k
 WHOLE_GRID = (6, 10, 14, 18), tuple(range(1, 20, 2))  # section 4.4
@@ -49,13 +56,15 @@ def differences(results: Mapping[str, Result], baseline: Result) -> dict[str, Js
     """Paired tests against one baseline, corrected for the number of results."""
     found: dict[str, Json] = {name: {} for name in results}
     for measure in MEASURES:
-        tests = [paired_test(each.users[measure], baseline.users[measure]) for each in results.values()]
-        for name, test, p_value in zip(results, tests, holm([t.p_value for t in tests]), strict=True):
-            found[name][measure] = asdict(replace(test, p_value=p_value))
+        values = {name: each.users[measure] for name, each in results.items()}
+        for name, test in corrected_tests(values, baseline.users[measure]).items():
+            found[name][measure] = asdict(test)
     return found
 
 
 class Study:
+    """The experiments of the paper on one of its data sets."""
+
     def __init__(self, data_set: str, bench: Bench, schedule: Schedule) -> None:
         self.data_set, self.bench, self.schedule = data_set, bench, schedule
 
@@ -179,3 +188,19 @@ def _improvements(table: Mapping[str, Mapping[str, float]]) -> Json:
             key: value / max(row[key] for row in baselines) - 1 for key, value in asrep.items()
         },
     }
+
+
+def reproduce(data_set: str, out: Path, schedule: Schedule, *, seed: int, device: str) -> Json:
+    """Work that `out` already holds is not done again. `RESULTS` there grows with each finished part."""
+    if data_set not in TABLE:
+        raise InputError(f"The paper's data sets are {' and '.join(TABLE)}, not {data_set!r}.")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    run = Run(seed=seed, device=pick_device(device), checkpoints=out / "checkpoints", progress=True)
+    study = Study(data_set, Bench(read_events(data_set), run), schedule)
+    out.mkdir(parents=True, exist_ok=True)
+    results: Json = {}
+    for name, part in study.parts():
+        results[name] = part
+        (out / RESULTS).write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+    return results
