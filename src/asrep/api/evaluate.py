@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from asrep.answering.rules import switch
+from asrep.answering.arguments import switch
 from asrep.data.event_types import as_names, with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError

@@ -100,7 +100,10 @@ def evaluate(
     if per_user:
         splitting.check_not_read(per_user, [*log, catalog])
     shipped = None if saved is None else folder.load(saved)
-    events = read_events(log, **{**(shipped[0].events.reading if shipped else {}), **reading})
+    remembered = dict(shipped[0].events.reading) if shipped else {}
+    if shipped and shipped[0].events.negative_types:  # the model knows them, and this log need not have them
+        remembered.pop("negative", None)
+    events = read_events(log, **{**remembered, **reading})
     say_log(events)
     described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, pick_device(device))
     comparison = comparison_of(arguments | {"events": events, "catalog": described, "saved": shipped})

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from asrep.answering.constraints import Constraints
+from asrep.answering.lists import make_lists
 from asrep.data.dataset import Dataset
 from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
 from asrep.evaluation.metrics import PerRequest, all_metrics, draw_negatives, sampled_ranks
@@ -13,7 +16,7 @@ from asrep.evaluation.replay import Replay
 from asrep.models.base import Model
 from asrep.runtime import workers
 from asrep.scoring.query import Cases, Scorer
-from asrep.scoring.ranking import best, chunks, eligible_scores, ranks_of
+from asrep.scoring.ranking import ranks_of
 
 LIST_LENGTH = 10
 _CASES_AT_ONCE = 20_000  # each holds a copy of its history
@@ -87,39 +90,38 @@ def score_cases(
     item_count, query, targets = scorer.item_count, cases.query, cases.targets
     allowed = None if offered is None else np.pad(offered, (0, item_count - len(offered)))
     cases = Cases(query.within(item_count), targets)
+    constraints = Constraints(LIST_LENGTH, repeats, allowed)
 
     def ranked(share: Ints) -> tuple[Floats, Ints]:
-        """[targets, 3] each one's full rank, sampled rank and rank among new items; and the lists."""
+        """The `_ranks` of these cases' targets, and their lists."""
         ranks, lists = np.zeros((len(targets.items), 3), np.float32), np.full((len(cases), LIST_LENGTH), -1)
+
+        def read_ranks(group: Ints, part: Ints, scores: Floats) -> None:
+            rows, chunk = group[part], cases.take(group[part])
+            negatives = (
+                None if seed is None else draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
+            )
+            places = ranges(targets.offsets[rows], chunk.targets.lengths)
+            ranks[places] = _ranks(scores, chunk, negatives, repeats, known)
+
         empty = cases.query.histories.lengths[share] == 0
         for source, group in (scorer, share[~empty]), (fallback or scorer, share[empty]):
-            for part in chunks(cases.query.take(group), item_count):
-                rows, chunk = group[part], cases.take(group[part])
-                scores = eligible_scores(
-                    source.predict(chunk.query), chunk.query, repeats=repeats, allowed=allowed
-                )
-                if known is not None:
-                    kept = scores[pairs := (chunk.query.histories.owners, chunk.query.histories.items)]
-                    scores[:, known:] = -np.inf
-                    scores[pairs] = kept
-                lists[rows, :item_count] = best(scores, LIST_LENGTH).items
-                negatives = (
-                    None if seed is None else draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
-                )
-                ranks[ranges(targets.offsets[rows], chunk.targets.lengths)] = _ranks(
-                    scores, chunk, negatives, repeats
-                )
+            asked, on_scan = cases.query.take(group), partial(read_ranks, group)
+            found = make_lists(source, asked, [constraints] * len(group), on_scan=on_scan).items
+            lists[group, : found.shape[1]] = found
         return ranks[targets.offsets[share[0]] : targets.offsets[share[-1] + 1]], lists[share]
 
     nothing = np.empty((0, 3), np.float32), np.empty((0, LIST_LENGTH), np.int64)
     ranks, lists = map(np.concatenate, zip(nothing, *workers.sharded(len(cases), ranked), strict=True))
     own = query.histories if query.excluded is None else query.histories.followed_by(query.excluded)
     rows = np.arange(len(cases))
+    listed_own = holds(own, rows[:, None], lists)
+    lists[(lists >= (known or item_count)) & ~listed_own] = -1
     return CaseResults(
         full=all_metrics(ranks[:, 0], targets),
         sampled={} if seed is None else all_metrics(ranks[:, 1], targets),
         discovery=_metrics_of_some(ranks[:, 2], targets, ~holds(own, targets.owners, targets.items)),
-        own_share=holds(own, rows[:, None], lists).sum(1) / np.maximum((lists >= 0).sum(1), 1),
+        own_share=listed_own.sum(1) / np.maximum((lists >= 0).sum(1), 1),
         lists=lists,
         lengths=query.histories.lengths,
         users=rows,
@@ -127,13 +129,17 @@ def score_cases(
     )
 
 
-def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool) -> Floats:
+def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool, known: int | None) -> Floats:
     """[targets, 3] the full rank, the sampled rank, and the rank among items that are new to the user."""
-    targets, histories = cases.targets, cases.query.histories
+    targets, own = cases.targets, (cases.query.histories.owners, cases.query.histories.items)
+    if known is not None:
+        kept = scores[own]
+        scores[:, known:] = -np.inf
+        scores[own] = kept
     full = among_new = ranks_of(scores, targets.owners, targets.items)
     sampled = full if negatives is None else sampled_ranks(scores, targets, full, negatives)
     if repeats:
-        scores[histories.owners, histories.items] = -np.inf
+        scores[own] = -np.inf
         among_new = ranks_of(scores, targets.owners, targets.items)
     return np.column_stack([full, sampled, among_new])
 

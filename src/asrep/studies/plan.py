@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
+from asrep.data.summary import require_learnable
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import Cutoff
 from asrep.evaluation.folds import Folds, last_folds, splits_by_date, time_folds
 from asrep.fitting.procedure import Procedure
 from asrep.models.base import Model
 from asrep.models.choice import Choice
-from asrep.reading.log.summary import require_learnable
 from asrep.runtime.run import Run
 from asrep.snapshot import Snapshot
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from asrep.data.catalog import Catalog
-from asrep.data.event_types import type_code
+from asrep.data.event_types import with_negatives, with_type_codes
 from asrep.data.events import Events
-from asrep.data.histories import Histories, iso_time
+from asrep.data.histories import iso_time
 from asrep.errors import InputError
 from asrep.evaluation.folds import Folds, later_fold, validation_fold
 from asrep.evaluation.replay import Replay
@@ -93,16 +93,9 @@ def _in_stored_types(events: Events, stored: Events) -> Events:
         raise InputError(
             "A saved model is scored for the targets that it was trained for. Leave out --target."
         )
-    codes = np.array([0, *(type_code(stored.types, name) for name in events.types)], np.uint8)
-
-    def recoded(h: Histories) -> Histories:
-        return replace(h, optional={**h.optional, "types": codes[h.column("types")]})
-
-    returns = events.returns and recoded(events.returns)
-    return replace(
-        events,
-        histories=recoded(events.histories),
-        returns=returns,
-        types=stored.types,
-        target_types=stored.target_types,
+    histories = with_type_codes(events.histories, events.types, stored.types)
+    returns = events.returns and with_type_codes(events.returns, events.types, stored.types)
+    events = replace(events, histories=histories, returns=returns, types=stored.types)
+    return with_negatives(
+        replace(events, target_types=stored.target_types, negative_types=stored.negative_types)
     )
