@@ -6,13 +6,13 @@ from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.histories import Histories
 from asrep.data.items import Items
+from asrep.data.summary import repeats_by_default
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.folds import Fold
 from asrep.fitting.registry import fitter_of
 from asrep.fitting.task import Task
 from asrep.models.base import Model
 from asrep.models.choice import Choice
-from asrep.reading.log.summary import repeats_by_default
 from asrep.runtime.progress import part, say, standing
 from asrep.runtime.run import Run
 
