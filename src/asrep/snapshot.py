@@ -20,9 +20,9 @@ from asrep.models.trending import Trending
 from asrep.runtime.caching import cached_property
 from asrep.runtime.run import Epoch
 
-# The names of a snapshot's parts: the weights of two other questions, the index of a large catalogue, and
-# the scores of the last checks of an update.
-TOGETHER, AUDIENCE, INDEX, GATE = "together", "audience", "index", "gate"
+# The names of a snapshot's parts: the weights of two other questions, the index of a large catalogue, the
+# scores of the last checks of an update, and what the log was like when the settings were chosen.
+TOGETHER, AUDIENCE, INDEX, GATE, CHOICE = "together", "audience", "index", "gate", "choice"
 
 
 def dataset_of(events: Events, items: Items, *, repeats: bool) -> Dataset:

@@ -1,5 +1,7 @@
 """`update` refuses an export that writes the same things differently, and sets odd times aside."""
 
+import sqlite3
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -50,6 +52,13 @@ WITH_OVERLAP = {
     "case": (lambda user, item, at: (user.lower(), item, at), "another case"),
     "minutes": (lambda user, item, at: (user, item, at.replace(second=0)), "whole minutes"),
     "east": (lambda user, item, at: (user, item, at + timedelta(hours=5.5)), "+5.5 hours"),
+    "a day": (lambda user, item, at: (user, item, at + timedelta(days=1)), "+24 hours"),
+    "past the end": (lambda user, item, at: (user, item, at + timedelta(days=30)), "+720 hours"),
+    "seconds": (lambda user, item, at: (user, item, at + timedelta(seconds=18)), "+18 seconds"),
+    "delays": (lambda user, item, at: (user, item, at + timedelta(0, int(user[4:]))), "times are other ones"),
+    "prefixes": (lambda user, item, at: (user, f"gid://{item}", at), "item ids are other ones"),
+    "hashes": (lambda user, item, at: (user[::-1], item, at), "user ids are other ones"),
+    "both": (lambda user, item, at: (user[::-1], f"gid://{item}", at), "user and item ids"),
     "west": (lambda user, item, at: (user, item, at - timedelta(hours=8)), "-8 hours"),
 }
 
@@ -82,8 +91,18 @@ def test_a_changed_export_is_refused_with_its_cause_unless_forced(
         [(user, f"collection-{item}", at) for user, item, at in NEW],
         [(user, item, at + timedelta(days=7)) for user, item, at in OLD[-40:]],
         [(user, item, at + timedelta(days=200)) for user, item, at in NEW[:3]],
+        OLD[-30:] + [(user, item, at + timedelta(days=21)) for user, item, at in NEW[:6]],
+        [(f"{user}x" * (user == OLD[-1][0]) or user, *rest) for user, *rest in OLD[-90:]] + NEW,
     ],
-    ids=["overlap", "newcomers", "a new collection", "weekly reorders", "a shop that reopens"],
+    ids=[
+        "overlap",
+        "newcomers",
+        "a new collection",
+        "weekly reorders",
+        "a shop that reopens",
+        "with overlap",
+        "one id merged",
+    ],
 )
 def test_a_sound_export_is_taken_whole(shipped, rows):
     updated = shipped.update(table(rows), trend_only=True)
@@ -104,6 +123,60 @@ def test_a_far_off_row_is_set_aside_even_once_it_is_stored(cli, shipped, tmp_pat
     result = cli("update", tmp_path / "model", write_csv(tmp_path / "export.csv", NEW), "--no-keep-odd")
     assert "Stored events at times far from the rest were set aside" in result.err
     assert asrep.load(tmp_path / "model")._engine.snapshot.end == clean._engine.snapshot.end
+
+
+def test_standing_orders_are_no_change_unless_their_times_have_moved():
+    days = [
+        [
+            (f"cafe-{n}", f"loaf-{n % 2}", datetime(2024, 1, 1 + day, 6) + timedelta(0, (n + 7 * day) ** 2))
+            for n in range(40)
+        ]
+        for day in range(10)
+    ]
+    bakery = asrep.train(asrep.read_events(table([row for day in days[:9] for row in day])), model="popular")
+    for rows in days[9], days[8] + days[9]:
+        assert len(bakery.update(table(rows), trend_only=True).history("cafe-1")) == 10
+    with pytest.raises(asrep.InputError, match=r"\+2 hours"):
+        bakery.update(table([(*row[:2], row[2] + timedelta(hours=2)) for row in days[8] + days[9]]))
+
+
+def typed(rows, *names):
+    return table(rows).assign(event_type=[names[at.second % len(names)] for *_, at in rows])
+
+
+def test_types_may_be_respelled_or_added_but_not_renamed(cli, shipped, tmp_path):
+    model = asrep.train(
+        asrep.read_events(typed(OLD, "view", "add_to_cart", "purchase")), model="popular", target="purchase"
+    )
+    respelled = model.update(typed(OVERLAPPING, "View", "Add to cart", "Purchase"), trend_only=True)
+    assert len(respelled._engine.snapshot.histories.items) == len(OLD + NEW)
+    with pytest.raises(asrep.InputError, match=r"types have other names.*'ordered'.*'purchase'"):
+        model.update(typed(OVERLAPPING, "view", "add_to_cart", "ordered"))
+
+    typed(NEW, "view", "ordered").to_csv(export := tmp_path / "export.csv", index=False)
+    for each, warning in (model, "that the model predicts ('purchase')"), (shipped, "'ordered', 'view'"):
+        each.save(tmp_path / "model")
+        assert warning in cli("update", tmp_path / "model", export, "--trend-only").err
+
+
+def test_an_older_export_run_again_deletes_nothing(shipped):
+    reopened = shipped.update(table([("Cust1000", "007", OLD[-1][2] + timedelta(days=90))]), trend_only=True)
+    for rows in OLD, OLD[-30:], season(3000, datetime(2024, 2, 1), 3, 5):
+        after = reopened.update(table(rows), trend_only=True)
+        assert after._engine.snapshot.end == reopened._engine.snapshot.end
+
+
+def test_pre_orders_hide_no_row_of_a_database(cli, tmp_path):
+    def insert(rows):
+        with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+            table(rows).to_sql("lines", database, index=False, if_exists="append")
+
+    source, ahead = (tmp_path / "shop.db", "--table", "lines"), OLD[-1][2] + timedelta(days=11)
+    insert(OLD + [(f"eager-{n}", "007", ahead) for n in range(12)])
+    cli("train", *source, "--out", tmp_path / "model", "--model", "popular")
+    insert(NEW)
+    said = cli("update", tmp_path / "model", *source, "--trend-only").err
+    assert f"New events: {len(NEW)} " in said and "were left in the database" in said
 
 
 def test_a_small_shops_updates_are_checked_together(cli, shipped, tmp_path):

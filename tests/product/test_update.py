@@ -74,6 +74,54 @@ def test_an_update_continues_from_the_saved_weights(cli, folder, later):
     assert 0 < np.linalg.norm(after - before) < np.linalg.norm(before) / 2
 
 
+def test_settings_are_chosen_again_once_much_is_new(cli, rows, tmp_path):
+    folder, fresh = tmp_path / "model", tmp_path / "fresh"
+    options = "--set", "effort=low", "--no-repeats"
+    cli("train", write_csv(tmp_path / "1.csv", rows[: len(rows) // 2]), "--out", folder, *options)
+    cli("forget", folder, "gone")
+    everything = write_csv(tmp_path / "2.csv", rows)
+    cli("update", folder, everything, "--trend-only")
+    assert "trained afresh" in cli("update", folder, everything).err
+    cli("train", everything, "--out", fresh, *options)
+    assert stored(folder).parts["choice"].choices == stored(fresh).parts["choice"].choices
+    assert stored(folder).forgotten and not stored(folder).repeats
+    one_more = write_csv(tmp_path / "3.csv", [("u", "sku-01", rows[-1][2] + 1)])
+    assert "afresh" not in cli("update", folder, one_more).err
+
+
+def test_an_edited_quantity_replaces_the_stored_one(rows, tmp_path):
+    header, (user, _, end) = ["user", "item", "time", "quantity"], rows[-1]
+    lines = [*((*row, 1) for row in rows), (user, "mug", end + 1, 3), (user, "mug", end + 2, -1)]
+    model = quick_model(write_csv(tmp_path / "1.csv", lines, header), "buy-again")
+    assert model.history(user).events[-1].item == "mug"
+    edited = model.update(write_csv(tmp_path / "2.csv", [(user, "mug", end + 1, 1)], header), trend_only=True)
+    assert "mug" not in [event.item for event in edited.history(user)]
+    assert len(edited._engine.snapshot.histories.items) == len(rows) + 1
+
+
+def test_a_few_rows_of_a_catalogue_are_merged_or_refused(cli, log, rows, tmp_path):
+    folder, items = tmp_path / "model", sorted({row[1] for row in rows})
+    whole = write_csv(tmp_path / "all.csv", [(item, 5) for item in items], ["item", "stock"])
+    few = write_csv(tmp_path / "few.csv", [(items[0], 0), ("novelty", 7)], ["item", "stock"])
+    quick_model(log, "popular", catalog=whole).save(folder)
+    assert "--merge-catalog" in cli("update", folder, "--catalog", few, status=2).err
+    cli("update", folder, "--catalog", few, "--merge-catalog")
+    in_stock = asrep.load(folder).recommend(k=99, filter={"stock": {"min": 1}})
+    assert set(ids(in_stock)) == {*items[1:], "novelty"}
+
+
+def test_a_negative_type_stays_negative(rows):
+    def table(rows, kind):
+        return pd.DataFrame(rows, columns=["user", "item", "time"]).assign(event_type=kind)
+
+    (user, _, end), columns = rows[-1], {"type_col": "event_type", "negative": "meh"}
+    log = pd.concat([table(rows, "view"), table([(user, "junk", end)], "meh")])
+    later = table([(f"critic-{n}", "junk", end + 1) for n in range(99)] + [(user, "sku-01", end + 1)], "meh")
+    model = asrep.train(asrep.read_events(log, **columns), model="popular", repeats=True).update(later)
+    assert "junk" not in ids(model.recommend(k=20))
+    assert model._engine.snapshot.data.histories.items.size == len(rows)
+
+
 def test_out_leaves_the_model_as_it_is(cli, folder, later, tmp_path):
     before = contents(folder)
     cli("update", folder, later, "--out", tmp_path / "next")

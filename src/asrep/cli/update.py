@@ -42,6 +42,9 @@ def update(
     catalog: CatalogOption = None,
     catalog_table: CatalogTableOption = None,
     catalog_query: CatalogQueryOption = None,
+    merge_catalog: Annotated[
+        bool, Option("--merge-catalog", help="Rows and cells that the catalogue lacks keep their values.")
+    ] = False,
     catalog_only: Annotated[
         bool | None,
         Option(
@@ -81,13 +84,19 @@ def update(
         current, model_id = folder.load(model)
         of_catalog = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
         export, described = read_update(
-            current, log or None, catalog, device=run.device, reading=reading, catalog_reading=of_catalog
+            current,
+            log or None,
+            catalog,
+            device=run.device,
+            merge_catalog=merge_catalog,
+            reading=reading,
+            catalog_reading=of_catalog,
         )
-        if log:
+        if export:
             say_log(export)
         for note in described.notes if described else ():
             say(note)
-        options = {"trend_only": trend_only, "force": force}
+        options = {"trend_only": trend_only, "force": force, "merge_catalog": merge_catalog}
         result = update_snapshot(
             current, export, run, catalog=described, catalog_only=catalog_only, **options
         )

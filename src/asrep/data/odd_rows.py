@@ -55,6 +55,17 @@ def usual_period(histories: Histories) -> tuple[int, int]:
     return start, end
 
 
+def settled_time(histories: Histories) -> int:
+    """A recent time up to which the log is complete, for a database to be read again from.
+
+    The newest event may be a pre-order. So this steps back until more visits lie ahead than twice the
+    busiest day's, and it is never in the future.
+    """
+    days, visits = _visits_by_day(histories)
+    ahead = np.searchsorted(np.cumsum(visits[::-1]), 2 * visits.max(), "right")
+    return min(int(days[max(len(days) - 1 - ahead, 0)]) * DAY, time.time_ns())
+
+
 def _visits_by_day(histories: Histories) -> tuple[Ints, Ints]:
     """The days that have events, in order, and the number of histories with an event on each."""
     counts = np.zeros(-2 * _FIRST_DAY, np.int64)
@@ -90,7 +101,9 @@ def _are_outliers(days: Ints, visits: Ints, last: int) -> bool:
     usual_day, usual_rate = np.median(visits[near]), visits[near].sum() / (np.ptp(days[near]) + 1)
     beyond = visits[last + 1 :]
     thin = 4 * beyond.max() <= usual_day or 10 * beyond.sum() <= usual_rate * np.ptp(days[last + 1 :])
-    few = 2 * beyond.sum() <= usual_day or (thin and beyond.max() <= max(2, usual_day / 10))
+    # The longer the silence, the more visits it takes: after a year, half a usual day's.
+    least = min(usual_day / 2, max(4, usual_day * (days[last + 1] - days[last]) / _YEAR))
+    few = beyond.sum() <= least or (thin and beyond.max() <= max(2, usual_day / 10))
     return bool(few and 20 * beyond.sum() <= visits.sum())
 
 

@@ -1,215 +1,244 @@
-"""Finds out whether an export writes its ids or times otherwise than the stored events do."""
+"""Finds out whether an export writes its ids, types or times otherwise than the stored events do.
 
+The test: do its rows meet stored events in all fields but one, far more often than chance? Chance is how
+often the stored events meet each other in that way, which is the Good-Turing estimate for a further row.
+"""
+
+import math
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Self
 
 import numpy as np
 
+from asrep.data import large_arrays
 from asrep.data.events import Events
-from asrep.data.histories import DAY, SECOND, Bools, Ints, iso_time
+from asrep.data.histories import DAY, SECOND, Bools, Histories, Ints, iso_time, ranges
+from asrep.data.orders import as_orders
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
+from asrep.lifecycle.merge import Merge
+from asrep.scoring.ties import scrambled
 
-_LEAST = 5  # ids or events that show a change; fewer may be chance
-_SAMPLE = 100_000  # of the export's events
+_SIGNIFICANCE = 1e-4
+_MOST = 0.75  # the share that must meet. Chance is only estimated, so a significant excess is not enough.
+_ROWS = 300_000  # of the export, nearest to the end of the stored log
 _HOUR = 3600 * SECOND
-_UNITS = {
-    "days": DAY,
-    "hours": _HOUR,
-    "minutes": 60 * SECOND,
-    "seconds": SECOND,
-    "milliseconds": SECOND // 1000,
-}
+_UNITS = {"days": DAY, "hours": _HOUR, "minutes": 60 * SECOND, "seconds": SECOND, "microseconds": 1000}
+_USER, _ITEM, _TYPE, _TIME = range(4)  # see `Merge.fields`
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "as decimal numbers, or no longer so": lambda name: re.sub(r"(?<=\d)[.,]0+$", "", name),
     "with other leading zeros": lambda name: name.lstrip("0"),
     "in another case": str.casefold,
-    "in another way": lambda name: re.sub(r"(?<=\d)[.,]0+$|[\s,'_-]", "", name.casefold()).lstrip("0"),
+    "in another way": lambda name: _LOOSE.sub("", name.casefold()).lstrip("0"),
 }
+_LOOSE = re.compile(r"(?<=\d)[.,]0+$|[\s,'_-]")
 
 
 def refuse_changed_export(stored: Events, export: Events) -> None:
     """Raises InputError with the cause and an example. New users and new items alone are no change."""
-    if cause := next(_changes(stored, export), None):
+    if not (len(stored.histories.items) and len(export.histories.items)):
+        return
+    end, count = int(stored.histories.times.max()), min(len(export.histories.items), _ROWS)
+    stored = _near(stored, {end, min(end, int(export.histories.times.max()))}, max(3 * count, 5_000))
+    merge = Merge.of(stored, _near(export, {end}, count))
+    for cause in (*_other_ids(merge.stored, merge.export), *_other_fields(merge)):
         raise InputError(
             f"{export.name} does not match the events that the model stores: {cause} Nothing was written. "
             "Export it as before, or train afresh. If this is as it should be, pass --force."
         )
 
 
-def _changes(stored: Events, export: Events) -> Iterator[str]:
-    yield from _swapped_columns(stored, export)
-    yield from _respelled("item", stored.items, export.items)
-    yield from _respelled("user", stored.users, export.users)
-    if stored.timed and export.timed and len(export.histories.items):
-        matches = _Matches.of(stored, export)
-        yield from _other_precision(stored, export, matches)
-        yield from _shifted(matches)
-        yield from _swapped_days(stored, export, matches)
+def _near(events: Events, moments: set[int], count: int) -> Events:
+    """With about `count` events: those nearest in time to the moments."""
+    h = events.histories
+    if len(h.times) <= count or not events.timed:
+        return events
+
+    def distance(times: Ints) -> Ints:
+        return np.asarray(np.min([np.abs(times // SECOND - each // SECOND) for each in moments], axis=0))
+
+    radius = np.quantile(distance(h.times[:: len(h.times) // 20_000 + 1]), count / len(h.times))
+    near = large_arrays.elementwise(lambda times: distance(times) <= radius, h.times)
+    return replace(events, histories=large_arrays.keep(h, near))
 
 
-def _swapped_columns(stored: Events, export: Events) -> Iterator[str]:
-    def known(ids: Vocabulary, among: Vocabulary) -> Bools:
-        return among.find(ids.ids) >= 0
+def _beyond_chance(met: Ints | int, tried: Ints | int, by_chance: Bools, least: float = _MOST) -> bool:
+    """Whether, for any of the counts, at least the share `least` met, and far more than `by_chance` did.
 
-    as_items, crossed = known(export.users, stored.items), known(export.items, stored.users)
-    straight = known(export.items, stored.items)
-    if not (len(as_items) and len(straight)):
-        return
-    # Where users and items are numbered alike, only whole events can tell.
-    by_ids = _share(as_items, export) > max(0.7, 1.2 * _share(known(export.users, stored.users), export))
-    by_ids &= bool(straight.mean() < 0.5 and (crossed.any() or as_items.sum() >= _LEAST))
-    if by_ids or (as_items.any() and crossed.any() and _mirrored(stored, export)):
-        example = export.users.ids[int(as_items.argmax())]
-        yield f"the columns of users and items look swapped. Its user {example!r} is a stored item."
-
-
-def _share(users: Bools, export: Events) -> float:
-    """The share of the users' events that are of these."""
-    lengths = export.histories.lengths[: len(users)]
-    return float(lengths[users].sum() / max(lengths.sum(), 1))
-
-
-def _mirrored(stored: Events, export: Events) -> bool:
-    """Whether far more of the export's events are stored with user and item exchanged than as they are."""
-    if not stored.timed:
-        return False
-    mirrored, straight = (_Matches.of(stored, export, swapped=each) for each in (True, False))
-    found, as_given = (int(np.sum(each.old == each.new)) for each in (mirrored, straight))
-    return found >= max(_LEAST, 3 * as_given)
-
-
-def _respelled(what: str, stored: Vocabulary, export: Vocabulary) -> Iterator[str]:
-    """Unknown ids that are stored ones in another spelling, which the export does not use."""
-    rows = stored.find(export.ids)
-    unknown = export.take(np.flatnonzero(rows < 0)).ids
-    if not unknown:
-        return
-    absent = stored.take(np.setdiff1d(np.arange(len(stored)), rows)).ids
-    loosest = list(_SPELLINGS.values())[-1]
-    by_form = {loosest(name): name for name in absent}
-    pairs = [(name, by_form[form]) for name in unknown if (form := loosest(name)) and form in by_form]
-    # Ids that differ only in case may be different ones, as hashes are. The stored ones then show that.
-    chance = 1 - len(by_form) / max(len(absent), 1)
-    enough = len(pairs) >= _LEAST or (pairs and len(pairs) >= max(len(export) / 2, 2) and not chance)
-    if enough and len(pairs) > 4 * chance * len(unknown) and len(pairs) >= 0.002 * len(export):
-        new, old = pairs[0]
-        how = next(how for how, form in _SPELLINGS.items() if form(new) == form(old))
-        yield f"{len(pairs):,} {what} ids are written {how}, such as {new!r} for the stored {old!r}."
-    elif all(re.fullmatch(r"\d+\.0+", name) for name in export.ids) and not any(
-        "." in name for name in stored.ids
-    ):
-        yield f"the {what} ids are written as decimal numbers, such as {unknown[0]!r}, and no stored one is."
+    It bounds the binomial tail by Chernoff's inequality. One meeting is discounted, as it proves nothing.
+    """
+    chance, tried = (by_chance.sum() + 0.1) / (len(by_chance) + 1), np.maximum(tried, 2)
+    share = np.clip((np.asarray(met) - 1) / (tried - 1), 1e-9, 1 - 1e-9)
+    surprise = share * np.log(share / chance) + (1 - share) * np.log((1 - share) / (1 - chance))
+    enough = (met >= least * tried) & (share > chance)
+    return bool(np.any(enough & ((tried - 1) * surprise > -math.log(_SIGNIFICANCE))))
 
 
 @dataclass(frozen=True, eq=False)
-class _Matches:
-    """Events of the export, each with the nearest stored events of the same user and item."""
+class _Visits:
+    """The events that only one of the two logs has. A visit counts once, however many rows it has."""
 
-    events: Ints  # [matches] numbers of the export's events
-    new: Ints  # [matches] the time in the export
-    old: Ints  # [matches] the stored time
-    names: Callable[[int], str]  # of a match
+    fields: Ints  # [4, events]
+    starts: Ints  # [visits] the first event of each
 
     @classmethod
-    def of(cls, stored: Events, export: Events, *, swapped: bool = False) -> Self:
-        new, old = export.histories, stored.histories
-        events = np.flatnonzero(new.owners < len(export.users))
-        events = events[:: len(events) // _SAMPLE + 1]
-        if swapped:
-            users = stored.users.find(export.items.ids)[new.items[events]]
-            items = stored.items.find(export.users.ids)[new.owners[events]]
-        else:
-            users = stored.users.find(export.users.ids)[new.owners[events]]
-            items = stored.items.find(export.items.ids)[new.items[events]]
-        known = (users >= 0) & (items >= 0)
-        rows, places = np.unique(users[known], return_inverse=True)
-        events, own = events[known], old.take(rows)
-        keys = np.append(
-            own.owners * len(stored.items) + own.items, places * len(stored.items) + items[known]
-        )
-        times = np.append(own.times, new.times[events])
-        order = np.lexsort((times, keys))
-        is_stored = order < len(own.items)
-        kept, asked, after = order[is_stored], order[~is_stored], np.cumsum(is_stored)[~is_stored]
-        asked, near = np.tile(asked, 2), np.concatenate([after - 1, after], dtype=np.int64)
-        inside = (near >= 0) & (near < len(kept))
-        asked, near = asked[inside], kept[near[inside]]
-        asked, near = asked[keys[asked] == keys[near]], near[keys[asked] == keys[near]]
-        events = events[asked - len(own.items)]
-
-        def names(match: int) -> str:
-            event = events[match]
-            return (
-                f"the event of {export.users.ids[new.owners[event]]!r} and "
-                f"{export.items.ids[new.items[event]]!r}"
-            )
-
-        return cls(events, times[asked], times[near], names)
+    def of(cls, merge: Merge, h: Histories, *, stored: bool) -> Self:
+        starts = np.flatnonzero(as_orders(h, baskets=False).basket_starts)
+        return cls(merge.fields(h, np.arange(len(h.items)), stored=stored), starts)
 
     @property
-    def unmatched(self) -> Bools:
-        """[matches] whether the export's event is stored at no such time."""
-        return ~np.isin(self.events, self.events[self.old == self.new])
+    def times(self) -> Ints:
+        return np.asarray(self.fields[_TIME, self.starts])
 
-    def example(self, among: Bools) -> str:
-        match = int(among.argmax())
-        return (
-            f"{self.names(match)} is at {iso_time(self.new[match])}, and is stored at "
-            f"{iso_time(self.old[match])}."
-        )
+    def hashes(self, without: tuple[int, ...] = (), *, shift: int = 0, unit: int = 1) -> Ints:
+        """[events] equal where the other fields are, with times moved back and rounded down."""
+        hashes = np.zeros(self.fields.shape[1], np.int64)
+        for field in set(range(4)).difference(without):
+            values = self.fields[field]
+            hashes = scrambled(hashes ^ scrambled((values - shift) // unit if field == _TIME else values))
+        return hashes
 
-    def convince(self, among: Bools, end: int) -> bool:
-        """Whether these explain most of the export's events that lie within the stored period."""
-        within = np.unique(self.events[(self.new <= end) | among])
-        found = np.unique(self.events[among & self.unmatched])
-        return len(found) >= _LEAST and len(found) >= 0.4 * len(within)
+    def signatures(self, hashes: Ints) -> Ints:
+        """[visits] equal where the hashes of all their events are."""
+        return np.add.reduceat(hashes, self.starts)
+
+
+def _other_fields(merge: Merge) -> Iterator[str]:
+    if not merge.stored.timed:
+        return
+    stored, export = merge.stored.histories, merge.translated(merge.export.histories)
+    copies, missing = merge.copies(stored, export), np.ones(len(stored.items), bool)
+    missing[copies[copies >= 0]] = False
+    if not missing.any() or copies.min() >= 0:
+        return
+    old = _Visits.of(merge, stored.keep(missing), stored=True)
+    new = _Visits.of(merge, export.keep(copies < 0), stored=False)
+    # A few edited orders beside many that came again are no change, unless they bring a new type.
+    unchanged = np.count_nonzero(as_orders(export.keep(copies >= 0), baskets=False).basket_starts)
+    end, renamed = int(stored.times.max()), merge.types != merge.stored.types
+    shift, units = _commonest_shift(old, new), [_precision(each.times) for each in (stored, export)]
+    unit, hours = max(_UNITS.get(name, 1) for name in units), f"{shift / _HOUR:+g} hours"
+    probes: list[tuple[str, tuple[int, ...], int, int]] = [
+        ("its user ids are other ones", (_USER,), 0, 1),
+        ("its item ids are other ones", (_ITEM,), 0, 1),
+        ("its types have other names", (_TYPE,), 0, 1),
+        ("its user and item ids are other ones", (_USER, _ITEM), 0, 1),
+    ]
+    if shift % (7 * DAY) or not shift or new.times.min() <= end:  # or else they are weekly orders
+        moved = f"{shift / SECOND:+g} seconds" if abs(shift) < _HOUR else hours
+        probes += [
+            (f"its times are in whole {units[1]}, and the stored ones in {units[0]}", (), 0, unit),
+            (f"its times have moved by {moved}", (), shift, 1),
+            ("its times are other ones", (_TIME,), 0, 1),
+        ]
+    for cause, without, moved_by, rounded_to in probes:
+        kept = old.hashes(without, unit=rounded_to)
+        asked = new.hashes(without, shift=moved_by, unit=rounded_to)
+        olds, news = old.signatures(kept), new.signatures(asked)
+        met_old, met_new = np.isin(olds, news), np.isin(news, olds)
+        if met_new.sum() < max(2, 0 if renamed and _TYPE in without else unchanged / 4):
+            continue
+        _, twins, counts = np.unique(olds, return_inverse=True, return_counts=True)
+        by_chance = counts[twins] > 1
+        if moved_by:
+            by_chance = np.isin(old.signatures(old.hashes(shift=moved_by)), olds)
+        # An overlap is the end of the stored log, and the start of the export. Either may show it.
+        back, onward = old.times <= export.times.max(), new.times <= end
+        if _leading(met_old[back], -old.times[back], by_chance) or _leading(
+            met_new[onward], new.times[onward], by_chance
+        ):
+            visit = np.flatnonzero(met_old)[old.times[met_old].argmax()]
+            was = old.starts[visit]
+            first = new.starts[np.argmax(news == olds[visit])]
+            rows = new.fields[:, first + np.argmax(asked[first:] == kept[was])], old.fields[:, was]
+            if _day_and_month_swapped(rows[0][_TIME:])[0] == rows[1][_TIME] != rows[0][_TIME]:
+                cause = "day and month look swapped"
+            example = " where the model has ".join(_shown(merge, row) for row in rows)
+            yield f"{cause}, so stored events would be stored again. For example, it has {example}."
+            return
+    if not unchanged:
+        yield from _other_dates(old.times, new.times)
+
+
+def _leading(met: Bools, times: Ints, by_chance: Bools) -> bool:
+    """Whether the visits up to some time met beyond chance. Those of equal time have no order."""
+    _, moments = np.unique(times, return_inverse=True)
+    counts = (np.bincount(moments[each], minlength=len(times)).cumsum() for each in (met, slice(None)))
+    return _beyond_chance(next(counts), next(counts), by_chance)
+
+
+def _commonest_shift(old: _Visits, new: _Visits) -> int:
+    """The commonest time from a stored visit to one of the export that is otherwise the same."""
+    olds, news = (each.signatures(each.hashes((_TIME,))) for each in (old, new))
+    order, earliest = np.lexsort((old.times, olds)), np.argsort(new.times, kind="stable")[:2000]
+    firsts, ends = (olds[order].searchsorted(news[earliest], side) for side in ("left", "right"))
+    lengths = np.minimum(ends - firsts, 200)
+    shifts = new.times[earliest].repeat(lengths) - old.times[order[ranges(ends - lengths, lengths)]]
+    values, counts = np.unique(shifts, return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0
 
 
 def _precision(times: Ints) -> str:
-    """The coarsest unit that nearly all the times are whole numbers of. A zone may offset the days."""
-    distinct = np.unique(times[:: len(times) // _SAMPLE + 1])
-    for name, unit in _UNITS.items():
-        rests = distinct % unit
-        if np.mean(rests == 0) >= 0.95 or (
-            unit == DAY and len(np.unique(rests)) <= 2 and not np.any(rests % (_HOUR // 4))
-        ):
-            return name
-    return "finer units"
+    return next((name for name, unit in _UNITS.items() if not np.any(times % unit)), "nanoseconds")
 
 
-def _other_precision(stored: Events, export: Events, matches: _Matches) -> Iterator[str]:
-    times, end = export.histories.times, int(stored.histories.times.max())
-    old, new = _precision(stored.histories.times), _precision(times)
-    if old == new:
-        return
-    unit = max(_UNITS.get(old, 1), _UNITS.get(new, 1))
-    near = (np.abs(matches.new - matches.old) < unit) & matches.unmatched
-    change = f"its times are in whole {new}, and the stored ones in {old}"
-    if matches.convince(near, end):
-        yield f"{change}, so stored events would be stored again. For example, {matches.example(near)}"
-    elif new == "days" and _UNITS.get(old, 1) < _HOUR and export.histories.basket_starts.sum() >= 4 * _LEAST:
-        yield f"{change}, so the order within a visit is lost. For example, one is {iso_time(times[0])}."
+def _shown(merge: Merge, row: Ints) -> str:
+    user, item, kind, time = row.tolist()
+    names = [merge.users.ids[user] if user >= 0 else "", merge.items.ids[item], *merge.types[kind - 1 : kind]]
+    return f"({', '.join(map(repr, names))}, {iso_time(time)})"
 
 
-def _shifted(matches: _Matches) -> Iterator[str]:
-    shifts = matches.new - matches.old
-    zones = matches.unmatched & (shifts % (_HOUR // 4) == 0) & (np.abs(shifts) < DAY)
-    if zones.any():
-        values, counts = np.unique(shifts[zones], return_counts=True)
-        shift = int(values[counts.argmax()])
-        moved = zones & (np.abs(shifts - shift) <= _HOUR)  # summer time moves a zone by an hour
-        if matches.convince(moved, int(matches.old.max())):
-            example = matches.example(zones & (shifts == shift))
-            yield (
-                f"its times have moved by {shift / _HOUR:+g} hours, as to another time zone. For example, "
-                f"{example}"
-            )
+# What follows shows without an overlap too: the export is unlike the stored log as a whole.
+
+
+def _other_ids(stored: Events, export: Events) -> Iterator[str]:
+    """Ids that are stored ones in the other column, or in another spelling."""
+    (users, items), (new_users, new_items) = _used_ids(stored), _used_ids(export)
+    as_items = stored.items.find(new_users.ids) >= 0
+    if np.mean(stored.items.find(new_items.ids) >= 0) < 1 - _MOST and _beyond_chance(
+        int(as_items.sum()), len(as_items), stored.items.find(users.ids) >= 0
+    ):
+        example = new_users.ids[as_items.argmax()]
+        yield f"the columns of users and items look swapped. Its user {example!r} is a stored item."
+    loosest = _SPELLINGS["in another way"]
+    for what, known, old, new in (
+        ("item", stored.items, items, new_items),
+        ("user", stored.users, users, new_users),
+    ):
+        if not (unknown := new.take(np.flatnonzero(known.find(new.ids) < 0)).ids):
+            continue
+        forms = list(map(loosest, old.ids))
+        names = dict(zip(forms, old.ids, strict=True))
+        pairs = [(name, names[form]) for name in unknown if (form := loosest(name)) and form in names]
+        pairs = [pair for pair in pairs if new.find(pair[1:])[0] < 0]  # both in use, so they are two
+        by_chance = np.array([names[form] != name for form, name in zip(forms, old.ids, strict=True)], bool)
+        if _beyond_chance(len(pairs), len(unknown), by_chance, least=min(0.05 + 4 * by_chance.mean(), _MOST)):
+            spelled, was = pairs[0]
+            how = next(how for how, form in _SPELLINGS.items() if form(spelled) == form(was))
+            yield f"{len(pairs):,} {what} ids are written {how}, such as {spelled!r} for the stored {was!r}."
+
+
+def _used_ids(events: Events) -> tuple[Vocabulary, Vocabulary]:
+    h = events.histories
+    users = np.flatnonzero(h.lengths[: len(events.users)])[-_ROWS:]
+    return events.users.take(users), events.items.take(np.unique(h.items[-3 * _ROWS :]))
+
+
+def _other_dates(old: Ints, new: Ints) -> Iterator[str]:
+    """From the times of visits: only dates in place of times, or dates that would follow on if swapped."""
+    if not np.any(new % DAY) and len(new) >= 20 and np.mean(old % _HOUR == 0) < 1 - _MOST:
+        yield f"its times are in whole days, such as {iso_time(new[0])}, so the order within a day is lost."
+    end, swapped = int(old.max()), _day_and_month_swapped(new)
+    astray = (np.abs(swapped - end) <= 14 * DAY) & (np.abs(new - end) > 24 * DAY)
+    if astray.sum() >= max(5, 0.9 * np.count_nonzero(swapped != new)):
+        yield (
+            f"day and month look swapped. It has events on {iso_time(new[astray][0])[:10]}, while the stored "
+            f"ones end on {iso_time(end)[:10]}. Name the order with --time-format day-first or month-first."
+        )
 
 
 def _day_and_month_swapped(times: Ints) -> Ints:
@@ -221,22 +250,3 @@ def _day_and_month_swapped(times: Ints) -> Ints:
         with suppress(ValueError):
             moves[row] = (written.replace(month=written.day, day=written.month) - written).days
     return times + moves[places] * DAY
-
-
-def _swapped_days(stored: Events, export: Events, matches: _Matches) -> Iterator[str]:
-    times, end = export.histories.times, int(stored.histories.times.max())
-    same = (_day_and_month_swapped(matches.new) == matches.old) & matches.unmatched
-    if matches.convince(same, end):
-        yield f"day and month look swapped. For example, {matches.example(same)}"
-    # Without an overlap: the dates are far from the stored end, and would follow straight on if swapped.
-    swapped = _day_and_month_swapped(times)
-    moved = swapped != times
-    follows = np.abs(swapped - end) <= 14 * DAY
-    astray = moved & follows & ((np.abs(times - end) > 24 * DAY) | (times > time.time_ns() + 2 * DAY))
-    if astray.sum() >= max(_LEAST, 0.9 * moved.sum()) and matches.unmatched.all():
-        example = int(astray.argmax())
-        yield (
-            f"day and month look swapped. It has events on {iso_time(times[example])[:10]}, while the "
-            "stored ones "
-            f"end on {iso_time(end)[:10]}. Name the order with --time-format day-first or month-first."
-        )

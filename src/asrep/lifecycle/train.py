@@ -6,9 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
+from asrep.data.histories import NO_TIME
+from asrep.data.items import Items
 from asrep.data.k_core import sample_of_users
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
@@ -23,7 +27,7 @@ from asrep.reading.log.summary import require_learnable
 from asrep.runtime import workers
 from asrep.runtime.progress import job, part, say, standing
 from asrep.runtime.run import Run
-from asrep.snapshot import Snapshot, Training
+from asrep.snapshot import AUDIENCE, CHOICE, INDEX, TOGETHER, Snapshot, Training
 from asrep.store.files import FALLBACK
 from asrep.store.folder import LOCK, exclusive
 
@@ -44,10 +48,41 @@ def train_snapshot(
     require_learnable(events)
     if catalog_only and catalog is None:
         raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
-    procedure, listed = Procedure.of(events, catalog, repeats), catalog.items if catalog else None
-    sample, items = sample_of_users(events, _CHOSEN_ON), candidates(events, events.histories, listed)
+    items = candidates(events, events.histories, catalog.items if catalog else None)
+    table = Items.of(events.items, events.titles).aligned(items)
+    table = table.described(catalog, content=choice.kind.uses_content)
+    snapshot = _fitted(_in_catalogue(events, items), table, choice, repeats, run)
+    notes = snapshot.training.notes + (_without_content(choice),) * bool(
+        catalog and not snapshot.model.has_content
+    )
+    return replace(
+        snapshot,
+        catalog_only=catalog_only,
+        text_model=catalog.text_model if catalog and choice.kind.uses_content else None,
+        training=replace(snapshot.training, notes=notes),
+    )
+
+
+def retrained(current: Snapshot, run: Run) -> Snapshot:
+    """As `train` would make it of the stored events and items, with the settings that the user gave then."""
+    choice, repeats = Choice(current.name, current.model.config), current.parts[CHOICE].choices["repeats"]
+    new = _fitted(current.events, current.item_table, choice, repeats, run)
+    kept = {name: state for name, state in current.parts.items() if name not in (TOGETHER, AUDIENCE, INDEX)}
+    return replace(
+        new,
+        parts={**kept, **new.parts},
+        catalog_only=current.catalog_only,
+        text_model=current.text_model,
+        forgotten=current.forgotten,
+    )
+
+
+def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, run: Run) -> Snapshot:
+    """`table` has a row for each of the events' items."""
+    procedure, items = replace(Procedure.of(events, None, repeats), items=table), events.items
+    listed = None if table.catalogued is None else items.take(np.flatnonzero(table.catalogued))
+    sample, end = sample_of_users(events, _CHOSEN_ON), int(events.histories.times.max(initial=NO_TIME))
     fold, sampled = validation_fold(sample, listed), len(sample.users) / max(len(events.users), 1)
-    events = _in_catalogue(events, items)
     whole = TrainingSet(items, large_arrays.without_returns(events.histories))
     if run.progress and fold and validates(choice):
         say(f"Fitting {choice.name}, with {fold.size:,} later baskets held out.")
@@ -64,13 +99,12 @@ def train_snapshot(
         fallback = procedure.choose_then_refit(choose(FALLBACK, None, {}), fold, whole, quiet)[1]
 
     assert isinstance(fallback, Trending)
-    table, notes = procedure.task(choice, whole).items, list(chosen.notes)
+    notes = list(chosen.notes)
     if fold is None and validates(choice):
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
     if sampled < 1:
         notes.insert(0, f"Validation used {sampled:.0%} of the users. The final fit used all.")
-    if catalog and not model.has_content:
-        notes.append(_without_content(choice))
+    parts[CHOICE] = State(choices={"events": len(events.histories.items), "end": end, "repeats": repeats})
     refit = () if model is chosen else (replace(each, stage=f"refit: {each.stage}") for each in model.record)
     snapshot = Snapshot(
         name=choice.name,
@@ -78,12 +112,10 @@ def train_snapshot(
         fallback=fallback,
         repeats=procedure.task(choice, whole).repeats,
         parts=parts,
-        catalog_only=catalog_only,
         events=events,
         item_table=table,
         learned_users=len(events.users),
-        learned_until=int(events.histories.times.max()),
-        text_model=catalog.text_model if catalog and choice.kind.uses_content else None,
+        learned_until=end,
         training=Training(epochs=(*chosen.record, *refit), notes=tuple(notes)),
     )
     return with_index(snapshot, trained=True)

@@ -8,21 +8,19 @@ import numpy as np
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
-from asrep.data.histories import NO_TIME, Bools, Histories
-from asrep.data.items import Items
-from asrep.data.vocabulary import Vocabulary
+from asrep.data.histories import DAY, Bools, Histories
 from asrep.errors import InputError
 from asrep.lifecycle.changed_export import refuse_changed_export
 from asrep.lifecycle.indexing import with_index
-from asrep.lifecycle.merge import merged
-from asrep.lifecycle.odd_times import without_odd_times
+from asrep.lifecycle.intake import Intake
 from asrep.models.base import State
 from asrep.reading.catalog.reader import read_catalog
 from asrep.reading.log.reader import read_later_export
 from asrep.runtime.run import Run
-from asrep.snapshot import GATE, Snapshot, Training, dataset_of, without_users
+from asrep.snapshot import CHOICE, GATE, Snapshot, Training, dataset_of
 
-_NO_EVENTS = Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()))
+# What validation chose is chosen again once the log has grown by this share, or by this time.
+_STALE_GROWTH, _STALE_AGE = 0.2, 56 * DAY
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,34 +38,35 @@ def read_update(
     catalog: object,
     *,
     device: str,
+    merge_catalog: bool = False,
     reading: Mapping[str, Any] | None = None,
     catalog_reading: Mapping[str, Any] | None = None,
-) -> tuple[Events, Catalog | None]:
+) -> tuple[Events | None, Catalog | None]:
     """A later export, read as the first log was, and a catalogue. One of the two may be None."""
     if log is None and catalog is None:
         raise InputError("There is nothing to update with. Give a later export, a catalogue, or both.")
+    if merge_catalog and catalog is None:
+        raise InputError("--merge-catalog needs a catalogue. Name it with --catalog.")
     export = (
-        _NO_EVENTS
-        if log is None
-        else log
-        if isinstance(log, Events)
-        else read_later_export(log, current.events, **reading or {})
+        log if isinstance(log, Events | None) else read_later_export(log, current.events, **reading or {})
     )
     if catalog is None:
         return export, None
     options = {key: value for key, value in (catalog_reading or {}).items() if value is not None}
     if current.item_table.content is not None:
         options.setdefault("text_model", current.text_model)
-    known = replace(current.events, items=current.events.items.extended(export.items.ids))
-    return export, read_catalog(catalog, log=known, device=device, **options)
+    known = replace(current.events, items=current.events.items.extended(export.items.ids if export else ()))
+    merge_into = current.item_table if merge_catalog else None
+    return export, read_catalog(catalog, log=known, device=device, merge_into=merge_into, **options)
 
 
 def update_snapshot(
     current: Snapshot,
-    export: Events,
+    export: Events | None,
     run: Run,
     *,
     catalog: Catalog | None = None,
+    merge_catalog: bool = False,
     catalog_only: bool | None = None,
     trend_only: bool = False,
     force: bool = False,
@@ -76,63 +75,54 @@ def update_snapshot(
 
     `force` skips the checks of the export, and the gate. `catalog_only` replaces the remembered setting.
     """
-    if not force:
-        refuse_changed_export(current.events, export)
-    grown, fresh, notes = _grown(current, export, catalog)
-    if catalog_only is not None:
-        if catalog_only and grown.item_table.catalogued is None:
-            raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
-        grown = replace(grown, catalog_only=catalog_only)
-    new_items, redescribed = len(grown.events.items) > len(current.items), _redescribed(current, grown)
-    new_returns = len((grown.events.returns or _NO_EVENTS.histories).items) > len(
-        (current.events.returns or _NO_EVENTS.histories).items
-    )
-    recount = fresh is None or fresh.any() or new_items or redescribed or new_returns
-    if not (recount or (grown.unlearned_events and not trend_only)):
+    intake = Intake.of(current if catalog_only is None else replace(current, catalog_only=catalog_only))
+    if export:
+        if not force:
+            refuse_changed_export(current.events, export)
+        intake = intake.with_events(export)
+    if catalog:
+        if not (force or merge_catalog):
+            _refuse_partial_catalog(intake.snapshot, catalog)
+        intake = intake.with_catalog(catalog, merge=merge_catalog)
+    grown, notes = intake.snapshot, intake.notes
+    if grown.catalog_only and grown.item_table.catalogued is None:
+        raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
+    if not (_has_more(grown, current) or (grown.unlearned_events and not trend_only)):
         if grown.item_table.same_as(current.item_table) and grown.catalog_only == current.catalog_only:
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
-        return Update(grown.refreshed(fresh), (*notes, "Only titles and attributes were updated."))
+        return Update(intake.refreshed(), (*notes, "Only titles and attributes were updated."))
     if trend_only:
-        return Update(
-            with_index(grown.refreshed(fresh), trained=False), (*notes, "Counts and trend were refreshed.")
-        )
+        return Update(intake.refreshed(), (*notes, "Counts and trend were refreshed."))
+    if CHOICE not in grown.parts:  # an older folder, whose settings may date from its last training
+        learned = len(current.events.histories.items) - current.unlearned_events
+        chosen = {"events": learned, "end": current.learned_until, "repeats": current.repeats}
+        grown = replace(grown, parts={**grown.parts, CHOICE: State(choices=chosen)})
     if force:
         return _finished(grown, run, [*notes, "The update was not checked against the current model."])
-    return _gated(current, grown, fresh, run, notes)
+    return _gated(current, grown, intake.fresh, run, [*notes])
 
 
-def _grown(
-    current: Snapshot, export: Events, catalog: Catalog | None
-) -> tuple[Snapshot, Bools | None, list[str]]:
-    """With the new events and items stored; which events are new, or None if old ones went; and notes."""
-    kept = without_users(export, current.forgotten)
-    stored, usual, odd_notes = without_odd_times(current.events, kept)
-    listed = stored.items.extended(catalog.items.ids if catalog else ())
-    events, fresh = merged(replace(stored, items=listed), usual)
-    table = current.item_table.aligned(events.items).titled(Items.of(export.items, export.titles))
-    learned = stored.histories.times
-    grown = replace(
-        current,
-        events=events,
-        learned_until=int(learned.max(where=learned <= current.learned_until, initial=NO_TIME))
-        if stored is not current.events
-        else current.learned_until,
-        unlearned_events=current.unlearned_events
-        + int(fresh.sum())
-        + len(current.events.histories.items)
-        - len(learned),
-        item_table=table.described(catalog, content=current.item_table.content is not None),
-    )
-    notes = [
-        *odd_notes,
-        *_account(current, len(export.histories.items) - len(kept.histories.items), usual, events, fresh),
-    ]
-    if catalog and not current.model.has_content:
-        notes.append(
-            "The model was trained without item content, so the catalogue gives only ids, titles and "
-            "attributes for rules."
+def _refuse_partial_catalog(current: Snapshot, catalog: Catalog) -> None:
+    """A file of a few changed rows would take their values from all other items."""
+    table = current.item_table
+    count = 0 if table.catalogued is None else int(table.catalogued.sum())
+    columns = sorted(table.attributes.keys() & catalog.attributes.keys())
+    if 2 * len(catalog.items) <= count and (columns or current.catalog_only):
+        loss = f"lose their {columns[0]!r}" if columns else "no longer be listed"
+        raise InputError(
+            f"The catalogue has {len(catalog.items):,} items where the last had {count:,}, so the others "
+            f"would {loss}. Nothing was written. To change only these rows, pass --merge-catalog. If the "
+            "others are gone, pass --force."
         )
-    return grown, fresh if stored is current.events else None, notes
+
+
+def _has_more(grown: Snapshot, current: Snapshot) -> bool:
+    """Whether it has anything else to learn from: events, returns, items or content."""
+    old, new = current.events, grown.events
+    same = (
+        old.histories is new.histories and old.returns is new.returns and len(new.items) == len(current.items)
+    )
+    return not (same and np.array_equal(*(np.asarray(each.item_table.content) for each in (grown, current))))
 
 
 def _gated(current: Snapshot, grown: Snapshot, fresh: Bools | None, run: Run, notes: list[str]) -> Update:
@@ -140,12 +130,8 @@ def _gated(current: Snapshot, grown: Snapshot, fresh: Bools | None, run: Run, no
     from asrep.lifecycle.gate import LEAST_USERS, Gate, GateResult  # SciPy's statistics are slow to import
 
     events, none = grown.events, np.empty((2, 0), np.float32)
-    gate = Gate(
-        events,
-        np.zeros(len(events.histories.items), bool) if fresh is None else fresh,
-        grown.learned_until,
-        run,
-    )
+    fresh = np.zeros(len(events.histories.items), bool) if fresh is None else fresh
+    gate = Gate(events, fresh, grown.learned_until, run)
     scores, earlier = none, current.parts[GATE].arrays["scores"] if GATE in current.parts else none
     if gate.users:
         before = events.histories.keep(~gate.held)
@@ -158,44 +144,35 @@ def _gated(current: Snapshot, grown: Snapshot, fresh: Bools | None, run: Run, no
     if (verdict := GateResult.of(scores, earlier)) is None:
         few = (
             f"There are too few new events to judge the update ({gate.users} users to score, and "
-            f"{earlier.shape[1]} "
-            f"from the last updates, where {LEAST_USERS} are needed), so it goes ahead unchecked."
+            f"{earlier.shape[1]} from the last updates, where {LEAST_USERS} are needed), so it goes ahead "
+            "unchecked."
         )
         return _finished(grown, run, [*notes, few])
     if verdict.worse:
-        return Update(
-            current,
-            (*notes, str(verdict), "The candidate is significantly worse, so the current model stays."),
-            refused=True,
-        )
+        stays = "The candidate is significantly worse, so the current model stays."
+        return Update(current, (*notes, str(verdict), stays), refused=True)
     return _finished(grown, run, [*notes, str(verdict)])
 
 
 def _finished(snapshot: Snapshot, run: Run, notes: list[str]) -> Update:
-    final = _trained(snapshot, snapshot.events.histories, len(snapshot.events.items), run)
-    said = (*notes, *final.model.notes)
-    return Update(
-        with_index(replace(final, training=replace(final.training, notes=said)), trained=True), said
-    )
+    """Trained on every event: further, or afresh if what validation once chose has grown stale."""
+    chosen, count = snapshot.parts[CHOICE].choices, len(snapshot.events.histories.items)
+    stale = count >= (1 + _STALE_GROWTH) * chosen["events"] or snapshot.end > chosen["end"] + _STALE_AGE
+    if stale and getattr(snapshot.model.config, "early_stopping", True):
+        from asrep.lifecycle.train import retrained  # a trend refresh needs no fitting
 
-
-def _account(current: Snapshot, removed: int, kept: Events, events: Events, fresh: Bools) -> list[str]:
-    new, usable = int(fresh.sum()), len(kept.histories.items)
-    notes = [
-        f"New events: {new:,} (already stored: {usable - new:,}). "
-        f"New users: {len(events.users) - len(current.users):,}. "
-        f"New items: {len(events.items) - len(current.events.items):,}."
-    ]
-    if removed:
-        notes.append(f"Events left out because their users were forgotten: {removed:,}.")
-    if usable > new and not events.timed:
-        notes.append("Without times, an item that a user already has counts as the stored event again.")
-    return notes
-
-
-def _redescribed(current: Snapshot, grown: Snapshot) -> bool:
-    old, new = current.item_table.content, grown.item_table.content
-    return not (old is None or new is None or np.array_equal(old, new))
+        final = retrained(snapshot, run)
+        said = (
+            *notes,
+            "Much is new since the settings were chosen, so the model was trained afresh.",
+            *final.training.notes,
+        )
+    else:
+        final = with_index(
+            _trained(snapshot, snapshot.events.histories, len(snapshot.events.items), run), trained=True
+        )
+        said = (*notes, *final.model.notes)
+    return Update(replace(final, training=replace(final.training, notes=said)), said)
 
 
 def _before(current: Snapshot, earlier: Histories) -> Snapshot:

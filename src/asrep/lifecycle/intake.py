@@ -1,0 +1,134 @@
+"""New events and items stored in a snapshot, before anything is counted or trained."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from asrep.data import large_arrays
+from asrep.data.catalog import Catalog
+from asrep.data.event_types import negative_names, type_code
+from asrep.data.events import Events
+from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, iso_time
+from asrep.data.items import Items
+from asrep.data.odd_rows import usual_period
+from asrep.lifecycle.indexing import with_index
+from asrep.lifecycle.merge import merged
+from asrep.reading.log.rows import FAR_OFF, KEEP_ODD
+from asrep.reading.sources.table import listed
+from asrep.snapshot import Snapshot, without_users
+
+_REOPENED = 14 * DAY  # past the middle of such an export
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """A snapshot whose events and items are ahead of its model."""
+
+    snapshot: Snapshot
+    fresh: Bools | None = None  # [events] those that the model has not counted; None if counted ones went
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Intake":
+        return cls(snapshot, np.zeros(len(snapshot.events.histories.items), bool))
+
+    def refreshed(self) -> Snapshot:
+        """With counts and trend brought up to date, and nothing trained."""
+        return with_index(self.snapshot.refreshed(self.fresh), trained=False)
+
+    def with_events(self, export: Events) -> "Intake":
+        """With those of the events that are not stored yet, odd times and forgotten users aside."""
+        current, kept = self.snapshot, without_users(export, self.snapshot.forgotten)
+        removed = len(export.histories.items) - len(kept.histories.items)
+        if kept.negative_types and len(current.events.histories.items) and not current.events.types:
+            h = kept.histories  # without types, a dislike would count as any other event
+            kept = replace(kept, histories=h.keep(~np.isin(h.column("types"), kept.negative_types)))
+        events, fresh = merged(current.events, kept)
+        stored, usual, notes = _without_odd_times(current.events, kept, events, fresh)
+        if notes:
+            events, fresh = merged(stored, usual)
+        new, learned = int(fresh.sum()), stored.histories.times
+        notes.append(
+            f"New events: {new:,} (already stored: {len(usual.histories.items) - new:,}). "
+            f"New users: {len(events.users) - len(stored.users):,}. "
+            f"New items: {len(events.items) - len(stored.items):,}."
+        )
+        if removed:
+            notes.append(f"Events left out because their users were forgotten: {removed:,}.")
+        if len(usual.histories.items) > new and not events.timed:
+            notes.append("Without times, an item that a user already has counts as the stored event again.")
+        grown = replace(
+            current,
+            events=events,
+            item_table=current.item_table.aligned(events.items).titled(Items.of(export.items, export.titles)),
+            unlearned_events=current.unlearned_events + new,
+        )
+        if stored is not current.events:
+            until = int(learned.max(where=learned <= current.learned_until, initial=NO_TIME))
+            grown = replace(grown, learned_until=until)
+        counted = stored is current.events and self.fresh is not None and not self.fresh.any()
+        return Intake(
+            grown, fresh if counted else None, (*self.notes, *notes, *_type_notes(stored, export, events))
+        )
+
+    def with_catalog(self, catalog: Catalog, *, merge: bool) -> "Intake":
+        """With the catalogue's items, and its cells in place of the stored ones. See `Items.described`."""
+        current, table = self.snapshot, self.snapshot.item_table
+        table = table.aligned(table.ids.extended(catalog.items.ids))
+        table = table.described(catalog, content=table.content is not None, merge=merge)
+        unread = (
+            "The model was trained without item content, so the catalogue gives only ids, titles and "
+            "attributes for rules."
+        )
+        grown = replace(current, events=replace(current.events, items=table.ids), item_table=table)
+        return Intake(grown, self.fresh, self.notes + (unread,) * (not current.model.has_content))
+
+
+def _without_odd_times(
+    stored: Events, export: Events, both: Events, fresh: Bools
+) -> tuple[Events, Events, list[str]]:
+    """The two logs without the events that are far off in `both`, and notes on those.
+
+    An export that lies past a long silence as a whole is a shop that reopened. Stored events past a silence
+    go only once new events fill it, which shows that the shop had not closed.
+    """
+    if not (both.timed and fresh.any()) or stored.benchmark or export.reading.get("keep_odd"):
+        return stored, export, []
+    (start, end), times, new = usual_period(both.histories), both.histories.times, export.histories.times
+    if (start, end) == (NO_TIME, NEVER):
+        return stored, export, []
+    if new.min() > end:
+        end = int(new.max(where=new <= np.median(new) + _REOPENED, initial=end))
+    went_on = fresh[times == times.max(where=times <= end, initial=NO_TIME)].all()
+    results, notes = [], []
+    for events, whose, odd in (
+        (stored, "Stored events", (stored.histories.times > end) & went_on),
+        (export, "Rows", (new < start) | (new > end)),
+    ):
+        if count := int(odd.sum()):
+            notes.append(
+                f"{whose} at times far from the rest were set aside ({FAR_OFF}): {count:,}, such as "
+                f"one at {iso_time(events.histories.times[odd][0])}. {KEEP_ODD}"
+            )
+            events = replace(events, histories=large_arrays.keep(events.histories, ~odd))
+        results.append(events)
+    return results[0], results[1], notes
+
+
+def _type_notes(stored: Events, export: Events, both: Events) -> list[str]:
+    """Warnings on types that the model takes otherwise than the user may expect."""
+    if not both.types and len(export.types) > 1:
+        names = [name for name in export.types if name not in negative_names(export)]
+        return [
+            f"Warning: the model's log has no types of event, so the rows of {listed(names)} count as "
+            f"its own events do{', and negative ones are left out' * bool(export.negative_types)}. To take "
+            "only some of them, pass --where."
+        ]
+    targets = [stored.types[code - 1] for code in stored.target_types]
+    if (new := both.types[len(stored.types) :]) and stored.types:
+        lacking = targets and not any(type_code(export.types, name) for name in targets)
+        warning = (
+            f" Warning: no row has a type that the model predicts ({listed(targets)})." if lacking else ""
+        )
+        return [f"New types of event: {listed(new)}.{warning}"]
+    return []
