@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from asrep.answering.arguments import switch
 from asrep.answering.engine import Engine
-from asrep.answering.rules import switch
 from asrep.api.recommender import Recommender
 from asrep.data.event_types import with_targets
 from asrep.data.events import Events

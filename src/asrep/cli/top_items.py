@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asrep.data.events import Events
-from asrep.reading.log.summary import ItemCount, commonest_items
+from asrep.data.summary import ItemCount, commonest_items
 from asrep.runtime.progress import printable, say
 
 if TYPE_CHECKING:

@@ -58,10 +58,10 @@ def train(
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
     from asrep.data.event_types import with_targets
+    from asrep.data.summary import repeat_rate, repeats_by_default
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
     from asrep.reading.log.reader import read_events
-    from asrep.reading.log.summary import repeat_rate, repeats_by_default
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run

@@ -122,7 +122,7 @@ def forget(
     model: ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
 ) -> None:
     """Remove users' stored histories, and keep later exports from bringing them back."""
-    from asrep.answering.requests import id_of
+    from asrep.answering.arguments import id_of
     from asrep.store import folder
 
     with folder.changing(model) as writer:

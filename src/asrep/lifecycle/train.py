@@ -14,6 +14,7 @@ from asrep.data.events import Events
 from asrep.data.histories import NO_TIME
 from asrep.data.items import Items
 from asrep.data.k_core import sample_of_users
+from asrep.data.summary import require_learnable
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.evaluation.folds import candidates, validation_fold
@@ -23,7 +24,6 @@ from asrep.lifecycle.indexing import with_index
 from asrep.models.base import State
 from asrep.models.choice import Choice, choose
 from asrep.models.trending import Trending
-from asrep.reading.log.summary import require_learnable
 from asrep.runtime import workers
 from asrep.runtime.progress import job, part, say, standing
 from asrep.runtime.run import Run
@@ -82,7 +82,7 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
     procedure, items = replace(Procedure.of(events, None, repeats), items=table), events.items
     listed = None if table.catalogued is None else items.take(np.flatnonzero(table.catalogued))
     sample, end = sample_of_users(events, _CHOSEN_ON), int(events.histories.times.max(initial=NO_TIME))
-    fold, sampled = validation_fold(sample, listed), len(sample.users) / max(len(events.users), 1)
+    fold, sampled = validation_fold(sample, listed), len(sample.histories) / max(len(events.histories), 1)
     whole = TrainingSet(items, large_arrays.without_returns(events.histories))
     if run.progress and fold and validates(choice):
         say(f"Fitting {choice.name}, with {fold.size:,} later baskets held out.")
