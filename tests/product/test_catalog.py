@@ -57,7 +57,7 @@ def embedded(monkeypatch):
 
     monkeypatch.setitem(MODELS, "alike", Alike)
     monkeypatch.setitem(FITTERS, "alike", AlikeFitter())
-    monkeypatch.setattr("asrep.data.catalog.embed", embed)
+    monkeypatch.setattr("asrep.reading.catalog.text_model.embed", embed)
     return calls
 
 

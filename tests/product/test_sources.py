@@ -70,7 +70,7 @@ def test_the_device_reaches_the_text_model(cli, log, tmp_path, monkeypatch):
         devices.append(device)
         return np.eye(len(texts), dtype=np.float32)
 
-    monkeypatch.setattr("asrep.data.catalog.embed", embed)
+    monkeypatch.setattr("asrep.reading.catalog.text_model.embed", embed)
     catalog = write_csv(tmp_path / "items.csv", [("sku-01", "Mug"), ("sku-02", "Tent")], ["item", "title"])
     options = ["--catalog", catalog, "--text-model", "mine", "--device", "cpu"]
     cli("train", log, "--out", tmp_path / "model", *quick_flags("auto"), *options)

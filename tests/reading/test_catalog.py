@@ -105,7 +105,7 @@ def test_each_text_is_embedded_once_and_a_missing_one_is_zeros(save, monkeypatch
         calls.append((texts, model, device))
         return np.array([[len(text)] for text in texts], np.float32)
 
-    monkeypatch.setattr("asrep.data.catalog.embed", embed)
+    monkeypatch.setattr("asrep.reading.catalog.text_model.embed", embed)
     catalog = read_catalog(save("item,title\na,Mug\nb,Tent\nc,Mug\nd,\n"), text_model="mine", device="cpu")
     assert catalog.vectors_for(Vocabulary(("d", "c", "b", "new"))).tolist() == [[0], [3], [4], [0]]
     assert catalog.vectors_for(Vocabulary(("d",))) is None

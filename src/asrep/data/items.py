@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from asrep.data.attributes import Attribute, overlaid
+from asrep.data.catalog import Catalog
 from asrep.data.histories import Bools, Floats, Ints
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-
-if TYPE_CHECKING:
-    from asrep.data.catalog import Catalog
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,7 @@ class Items:
         """Items of which nothing is known but, perhaps, their titles."""
         return cls(ids, titles or ("",) * len(ids))
 
-    def described(self, catalog: "Catalog | None", *, content: bool = False, merge: bool = False) -> Self:
+    def described(self, catalog: Catalog | None, *, content: bool = False, merge: bool = False) -> Self:
         """With what `catalog` says in place of what was known. Only with `content` is its text embedded.
 
         An item that the catalogue lacks keeps its title and content, and a column that it lacks stays too.
@@ -41,10 +39,8 @@ class Items:
         if catalog is None:
             return self
         listed = np.ones(len(catalog.items), bool)
-        new = type(self)(
-            catalog.items, catalog.titles, catalog.attributes, None, listed, catalog.descriptions
-        )
-        new = new.aligned(self.ids)
+        table = Items(catalog.items, catalog.titles, catalog.attributes, None, listed, catalog.descriptions)
+        new = table.aligned(self.ids)
         titles, descriptions = _filled(new.titles, self.titles), _filled(new.descriptions, self.descriptions)
         vectors = catalog.vectors_for(self.ids, force_text=self.content is not None) if content else None
         attributes, catalogued = {**self.attributes, **new.attributes}, new.catalogued

@@ -38,17 +38,15 @@ def _hashed(name: str, labels: list[str]) -> Floats:
 
 def levels_in(cell: str) -> list[str]:
     """The values of a cell, with each level of a path as one."""
-    return list(
-        dict.fromkeys(level for value in cell.casefold().split(SEPARATOR) for level in levels_of(value))
-    )
+    values = cell.casefold().split(SEPARATOR)
+    return list(dict.fromkeys(level for value in values for level in levels_of(value)))
 
 
 def _vectors(name: str, attribute: Attribute, *, levels: bool) -> Floats:
     """[items, _HASHED]. A price lies between its two nearest bands; any other value is a category."""
     if not isinstance(attribute, NumberAttribute):
-        cells = [
-            _hashed(name, levels_in(cell) if levels else cell.split(SEPARATOR)) for cell in attribute.labels
-        ]
+        values_of = levels_in if levels else lambda cell: cell.split(SEPARATOR)
+        cells = [_hashed(name, values_of(cell)) for cell in attribute.labels]
         table = [*(each.sum(0) / len(each) ** 0.5 for each in cells), np.zeros(_HASHED, np.float32)]
         return np.array(table)[attribute.codes]
     known = np.isfinite(attribute.values)
@@ -79,9 +77,8 @@ def _weight(name: str, attribute: Attribute) -> float:
 
 def describing(items: Items) -> dict[str, float]:
     """The attributes that say what an item is like, with their weights."""
-    return {
-        name: weight for name in sorted(items.attributes) if (weight := _weight(name, items.attributes[name]))
-    }
+    weights = {name: _weight(name, items.attributes[name]) for name in sorted(items.attributes)}
+    return {name: weight for name, weight in weights.items() if weight}
 
 
 def _blocks(
@@ -91,11 +88,9 @@ def _blocks(
     blocks = [] if items.content is None else [items.content]
     if attributes:
         blocks.append(np.zeros((len(items), _HASHED), np.float32))
-        for name, weight in attributes.items():
-            if name in items.attributes:
-                blocks[-1] += (
-                    weight * _vectors(name, items.attributes[name], levels=levels) / len(attributes) ** 0.5
-                )
+        for name in filter(items.attributes.__contains__, attributes):
+            vectors = _vectors(name, items.attributes[name], levels=levels)
+            blocks[-1] += attributes[name] * vectors / len(attributes) ** 0.5
     return [*blocks, text.vectors(items)] if text else blocks
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from asrep.data.catalog import TEXT_MODEL, Catalog
+from asrep.data.catalog import Catalog
 from asrep.data.events import Events
 from asrep.data.histories import Floats
 from asrep.data.items import Items
@@ -18,6 +18,7 @@ from asrep.errors import InputError
 from asrep.reading.catalog.attributes import read_attributes, without_entities
 from asrep.reading.catalog.columns import Roles, find_roles
 from asrep.reading.catalog.join import best_key, items_name, match_notes
+from asrep.reading.catalog.text_model import with_text_model
 from asrep.reading.id_lists import item_column, names_item
 from asrep.reading.log.ids import refuse_long_ids
 from asrep.reading.sources import named
@@ -66,27 +67,16 @@ def read_catalog(
         InputError: The catalogue is faulty, or has none of the log's items.
     """
     name = named.name_of(source)
+    if name == "phones":
+        raise InputError("No titles are published for the items of phones.")
     if name == "beauty":
         catalog, key = _beauty(), None
-    elif name == "phones":
-        raise InputError("No titles are published for the items of phones.")
     else:
         source = named.fetch(name, "movies.dat") if name else source
         catalog, key = _read(source, log=log, table=table, query=query, stored=merge_into)
-    catalog = replace(
-        catalog,
-        text_model=text_model or TEXT_MODEL,
-        text_model_named=bool(text_model),
-        device=None if device in (None, "auto") else str(device),
-    )
-    notes = [*(match_notes(catalog.items, key, log) if log and merge_into is None else ()), *catalog.notes]
-    if catalog.vectors is None and catalog.has_prose and not catalog.embeds_text:
-        notes.append(
-            "Titles and descriptions are read by their words. The extra asrep[text] adds a text model."
-        )
-    elif text_model and catalog.vectors is None and not catalog.has_prose:
-        notes.append("The catalogue has no titles or descriptions for the text model to read.")
-    return replace(catalog, notes=tuple(notes))
+    if log and merge_into is None:
+        catalog = replace(catalog, notes=(*match_notes(catalog.items, key, log), *catalog.notes))
+    return with_text_model(catalog, text_model, device)
 
 
 def catalog_of(
@@ -100,7 +90,7 @@ def catalog_of(
     names = dict.fromkeys(name for row in cells.values() for name in row)
     table = {name: np.array([row.get(name, "") for row in cells.values()], object) for name in names}
     catalog, _ = _read(table, key="item", stored=merge_into)
-    return replace(catalog, text_model=text_model or TEXT_MODEL)
+    return replace(with_text_model(catalog, text_model), notes=catalog.notes)
 
 
 def _cell(value: object) -> str:
@@ -115,10 +105,9 @@ def _beauty() -> Catalog:
     )
     products, _ = _read(named.fetch("beauty", "products_lookup.csv"), key="global_product_id")
     by_number = dict(zip(products.items.ids, products.titles, strict=True))
-    titles = dict(
-        sorted((str(item), by_number.get(str(theirs.get(asin)), "")) for asin, item in ours.items())
-    )
-    return Catalog(Vocabulary(tuple(titles)), tuple(titles.values()))
+    rows = sorted((str(item), by_number.get(str(theirs.get(asin)), "")) for asin, item in ours.items())
+    ids, titles = zip(*rows, strict=True)
+    return Catalog(Vocabulary(ids), titles, texts=titles)
 
 
 def _read(
