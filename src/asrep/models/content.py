@@ -140,13 +140,13 @@ class ContentEncoder:
 
     def state(self) -> State:
         arrays = {"mean": self.mean, "matrix": self.matrix, **(self.text.state.arrays if self.text else {})}
-        weights = {"weights": list(self.attributes.values())} if self.levels else {}
+        weights = {"attribute_weights": list(self.attributes.values())} if self.levels else {}
         return State(arrays, {"attributes": list(self.attributes), **weights})
 
     @classmethod
     def restore(cls, state: State) -> Self:
         arrays, names = dict(state.arrays), state.choices["attributes"]
         mean, matrix = arrays.pop("mean"), arrays.pop("matrix")
-        attributes = dict(zip(names, state.choices.get("weights", [1.0] * len(names)), strict=True))
+        attributes = dict(zip(names, state.choices.get("attribute_weights", [1.0] * len(names)), strict=True))
         text = TextEncoder(State(arrays)) if arrays else None
-        return cls(attributes, mean, matrix, text, levels="weights" in state.choices)
+        return cls(attributes, mean, matrix, text, levels="attribute_weights" in state.choices)

@@ -139,7 +139,7 @@ class TextEncoder:
         projection = _orthonormal(terms.T @ (words.T @ sketch))[:, -width:] * texts.rarities[kept, None]
         scales = np.maximum(np.abs(projection).max(1), 1e-12) / 127
         rounded = np.rint(projection / scales[:, None]).astype(np.int8)
-        return cls(State({"hashes": texts.hashes[kept], "projection": rounded, "scales": scales}))
+        return cls(State({"hashes": texts.hashes[kept], "directions": rounded, "scales": scales}))
 
     def vectors(self, items: Items) -> Floats:
         """[items, width] of length one; zeros for an item with no known term."""
@@ -153,7 +153,7 @@ class TextEncoder:
         return vectors.reshape(len(items), -1).astype(np.float32)
 
     def _encoded(self, texts: Texts) -> NDArray[np.float16]:
-        hashes, projection, scales = (self.state.arrays[name] for name in ("hashes", "projection", "scales"))
+        hashes, projection, scales = (self.state.arrays[name] for name in ("hashes", "directions", "scales"))
         rows = np.searchsorted(hashes, texts.hashes).clip(max=len(hashes) - 1)
         weights, terms = scales[rows] * (hashes[rows] == texts.hashes), texts.terms
         known = ItemMatrix(
