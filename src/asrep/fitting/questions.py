@@ -59,8 +59,8 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
     # Every fourth cart meets counts that were never refreshed.
     stale = np.arange(len(carts)) % 4 == 0
     for part, days in (stale, None), (~stale, 1):
-        for current, own in carts.take(np.flatnonzero(part)).rounds(replay, model, task, days):
-            together = Together(current.model, current.data, default.state() if default else None)
+        for current, data, own in carts.take(np.flatnonzero(part)).refreshes(replay, model, task, days):
+            together = Together(current, data, default.state() if default else None)
             default = together.blend
             for each in filter(len, [own.as_guests(), own.customers()]):
                 cases = each.cases(together)
