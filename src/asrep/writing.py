@@ -43,13 +43,13 @@ def write_table(path: str | Path, columns: ColumnTypes, batches: Iterable[Rows])
     An address, such as s3://bucket/lists.csv, gets the file once it is complete.
     """
     check_table_path(path)
-    form, target = _format(path), _local(path)
+    file_format, target = _format(path), _local(path)
     with scratch_folder(target and target.parent.resolve()) as scratch:
         written = scratch / "rows.csv"
         with written.open("w", encoding="utf-8", newline="") as file:
-            rows = write_csv(file, columns, batches, escape=form == "csv")
-        if form != "csv":
-            written = _converted(written, columns, form)
+            rows = write_csv(file, columns, batches, escape=file_format == "csv")
+        if file_format != "csv":
+            written = _converted(written, columns, file_format)
         if target:
             written.replace(target)
         else:
@@ -59,9 +59,9 @@ def write_table(path: str | Path, columns: ColumnTypes, batches: Iterable[Rows])
 
 def _format(path: str | Path) -> str:
     name = addresses.display_name(path)
-    if (form := _FORMATS.get(Path(name).suffix.lower())) is None:
+    if (file_format := _FORMATS.get(Path(name).suffix.lower())) is None:
         raise InputError(f"The name {name} must end in one of {', '.join(_FORMATS)}, which sets the format.")
-    return form
+    return file_format
 
 
 def _local(path: str | Path) -> Path | None:
@@ -100,13 +100,13 @@ def write_csv(file: TextIO, columns: ColumnTypes, batches: Iterable[Rows], *, es
     return rows
 
 
-def _converted(source: Path, columns: ColumnTypes, form: str) -> Path:
+def _converted(source: Path, columns: ColumnTypes, file_format: str) -> Path:
     """DuckDB takes no stream of rows from plain Python, but converts a file in bounded memory."""
     target = source.with_name("converted")
     # JSON has no infinity or NaN.
     select = ", ".join(
         f'CASE WHEN isfinite("{name}") THEN "{name}" END AS "{name}"'
-        if kind is float and form == "json"
+        if kind is float and file_format == "json"
         else f'"{name}"'
         for name, kind in columns.items()
     )
@@ -119,7 +119,7 @@ def _converted(source: Path, columns: ColumnTypes, form: str) -> Path:
         connection.execute("SET enable_progress_bar = false")
         try:
             connection.execute(
-                f"COPY (SELECT {select} FROM {rows}) TO $target (FORMAT {form})",
+                f"COPY (SELECT {select} FROM {rows}) TO $target (FORMAT {file_format})",
                 {"source": glob.escape(str(source)), "types": types, "target": str(target)},
             )
         except duckdb.IOException as error:

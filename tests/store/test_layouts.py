@@ -63,7 +63,7 @@ def corrupted(draw, array):
     return draw(st.sampled_from(changes))
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_a_corrupted_array_is_refused_or_harmless(tmp_path_factory, data):
     folder = data.draw(

@@ -1,19 +1,12 @@
 """Files that list ids: the items that may and may not be recommended, or the users to recommend for."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from asrep.errors import InputError
-from asrep.reading.sources.column_names import (
-    ITEM,
-    USER,
-    NameTiers,
-    find_one,
-    match_names,
-    name_tiers,
-    normalised,
-)
+from asrep.reading.sources import column_names
+from asrep.reading.sources.column_names import ITEM, USER, NameTiers, find_one, match_names, name_tiers
 from asrep.reading.sources.opening import open_tables
 from asrep.reading.sources.table import (
     EmptyFileError,
@@ -39,50 +32,44 @@ def names_item(row: Sequence[str], preferred: str | None = None) -> int:
 
 def item_column(table: Table, preferred: str | None = None) -> str:
     """The column of ids in a table of items. `preferred` is what the log calls it."""
-    fix = "Name the column of ids 'item', and give the others other names."
-    names = list(table.columns)
+    return _id_column(table, id_names(preferred), "item")
+
+
+def _id_column(table: Table, usual: NameTiers, what: str) -> str:
+    names, fix = list(table.columns), f"Name the column of ids '{what}', and give the others other names."
     if len(names) == 1 or not table.headed:
         return names[0]
-    if found := find_one(table, id_names(preferred), "item", fix):
+    if found := find_one(table, usual, what, fix):
         return found
-    raise InputError(f"No column of {table.name} has a usual name for the item, among {listed(names)}. {fix}")
+    raise InputError(
+        f"No column of {table.name} has a usual name for the {what}, among {listed(names)}. {fix}"
+    )
 
 
 def id_names(preferred: str | None) -> NameTiers:
     """The usual names of the ids in a table of items, surest first."""
-    return (*name_tiers(normalised(preferred or "")), *_KEY)
+    return (*name_tiers(column_names.normalised(preferred or "")), *_KEY)
 
 
 def read_ids(path: str | Path) -> list[str]:
     """The distinct ids of a file with one a line, or of a table's item column. An empty file has none."""
-    return _distinct(path, ReadOptions(named=names_item), item_column)
+    return _distinct(path, _KEY, "item")
 
 
 def read_user_ids(path: str | Path) -> list[str]:
     """As `read_ids`, for users."""
-
-    def user_column(table: Table) -> str:
-        names, fix = list(table.columns), "Name the column of ids 'user'."
-        if (
-            found := names[0]
-            if len(names) == 1 or not table.headed
-            else find_one(table, _USER_KEY, "user", fix)
-        ):
-            return found
-        raise InputError(
-            f"No column of {table.name} has a usual name for the user, among {listed(names)}. {fix}"
-        )
-
-    return _distinct(path, ReadOptions(named=lambda row: 2 * bool(match_names(row, _USER_KEY))), user_column)
+    return _distinct(path, _USER_KEY, "user")
 
 
-def _distinct(path: str | Path, form: ReadOptions, column: Callable[[Table], str]) -> list[str]:
+def _distinct(path: str | Path, usual: NameTiers, what: str) -> list[str]:
+    options = ReadOptions(named=lambda row: 2 * bool(match_names(row, usual)))
     with open_session() as session:
         try:
-            tables = list(open_tables(session, path, form))
+            tables = list(open_tables(session, path, options))
         except EmptyFileError:
             return []
-        return list(dict.fromkeys(name for table in tables for name in ids_in(session, table, column(table))))
+        columns = (ids_in(session, table, _id_column(table, usual, what)) for table in tables)
+        return list(dict.fromkeys(name for ids in columns for name in ids))
 
 
 def ids_in(session: Session, table: Table, column: str) -> list[str]:

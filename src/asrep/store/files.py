@@ -35,12 +35,9 @@ NAMES = MODEL, IDS, WEIGHTS, DATA, TRAINING
 
 FALLBACK = "trending"
 Restored = TypeVar("Restored", bound=Model)
-_HISTORY_ARRAYS = {
-    "items": "items",
-    "times": "times",
-    "opens": "basket_starts",
-    "offsets": "offsets",
-}  # fields
+_HISTORY_ARRAYS = {"items": "items", "times": "times", "opens": "basket_starts", "offsets": "offsets"}
+# The fields of a snapshot that model.json holds as they are.
+_PLAIN = "name", "repeats", "catalog_only", "learned_users", "learned_until", "unlearned_events", "text_model"
 
 
 def checksums(files: Mapping[str, Content]) -> dict[str, str]:
@@ -71,9 +68,8 @@ def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any] | None]) -> None
 def _history_arrays(histories: Histories | None, prefix: str = "") -> dict[str, NDArray[Any]]:
     if histories is None:
         return {}
-    columns = {
-        **{key: getattr(histories, name) for key, name in _HISTORY_ARRAYS.items()},
-        **histories.optional,
+    columns = {key: getattr(histories, name) for key, name in _HISTORY_ARRAYS.items()} | {
+        **histories.optional
     }
     return {prefix + name: values for name, values in columns.items()}
 
@@ -107,7 +103,7 @@ def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
         labels.append(each.labels if isinstance(each, TextAttribute) else None)
     description = {
         "format": FORMAT,
-        "name": snapshot.name,
+        **{name: getattr(snapshot, name) for name in _PLAIN},
         "settings": {
             "model": snapshot.model.config.model_dump(mode="json"),
             "fallback": snapshot.fallback.config.model_dump(mode="json"),
@@ -115,17 +111,11 @@ def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
         "choices": state.choices,
         "item_count": snapshot.model.item_count,
         "attributes": list(table.attributes),
-        "catalog_only": snapshot.catalog_only,
         "types": events.types,
         "target_types": events.target_types,
         "negative_types": events.negative_types,
-        "repeats": snapshot.repeats,
         "reading": dict(events.reading),
         "benchmark": events.benchmark,
-        "learned_users": snapshot.learned_users,
-        "learned_until": snapshot.learned_until,
-        "unlearned_events": snapshot.unlearned_events,
-        "text_model": snapshot.text_model,
     }
     ids = {
         "users": events.users.ids,
@@ -141,11 +131,6 @@ def write(snapshot: Snapshot, place: Path) -> dict[str, str]:
     _write_arrays(place / WEIGHTS, state.arrays)
     _write_arrays(place / DATA, arrays)
     return checksums({name: content_of(place / name) for name in NAMES})
-
-
-def forgotten_in(files: Mapping[str, Content]) -> frozenset[str]:
-    """The digests of the users removed from a version."""
-    return frozenset(json.loads(bytes(files[IDS]))["forgotten"])
 
 
 def decode(files: Mapping[str, Content]) -> Snapshot:
@@ -188,18 +173,12 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
     model, parts = restored("model", MODELS[description["name"]]), state.part("parts")
     layouts.check_blend(model)
     return Snapshot(
-        name=description["name"],
+        **{name: description[name] for name in _PLAIN},
         model=model,
         fallback=restored("fallback", Trending),
         parts={name: parts.part(name) for name in parts.choices},
-        repeats=description["repeats"],
         events=events,
         item_table=table,
-        catalog_only=description["catalog_only"],
-        learned_users=description["learned_users"],
-        learned_until=description["learned_until"],
-        unlearned_events=description["unlearned_events"],
-        text_model=description["text_model"],
         forgotten=frozenset(ids["forgotten"]),
         training=Training(
             epochs=tuple(Epoch(**epoch) for epoch in training["epochs"]),

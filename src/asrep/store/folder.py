@@ -4,6 +4,7 @@ A version's files never change. A writer adds a version, swaps the head, and the
 the head no longer names. So a reader takes no lock, and a writer may be killed at any moment.
 """
 
+import json
 import re
 import secrets
 from collections.abc import Collection, Iterator, Mapping
@@ -126,6 +127,8 @@ def changing(folder: Path) -> Iterator["Writer"]:
 
 @dataclass(frozen=True)
 class Writer:
+    """The changes that the holder of a folder's lock can make."""
+
     folder: Path
 
     def publish(self, snapshot: Snapshot) -> str:
@@ -225,7 +228,8 @@ def _intact(folder: Path, names: Collection[str] = files.NAMES) -> list[Version]
 
 
 def _forgotten(folder: Path, version: Version) -> frozenset[str]:
-    return files.forgotten_in(_read_files(folder, version, [files.IDS]))
+    ids = _read_files(folder, version, [files.IDS])[files.IDS]
+    return frozenset(json.loads(bytes(ids))["forgotten"])
 
 
 def _read_files(folder: Path, version: Version, names: Collection[str]) -> Mapping[str, Content]:

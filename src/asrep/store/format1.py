@@ -48,9 +48,7 @@ def _network(state: State, config: AutoConfig) -> State:
 
 def _auto(state: State, config: AutoConfig) -> State:
     facts, content = state.part("blend").choices, state.part("content").arrays
-    signals: dict[
-        str, tuple[State, int]
-    ] = {}  # each with its number of features, in the order of the weights
+    signals: dict[str, tuple[State, int]] = {}  # each with its number of features, in the weights' order
     if count := facts["networks"]:
         members = {str(number): _network(state.part(f"network{number}"), config) for number in range(count)}
         signals["network"] = State.of_parts(**members), 1
@@ -62,10 +60,8 @@ def _auto(state: State, config: AutoConfig) -> State:
         signals["repurchase"] = State(), 3
 
     one_event, very_many = state.part("blend").arrays["weights"]
-    matrix, bounds = (
-        np.zeros((len(CONTEXTS), len(one_event)), np.float32),
-        np.zeros((2, len(CONTEXTS)), np.float32),
-    )
+    matrix = np.zeros((len(CONTEXTS), len(one_event)), np.float32)
+    bounds = np.zeros((2, len(CONTEXTS)), np.float32)
     matrix[:2], bounds[:, :2] = (very_many, one_event - very_many), [[1, 0], [1, 1]]
     columns = np.split(matrix, np.cumsum([width for _, width in signals.values()])[:-1], axis=1)
     return State.of_parts(

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+from asrep.data.large_arrays import require_disk
 from asrep.errors import AsrepError, InputError
 from asrep.reading.sources.folders import File, files_among, wanted_matches
 from asrep.reading.sources.table import Session
@@ -39,7 +40,7 @@ def downloaded(session: Session, address: str) -> Iterator[File]:
     sizes, notes = _guarded(partial(_listing, system, path), f"{display_name(address)} could not be read")
     if not sizes:
         raise InputError(f"There is no file at this address ({display_name(address)}).")
-    session.require_room(display_name(address), sum(sizes.values()))
+    require_disk(sum(sizes.values()), display_name(address))
     for place, (file, size) in enumerate(sizes.items()):
         name = display_name(address if file == path else f"remote://folder/{file}")
         copy = session.new_file(PurePosixPath(name).suffix[:20])

@@ -7,8 +7,7 @@ them, and no error of ours has the driver's as its cause or context.
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -63,19 +62,19 @@ _CAUSES_OF_NO_CONNECTION = {
 }
 
 
-def open_database(session: Session, source: str | Path, form: ReadOptions) -> Table:
+def open_database(session: Session, source: str | Path, options: ReadOptions) -> Table:
     """`source` is a URL, or an SQLite file."""
-    if form.table is not None and form.query is not None:
-        raise InputError(f"Pass either {_option(form, 'table')} or {_option(form, 'query')}, not both.")
-    if form.query is not None and not _SELECT.match(form.query):
-        raise InputError(f"{_option(form, 'query')} takes one SELECT, as the connection is read-only.")
+    if options.table is not None and options.query is not None:
+        raise InputError(f"Pass either {_option(options, 'table')} or {_option(options, 'query')}, not both.")
+    if options.query is not None and not _SELECT.match(options.query):
+        raise InputError(f"{_option(options, 'query')} takes one SELECT, as the connection is read-only.")
     connected = False
     try:
         with engine_of(source).connect() as connection:
             connected = True
             for statement in _SETUP[connection.dialect.name]:
                 connection.exec_driver_sql(statement)
-            return _copy(session, connection, form)
+            return _copy(session, connection, options)
     except (AsrepError, MemoryError):
         raise
     except Exception as error:  # a driver may raise anything, as for an unknown option in the URL
@@ -83,45 +82,37 @@ def open_database(session: Session, source: str | Path, form: ReadOptions) -> Ta
     raise fault
 
 
-def _option(form: ReadOptions, name: str) -> str:
-    return f"--{name}" if form.log else f"--catalog-{name}"
+def _option(options: ReadOptions, name: str) -> str:
+    return f"--{name}" if options.log else f"--catalog-{name}"
 
 
-def _copy(session: Session, connection: Connection, form: ReadOptions) -> Table:
-    if form.query is None:
-        select, name = f"SELECT * FROM {_table(connection, form)}", f"the table {shown(form.table or '')}"
-    else:
-        select, name = _ENDING.sub(r"\1", form.query).strip(), "the query's result"
+def _copy(session: Session, connection: Connection, options: ReadOptions) -> Table:
+    name = "the query's result" if options.query else f"the table {shown(options.table or '')}"
+    select = _ENDING.sub(r"\1", options.query or "").strip() or f"SELECT * FROM {_table(connection, options)}"
     notes = []
-    if form.since:
-        start = datetime(1970, 1, 1) + timedelta(microseconds=form.since.time // 1000) - OVERLAP
+    if since := options.since:
+        start = datetime(1970, 1, 1) + timedelta(microseconds=since.time // 1000) - OVERLAP
         rows = f"({select}\n) AS events"
-        if condition := _recent(connection, rows, form.since, start.date()):
+        if condition := _recent(connection, rows, since, start.date()):
             select = f"SELECT * FROM {rows} WHERE {condition}"
         notes.append(
             f"Rows from before {start.date()} were left in the database."
             if condition
-            else f"Every row was read: the database cannot pick the new ones by {shown(form.since.column)}."
+            else f"Every row was read: the database cannot pick the new ones by {shown(since.column)}."
         )
 
     result = _run(connection, select)
     batches = (zip(*map(_texts, zip(*rows, strict=True)), strict=True) for rows in result.partitions(_BATCH))
-    with _abandoned_on_failure(result):
-        table = delimited.table_of_rows(session, name, list(result.keys()), chain.from_iterable(batches))
-    return replace(table, notes=tuple(notes))
-
-
-@contextmanager
-def _abandoned_on_failure(result: CursorResult[Any]) -> Iterator[None]:
-    """PyMySQL reads all remaining rows when a cursor is dropped, and prints a traceback if it cannot."""
     unread = getattr(result.cursor, "_result", None)
     try:
-        yield
+        table = delimited.table_of_rows(session, name, list(result.keys()), chain.from_iterable(batches))
     except BaseException:
+        # PyMySQL reads all remaining rows when a cursor is dropped, and prints a traceback if it cannot.
         if unread is not None:
             unread.unbuffered_active = False
-        result.connection.invalidate()
+        connection.invalidate()
         raise
+    return replace(table, notes=tuple(notes))
 
 
 def _run(connection: Connection, sql: str) -> CursorResult[Any]:
@@ -134,9 +125,9 @@ def _quoted(connection: Connection, name: str) -> str:
     return quote + name.replace(quote, 2 * quote) + quote
 
 
-def _table(connection: Connection, form: ReadOptions) -> str:
+def _table(connection: Connection, options: ReadOptions) -> str:
     """SQL for the table or view that the user named, perhaps with its schema, in quotes or in capitals."""
-    inspector, given = sqlalchemy.inspect(connection), form.table or ""
+    inspector, given = sqlalchemy.inspect(connection), options.table or ""
     found = _NAME_PART.findall(given)
     as_given = ["".join(groups).replace('""', '"') for groups in found]
     folded = [name.lower() if groups[-1] else name for name, groups in zip(as_given, found, strict=True)]
@@ -147,8 +138,8 @@ def _table(connection: Connection, form: ReadOptions) -> str:
     tables = listed(sorted(inspector.get_table_names() + inspector.get_view_names())) or "none"
     raise InputError(
         ("The database has no table of that name. " if given else "")
-        + f"Pass {_option(form, 'table')} with one of the database's tables ({tables}), "
-        f"or {_option(form, 'query')} with a SELECT."
+        + f"Pass {_option(options, 'table')} with one of the database's tables ({tables}), "
+        f"or {_option(options, 'query')} with a SELECT."
     )
 
 

@@ -1,4 +1,4 @@
-"""CSV and its relatives.
+"""Delimited text: CSV, TSV, and files with a line for each user.
 
 DuckDB is told the whole layout and kept strict. Left to guess, it retypes ids, takes `#` for a comment and
 skips rows that it dislikes.
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from asrep.errors import InputError
-from asrep.reading.sources import layout, sequences
+from asrep.reading.sources import layout
 from asrep.reading.sources.layout import SPACE, WHOLE_LINE, Dialect, Row, filled
 from asrep.reading.sources.table import (
     MAX_LINE,
@@ -26,20 +26,21 @@ from asrep.reading.sources.table import (
 )
 
 _HEAD_LINES = 300
+_BETWEEN = r'[\s,;"\[\]]+'  # the ids in a line of one user's items
 _CSV = Dialect(",", quoted=True)
 
 
-def open_delimited(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
+def open_delimited(session: Session, path: Path, name: str, options: ReadOptions) -> Table:
     """`path` is a file in the plain form of `text.write_plain`."""
     head = _head(path)
     if not any(line.strip() for line in head):
-        raise EmptyFileError(f"{name} is empty" + (" below the rows skipped." if form.skip_rows else "."))
-    if form.sequences or (form.sequences is None and form.log and sequences.look_like(head, form)):
-        return sequences.as_table(scan(path, Dialect(WHOLE_LINE), 1), head, name, form)
+        raise EmptyFileError(f"{name} is empty" + (" below the rows skipped." if options.skip_rows else "."))
+    if options.sequences or (options.sequences is None and options.log and _are_sequences(head, options)):
+        return _table_of_sequences(scan(path, Dialect(WHOLE_LINE), 1), head, name, options)
 
-    dialect, rows = layout.find_dialect(head, form)
+    dialect, rows = layout.find_dialect(head, options)
     refuse_wide(name, max(map(len, rows)))
-    start, headed = layout.find_start(rows, name, form)
+    start, headed = layout.find_start(rows, name, options)
     top, body = rows[start], [row for row in rows[start + headed :] if filled(row)]
     used = max(map(_used_width, body), default=0)  # a separator that ends each line does not make a column
     width = max(_used_width(top), min(len(top), used)) if headed else min(layout.usual_width(body)[0], used)
@@ -48,8 +49,8 @@ def open_delimited(session: Session, path: Path, name: str, form: ReadOptions) -
     if titles := sum(filled(row) > 0 and not re.match("sep=", row[0], re.I) for row in rows[:start]):
         notes.append(f"Rows above the table in {name} were skipped: {titles}.")
     # One short row is damage. Several are a habit of programs that leave out the empty fields at the end.
-    padded = not form.log or (headed and sum(1 < len(row) < width for row in body) > 1)
-    if padded and form.log:
+    padded = not options.log or (headed and sum(1 < len(row) < width for row in body) > 1)
+    if padded and options.log:
         notes.append(
             f"Some rows of {name} have fewer fields than its header; their last fields count as empty."
         )
@@ -61,6 +62,40 @@ def open_delimited(session: Session, path: Path, name: str, form: ReadOptions) -
     names = column_names(top[:width] if headed else [""] * width)
     columns = {column: f"c{place}" for place, column in enumerate(names)}
     return Table(name, scan(path, dialect, width, skip=start + headed), columns, headed, tuple(notes))
+
+
+def _are_sequences(head: Sequence[str], options: ReadOptions) -> bool:
+    """Whether each line is a user and then their items: a varying number of ids, and no user twice."""
+    rows = [_split(line, options) for line in head if line.strip()]
+    return (
+        not options.header
+        and all(re.fullmatch(r"(?=\D*\d)[\w-]+", cell) for row in rows for cell in row)
+        and not any(re.fullmatch(r"\d{4}-\d\d-\d\d|1\d{9}(\d{3})*", row[-1]) for row in rows if row)
+        and len({row[0] for row in rows if row}) == len(rows)
+        and layout.usual_width(rows)[1] < 0.9
+        and max(map(len, rows)) > 3
+    )
+
+
+def _table_of_sequences(lines: str, head: Sequence[str], name: str, options: ReadOptions) -> Table:
+    """One row for each item, from the SQL for the lines. A user with no items gets one row without."""
+    first = _split(next(line for line in head if line.strip()), options)
+    headed = bool(options.named(first[:1])) if options.header is None else options.header
+    cells = f"list_filter(regexp_split_to_array(c0, {literal(_between(options))}), lambda cell: cell <> '')"
+    source = (
+        "(SELECT cells[1] AS c0, unnest(if(len(cells) > 1, cells[2:], [''])) AS c1 "
+        f"FROM (SELECT {cells} AS cells FROM {lines} OFFSET {int(headed)}))"
+    )
+    note = f"Each line of {name} was read as a user and then their items."
+    return Table(name, source, {"user": "c0", "item": "c1"}, notes=(note,), sequences=True)
+
+
+def _between(options: ReadOptions) -> str:
+    return r"\s+" if options.separator == SPACE else re.escape(options.separator or "") or _BETWEEN
+
+
+def _split(line: str, options: ReadOptions) -> list[str]:
+    return [cell for cell in re.split(_between(options), line.strip()) if cell]
 
 
 def write_rows(session: Session, rows: Iterable[Row], width: int = 0) -> Path:

@@ -1,15 +1,23 @@
-"""The files of a folder or a pattern, on disk or at an address, and the columns that their paths give."""
+"""The files of a folder, a pattern or a zip file, and the columns that their paths give."""
 
 import glob
+import lzma
 import re
-from collections.abc import Callable, Iterable
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from asrep.reading.sources.table import ReadOptions, Table, listed, literal
+from asrep.data.large_arrays import require_disk
+from asrep.errors import InputError
+from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table, listed, literal
 
 _MARKS = ".", "_", "~"  # how hidden files, Spark's _SUCCESS and _temporary/, and Excel's locks begin
+# What macOS, Windows, Spark and publishers put beside the data.
+_NOT_DATA = re.compile(r"(^|/)([._~]|(readme|licen[cs]e)[^/]*$|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -56,6 +64,34 @@ def files_among(
 
 def _name(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
+
+
+def unpacked(session: Session, file: File) -> Iterator[File]:
+    """A scratch copy of each file in a zip file. Any other file is itself."""
+    path, name = file.path, file.name
+    if path.suffix.lower() != ".zip":
+        yield file
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [
+                member
+                for member in sorted(archive.infolist(), key=lambda member: member.filename)
+                if not member.is_dir() and not _NOT_DATA.search(member.filename.removeprefix("./"))
+            ]
+            if not members:
+                raise EmptyFileError(f"{name} has no table in it.")
+            require_disk(sum(member.file_size for member in members), name)
+            for member in members:
+                copy = session.new_file(PurePosixPath(member.filename).suffix[:20])
+                with archive.open(member) as packed, copy.open("wb") as out:
+                    shutil.copyfileobj(packed, out)
+                own = name if len(members) == 1 else f"{name}/{repr(member.filename)[1:-1]}"
+                yield File(copy, own, f"{file.origin}/{member.filename}", file.notes * (member is members[0]))
+    except RuntimeError as error:  # a password, or a method of compression that Python lacks
+        raise InputError(f"{name} has a password or an unusual compression. Unpack it first.") from error
+    except (zipfile.BadZipFile, OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name} could not be read; it may be damaged or cut short: {error}") from error
 
 
 def with_partitions(table: Table, file: File, source: str, options: ReadOptions) -> Table:

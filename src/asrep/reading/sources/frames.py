@@ -24,11 +24,11 @@ _EXACT_BELOW = {"float": 2**24, "double": 2**53}
 _NESTED = ("list", "array", "struct", "map")
 
 
-def open_parquet(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
-    return _as_text(session, name, f"read_parquet({file_literal(path)}, hive_partitioning=false)", form)
+def open_parquet(session: Session, path: Path, name: str, options: ReadOptions) -> Table:
+    return _as_text(session, name, f"read_parquet({file_literal(path)}, hive_partitioning=false)", options)
 
 
-def open_frame(session: Session, frame: object, form: ReadOptions) -> Table:
+def open_frame(session: Session, frame: object, options: ReadOptions) -> Table:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(frame, pandas.DataFrame):
         frame = _plain_pandas(pandas, frame)
@@ -42,7 +42,7 @@ def open_frame(session: Session, frame: object, form: ReadOptions) -> Table:
             f"Expected a path, a list of paths, or a pandas, Polars or Arrow table. "
             f"This {type(frame).__name__} could not be read: {gist(error)}"
         ) from error
-    return _as_text(session, "the table", source, form)
+    return _as_text(session, "the table", source, options)
 
 
 def _plain_pandas(pandas: Any, frame: Any) -> Any:
@@ -56,7 +56,7 @@ def _plain_pandas(pandas: Any, frame: Any) -> Any:
     return frame
 
 
-def _as_text(session: Session, name: str, source: str, form: ReadOptions) -> Table:
+def _as_text(session: Session, name: str, source: str, options: ReadOptions) -> Table:
     with reading(name):
         relation = session.database.sql(f"FROM {source}")
         names, kinds = relation.columns, relation.types
@@ -65,7 +65,7 @@ def _as_text(session: Session, name: str, source: str, form: ReadOptions) -> Tab
     nested = frozenset(column for column, kind in zip(names, kinds, strict=True) if kind.id in _NESTED)
     table = Table(name, source, dict(zip(names, texts, strict=True)), nested=nested)
     if any(kind.id == "list" and str(kind).startswith("STRUCT") for kind in kinds):
-        return records.entries_of(session, table, form) or table
+        return records.entries_of(session, table, options) or table
     return table
 
 

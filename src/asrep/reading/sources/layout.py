@@ -20,6 +20,8 @@ _TITLE_ROWS = 50
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a line is divided into fields."""
+
     separator: str
     quoted: bool = False
 
@@ -44,22 +46,22 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
     return width, count / max(1, widths.total())
 
 
-def find_dialect(head: Sequence[str], form: ReadOptions) -> tuple[Dialect, list[Row]]:
+def find_dialect(head: Sequence[str], options: ReadOptions) -> tuple[Dialect, list[Row]]:
     """The dialect that shows the header, or else divides the lines most evenly; and the lines so divided."""
 
     def merit(option: tuple[Dialect, list[Row]]) -> tuple[int, bool, float]:
         width, share = usual_width(option[1])
         top = [row for row in option[1][:_TITLE_ROWS] if 1 < len(row) <= MAX_COLUMNS]
-        names = max(map(form.named, top), default=0)
+        names = max(map(options.named, top), default=0)
         return names if names > 1 else 0, width > 1, share
 
-    if form.separator is not None:
-        return _divide(head, form.separator)
+    if options.separator is not None:
+        return _divide(head, options.separator)
     best = max((_divide(head, separator) for separator in _SEPARATORS), key=merit)
     if any(merit(best)[:2]):
         return best
     # Spaces come last, since titles and dates are full of them.
-    return _divide(head, SPACE if form.log else WHOLE_LINE)
+    return _divide(head, SPACE if options.log else WHOLE_LINE)
 
 
 def _divide(head: Sequence[str], separator: str) -> tuple[Dialect, list[Row]]:
@@ -74,25 +76,25 @@ def _divide(head: Sequence[str], separator: str) -> tuple[Dialect, list[Row]]:
     return dialect, list(csv.reader(head, delimiter=separator, skipinitialspace=True))
 
 
-def named_row(rows: Sequence[Row], form: ReadOptions) -> int | None:
+def named_row(rows: Sequence[Row], options: ReadOptions) -> int | None:
     """The first of the rows that best name the columns needed, if any does."""
-    merits = [form.named(row) if row and not is_number(row[0]) else 0 for row in rows[:_TITLE_ROWS]]
+    merits = [options.named(row) if row and not is_number(row[0]) else 0 for row in rows[:_TITLE_ROWS]]
     best = max(merits, default=0)
     return merits.index(best) if best > 1 else None
 
 
-def find_start(rows: Sequence[Row], name: str, form: ReadOptions) -> tuple[int, bool]:
+def find_start(rows: Sequence[Row], name: str, options: ReadOptions) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
     used = [place for place, row in enumerate(rows) if filled(row)]
     width, _ = usual_width(rows)
-    if form.header is not False and (start := named_row(rows, form)) is not None:
+    if options.header is not False and (start := named_row(rows, options)) is not None:
         # In a single column nothing tells a title above the header from an id.
         return (start, True) if len(rows[start]) > 1 or start == used[0] else (used[0], False)
     if width == 1:
-        return used[0], bool(form.header)
+        return used[0], bool(options.header)
     start = next((place for place in used if filled(rows[place]) > 1), used[0])
-    if form.header is not None:
-        return start, form.header
+    if options.header is not None:
+        return start, options.header
 
     top = [cell.strip() for cell in rows[start]]
     body = [row for row in rows[start + 1 :] if filled(row)]
@@ -107,7 +109,7 @@ def find_start(rows: Sequence[Row], name: str, form: ReadOptions) -> tuple[int, 
         return start, True
     if re.search(r"\d", top[0]) or any(cell in column for cell, column in zip(top, columns, strict=True)):
         return start, False
-    if form.named(top) or not form.log:
+    if options.named(top) or not options.log:
         return start, True
     raise InputError(
         f"The first row of {name} has no usual column names: {listed(top)}. If they are names, pass "

@@ -1,4 +1,4 @@
-"""From whatever the user names to tables: one for each file."""
+"""Opens any source as tables, one for each file."""
 
 import glob
 import os
@@ -9,21 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from asrep.errors import InputError
-from asrep.reading.sources import (
-    addresses,
-    archives,
-    delimited,
-    feeds,
-    folders,
-    frames,
-    records,
-    shopify,
-    text,
-    woocommerce,
-    workbooks,
-)
-from asrep.reading.sources.folders import File
+from asrep.reading.sources import addresses, delimited, feeds, frames, records, shopify, text, woocommerce
+from asrep.reading.sources.folders import File, files_among, unpacked, wanted_matches, with_partitions
 from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table
+from asrep.reading.sources.workbooks import open_workbook
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _DATABASE = re.compile(r"(sqlite|postgres(ql)?|mysql|mariadb)(\+\w+)?://", re.IGNORECASE)
@@ -31,18 +20,19 @@ _MISTYPED_ADDRESS = re.compile(r"^[\w+]{2,}:/|:[^\\/].*@|password=", re.IGNORECA
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
-def open_tables(session: Session, source: object, form: ReadOptions) -> Iterator[Table]:
+def open_tables(session: Session, source: object, options: ReadOptions) -> Iterator[Table]:
     """`source` is a file, a folder, a pattern, an address, a database, a data frame, or a list of those."""
     parts = source if isinstance(source, list | tuple) else [source]
     if not parts:
         raise InputError("The list of files is empty.")
     seen: set[Path | str] = set()
     for part in parts:
-        for table in _open(session, os.fspath(part) if isinstance(part, os.PathLike) else part, form, seen):
-            yield woocommerce.completed(shopify.completed(session, table, form))
+        named = os.fspath(part) if isinstance(part, os.PathLike) else part
+        for table in _open(session, named, options, seen):
+            yield woocommerce.completed(shopify.completed(session, table, options))
 
 
-def _open(session: Session, source: object, form: ReadOptions, seen: set[Path | str]) -> Iterator[Table]:
+def _open(session: Session, source: object, options: ReadOptions, seen: set[Path | str]) -> Iterator[Table]:
     def once(identity: Path | str, name: str) -> None:
         if identity in seen:
             raise InputError(f"{name} is named twice, which would double its rows.")
@@ -56,25 +46,22 @@ def _open(session: Session, source: object, form: ReadOptions, seen: set[Path | 
         from asrep.reading.sources.databases import open_database
 
         once(database, "The database")
-        yield open_database(session, database, form)
+        yield open_database(session, database, options)
         return
-    if form.table is not None or form.query is not None:
+    if options.table is not None or options.query is not None:
         raise InputError(
             "A table or a query needs a database: an SQLite file, or a URL that starts with sqlite://, "
             "postgresql:// or mysql://."
         )
     if not isinstance(source, str):
-        yield frames.open_frame(session, source, form)
+        yield frames.open_frame(session, source, options)
         return
-    remote = addresses.is_address(source)
-    if remote:
+    if remote := addresses.is_address(source):
         once(source, addresses.display_name(source))
     for file in addresses.downloaded(session, source) if remote else _files(source):
         once(file.path.resolve(), file.name)
-        for member in archives.unpacked(session, file):
-            yield folders.with_partitions(
-                _open_file(session, member.path, member.name, form), member, source, form
-            )
+        for member in unpacked(session, file):
+            yield with_partitions(_open_file(session, member, options), member, source, options)
 
 
 def _database(source: str) -> str | Path | None:
@@ -98,7 +85,7 @@ def _files(name: str) -> list[File]:
     if name and os.path.exists(path):  # noqa: PTH110
         entries = marked([path])
     elif name and (matches := glob.glob(str(path), recursive=True)):  # noqa: PTH207
-        entries = folders.wanted_matches(path.as_posix(), marked(matches))
+        entries = wanted_matches(path.as_posix(), marked(matches))
     elif _MISTYPED_ADDRESS.search(name):
         raise InputError(
             "There is no such file. An address starts like s3:// or postgresql://, and in Python it must "
@@ -106,13 +93,14 @@ def _files(name: str) -> list[File]:
         )
     else:
         raise InputError(f"There is no file {name!r}.")
-    found, notes = folders.files_among(entries, lambda folder: marked(Path(folder).iterdir()))
+    found, notes = files_among(entries, lambda folder: marked(Path(folder).iterdir()))
     if not found:
         raise InputError(f"{path} is a folder with no files in it, or a pattern that matches none.")
     return [File(Path(each), each, each, notes * (each == found[0])) for each in found]
 
 
-def _open_file(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
+def _open_file(session: Session, source: File, options: ReadOptions) -> Table:
+    path, name = source.path, source.name
     try:
         if path.is_file():  # a pipe has no size, and can be read only once
             with path.open("rb") as file:
@@ -120,16 +108,16 @@ def _open_file(session: Session, path: Path, name: str, form: ReadOptions) -> Ta
             if not magic:
                 raise EmptyFileError(f"{name} is empty.")
             if path.suffix.lower() == ".parquet" or magic == b"PAR1":
-                return frames.open_parquet(session, path, name, form)
+                return frames.open_parquet(session, path, name, options)
     except OSError as error:
         raise InputError(f"{name} could not be opened: {error.strerror}.") from error
     if path.suffix.lower() in _WORKBOOKS:
-        return workbooks.open_workbook(session, path, name, form)
+        return open_workbook(session, path, name, options)
     if path.is_file() and feeds.is_feed(path, name):
         return feeds.open_feed(session, path, name)
 
     copy = session.new_file()
-    text.write_plain(path, copy, name, form)
+    text.write_plain(path, copy, name, options)
     if path.suffix.lower() in _JSON or records.is_json(copy):
-        return records.open_json(session, copy, name, form)
-    return delimited.open_delimited(session, copy, name, form)
+        return records.open_json(session, copy, name, options)
+    return delimited.open_delimited(session, copy, name, options)

@@ -23,13 +23,13 @@ def is_orders(table: Table) -> bool:
     return {ORDER, "Lineitem sku"} <= table.columns.keys()
 
 
-def completed(session: Session, table: Table, form: ReadOptions) -> Table:
+def completed(session: Session, table: Table, options: ReadOptions) -> Table:
     """The table with those cells repeated on every row. Any other table is returned as it is."""
     if is_orders(table):
         return _fill(session, table, ORDER, own=_OF_A_LINE)
     names = {name.casefold(): name for name in table.columns}
     for product, sku in _PRODUCT_KEYS:
-        if not form.log and {product, sku} <= names.keys():
+        if not options.log and {product, sku} <= names.keys():
             # Here, but not among the orders, an apostrophe may guard a code of digits from spreadsheets.
             codes = {
                 name: rf"regexp_replace({cell}, '^''(\d)', '\1')"

@@ -2,7 +2,6 @@
 
 import glob
 import re
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,6 +57,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Table:
+    """One file, query or data frame, as SQL that gives its cells as text."""
+
     name: str  # for messages
     source: str  # SQL, to follow FROM
     columns: dict[str, str]  # by its name, the SQL for a column as text
@@ -81,14 +82,6 @@ class Session:
 
     def new_file(self, suffix: str = "") -> Path:
         return self._folder / (self.new_name() + suffix)
-
-    def require_room(self, name: str, size: int) -> None:
-        """Refuse to start a copy of `size` bytes that the scratch folder cannot hold."""
-        if size > (free := shutil.disk_usage(self._folder).free):
-            raise InputError(
-                f"{name} needs {size / 1e9:,.1f} GB in the temporary folder, which has {free / 1e9:,.1f} GB "
-                "free. Set TMPDIR to a folder with more room."
-            )
 
     def register(self, table: object) -> str:
         """Make a data frame, or a dict of arrays, visible to SQL under the name returned."""
@@ -172,7 +165,7 @@ def refuse_wide(name: str, columns: int) -> None:
 
 
 def gist(error: duckdb.Error) -> str:
-    """DuckDB's message without its class and its advice on options that our users do not have."""
+    """DuckDB's message, without the error's class and without its advice on DuckDB's options."""
     return re.sub(r"^[\w ]+ Error: ", "", str(error).partition("\n")[0])[:300]
 
 

@@ -1,4 +1,4 @@
-"""A text file in one plain form, whatever saved it."""
+"""Decompresses and decodes text files, whichever program saved them."""
 
 import bz2
 import gzip
@@ -17,13 +17,13 @@ _OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.ope
 _BLANK_LINE = re.compile(r'\n(?:[ \t,;|\xa0\x1a]|"")++(?![^\n])')
 
 
-def write_plain(path: Path, copy: Path, name: str, form: ReadOptions) -> None:
+def write_plain(path: Path, copy: Path, name: str, options: ReadOptions) -> None:
     """Copy a file as uncompressed UTF-8 with Unix line ends.
 
     Rows that are skipped, and rows of bare separators, become empty lines, so the others keep their numbers.
     """
     with copy.open("w", encoding="utf-8", newline="") as out:
-        for chunk in _chunks(path, name, form):
+        for chunk in _chunks(path, name, options):
             out.write(_BLANK_LINE.sub("\n", "\n" + chunk)[1:])
 
 
@@ -37,25 +37,25 @@ def opened(path: Path, name: str, mode: str, encoding: str | None = None) -> Ite
         raise InputError(f"{name} could not be read; it may be damaged or cut short: {error}") from error
 
 
-def _chunks(path: Path, name: str, form: ReadOptions) -> Iterator[str]:
+def _chunks(path: Path, name: str, options: ReadOptions) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
     binary = InputError(
         f"{name} is a binary file, not a table in CSV, TSV, JSON Lines, Parquet or xlsx form. "
         "If it is an archive other than a .zip file, unpack it. If it is UTF-16 text, "
-        f"save it as UTF-8{form.or_pass('--encoding utf-16')}."
+        f"save it as UTF-8{options.or_pass('--encoding utf-16')}."
     )
-    encoding = form.encoding or "utf-8"
+    encoding = options.encoding or "utf-8"
     try:
         with opened(path, name, "rt", encoding) as file:
-            for _ in zip(range(form.skip_rows), iter(lambda: file.readline(MAX_LINE), ""), strict=False):
+            for _ in zip(range(options.skip_rows), iter(lambda: file.readline(MAX_LINE), ""), strict=False):
                 yield "\n"
             first = True
             while chunk := file.read(MAX_LINE // 2):
                 chunk += file.readline(MAX_LINE + 1)
-                if first and "\0" in chunk[:4096].partition("\n")[0]:
-                    raise binary
-                # A JSON array is often one line, however long. DuckDB limits each of its objects.
                 if first:
+                    if "\0" in chunk[:4096].partition("\n")[0]:
+                        raise binary
+                    # A JSON array is often one line, however long. DuckDB limits each of its objects.
                     array = chunk.lstrip("\ufeff \n").startswith("[")
                 if not array and len(chunk) - chunk.rfind("\n", 0, -1) - 2 > MAX_LINE:
                     raise InputError(f"{name} has a line over the limit of {MAX_LINE:,} characters.")
@@ -70,5 +70,5 @@ def _chunks(path: Path, name: str, form: ReadOptions) -> Iterator[str]:
             raise binary from error
         raise InputError(
             f"{name} is not {encoding} text. Save it as UTF-8"
-            f"{form.or_pass('its encoding, such as --encoding cp1252 for a Western spreadsheet')}."
+            f"{options.or_pass('its encoding, such as --encoding cp1252 for a Western spreadsheet')}."
         ) from error

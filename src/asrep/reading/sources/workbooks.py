@@ -10,27 +10,29 @@ from asrep.reading.sources import delimited, layout
 from asrep.reading.sources.table import EmptyFileError, ReadOptions, Session, Table, listed, shown
 
 
-def open_workbook(session: Session, path: Path, name: str, form: ReadOptions) -> Table:
+def open_workbook(session: Session, path: Path, name: str, options: ReadOptions) -> Table:
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            sheet = _choose_sheet(workbook, name, form)
+            sheet = _choose_sheet(workbook, name, options)
             rows = _rows(sheet)
     except (CalamineError, OSError) as error:
         raise InputError(f"{name} is not a workbook that can be opened: {error}") from error
     above = sheet.start[0] if sheet.start else 0  # empty rows, which calamine leaves out
-    rows = [[] for _ in range(max(above, min(form.skip_rows, len(rows))))] + rows[
-        max(0, form.skip_rows - above) :
+    rows = [[] for _ in range(max(above, min(options.skip_rows, len(rows))))] + rows[
+        max(0, options.skip_rows - above) :
     ]
-    separator = "," if form.log or sheet.width > 1 else layout.WHOLE_LINE
+    separator = "," if options.log or sheet.width > 1 else layout.WHOLE_LINE
     copy = delimited.write_rows(session, rows)
-    return delimited.open_delimited(session, copy, name, replace(form, separator=separator))
+    return delimited.open_delimited(session, copy, name, replace(options, separator=separator))
 
 
-def _choose_sheet(workbook: CalamineWorkbook, name: str, form: ReadOptions) -> CalamineSheet:
-    if form.sheet is not None:
-        if form.sheet not in workbook.sheet_names:
-            raise InputError(f"{name} has no sheet {shown(form.sheet)}, only {listed(workbook.sheet_names)}.")
-        return workbook.get_sheet_by_name(form.sheet)
+def _choose_sheet(workbook: CalamineWorkbook, name: str, options: ReadOptions) -> CalamineSheet:
+    if options.sheet is not None:
+        if options.sheet not in workbook.sheet_names:
+            raise InputError(
+                f"{name} has no sheet {shown(options.sheet)}, only {listed(workbook.sheet_names)}."
+            )
+        return workbook.get_sheet_by_name(options.sheet)
     visible = [
         workbook.get_sheet_by_name(sheet.name)
         for sheet in workbook.sheets_metadata
@@ -39,11 +41,11 @@ def _choose_sheet(workbook: CalamineWorkbook, name: str, form: ReadOptions) -> C
     sheets = [sheet for sheet in visible if sheet.height]
     if not sheets:
         raise EmptyFileError(f"{name} is empty.")
-    sheets = [sheet for sheet in sheets if layout.named_row(_rows(sheet, 50), form) is not None] or sheets
+    sheets = [sheet for sheet in sheets if layout.named_row(_rows(sheet, 50), options) is not None] or sheets
     if len(sheets) > 1:
         raise InputError(
             f"{name} has several sheets that could be meant: {listed([sheet.name for sheet in sheets])}. "
-            f"Save the one you want by itself{form.or_pass('--sheet NAME')}."
+            f"Save the one you want by itself{options.or_pass('--sheet NAME')}."
         )
     return sheets[0]
 
