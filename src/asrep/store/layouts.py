@@ -22,7 +22,7 @@ LAYOUTS = {
     r"(|returns\.)items": "int64 events < all_items",
     r"(|returns\.)offsets": "int64 _ / events",
     r"(|returns\.)(times|returned)": "int64 events",
-    r"(|returns\.)opens": "bool events",
+    r"(|returns\.)(opens|live)": "bool events",
     r"(|returns\.)types": "uint8 events < type_names+1",
     r"(|returns\.)quantities": "float32 events",
     r"()content": "float32 all_items _",
