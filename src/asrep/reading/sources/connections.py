@@ -26,8 +26,11 @@ _SSL_MODES = {  # of MySQL's own client, as PyMySQL's options
 }
 
 
-def engine_of(source: str | Path) -> Engine:
-    """An engine for a URL, or for an SQLite file, which it opens read-only."""
+def engine_of(source: str | Path, **options: Any) -> Engine:
+    """An engine for a URL, or for an SQLite file, which it opens read-only.
+
+    `options` are those of `create_engine`, for a server.
+    """
     if isinstance(source, Path):
         if not source.is_file():
             raise InputError(
@@ -58,9 +61,10 @@ def engine_of(source: str | Path) -> Engine:
         tls = {key: values[-1] for key, values in url.normalized_query.items() if re.match("ssl[_-]", key)}
         url = url.difference_update_query(tls)
         arguments = _mysql_tls({key[4:].replace("-", "_"): value for key, value in tls.items()})
+    arguments |= options.pop("connect_args", {})
     if "connect_timeout" not in url.query:
         arguments.setdefault("connect_timeout", _CONNECT_SECONDS)
-    return sqlalchemy.create_engine(url, connect_args=arguments, poolclass=NullPool)
+    return sqlalchemy.create_engine(url, **{"poolclass": NullPool, **options}, connect_args=arguments)
 
 
 def _mysql_tls(options: dict[str, str]) -> dict[str, Any]:
