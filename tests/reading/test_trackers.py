@@ -11,6 +11,7 @@ from reading.logs import baskets, csv_of, refused, shop_rows, triples
 from asrep import read_events
 from asrep.data.summary import summarise
 from asrep.data.visitors import visitor_key
+from asrep.live.journal import Event, Journal
 from asrep.reading.log.reader import read_later_export
 
 DAY = "2025-01-0{}T10:00:00Z".format
@@ -146,3 +147,13 @@ def test_a_wholesalers_orders_are_no_robots(read, save):
     night = save(csv_of(shop + orders[600:]), "night.csv")
     assert stored.dropped == read_later_export(night, stored).dropped == {}
     assert read_events(night).dropped == {"robot": 200}
+
+
+def test_a_journal_is_a_log(tmp_path):
+    path = tmp_path / "shop.db"
+    with Journal(path, create=True) as journal:
+        with refused("no events yet"):
+            read_events(path)
+        journal.append([[Event(None, "pc", "tent", 1), Event("ann", "pc", "mug", 2)]])
+    assert baskets(read_events([path])) == {"ann": [["tent"], ["mug"]]}
+    assert baskets(read_events(f"sqlite:///{path}", where="item = 'mug'")) == {"ann": [["mug"]]}
