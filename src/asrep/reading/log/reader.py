@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 from asrep.data.event_types import NO_TYPE, as_names, type_codes, with_negatives
 from asrep.data.events import Events
-from asrep.data.histories import NO_TIME
 from asrep.data.k_core import limit_to_k_core
-from asrep.data.odd_rows import odd_times
+from asrep.data.odd_rows import settled_time
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.reading.log.baskets import build_events
@@ -170,12 +169,11 @@ def read_events(
 def read_later_export(source: object, stored: Events, **options: Any) -> Events:
     """An export for `update`: read as the `stored` log was, apart from the `options` of `read_events`.
 
-    A database is read only from a little before the newest stored event that is not odd.
+    A database is read only from a little before the `settled_time` of the stored events.
     """
     # Only the caller may say what to ask of a database, since a model folder may come from someone else.
     options = {**stored.reading, "table": None, "query": None, **options}
     since = None
     if stored.timed and (options["table"] or options["query"]):
-        newest = stored.histories.times.max(where=~odd_times(stored.histories), initial=NO_TIME)
-        since = Since(str(options.get("time_col", "")), int(newest))
+        since = Since(str(options.get("time_col", "")), settled_time(stored.histories))
     return read_events(_LaterExport(source, since, stored.users), **options)
