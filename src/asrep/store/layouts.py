@@ -53,6 +53,9 @@ LAYOUTS = {
     r"(.+\.content\.)features": "float16 items _",
     r"(model\.content\.)mean": "float32 inputs",
     r"(model\.content\.)matrix": "float32 inputs _",
+    r"(model\.content\.)hashes": "uint32 terms",
+    r"(model\.content\.)directions": "int8 terms _",
+    r"(model\.content\.)scales": "float32 terms",
     # Blends
     r"(.+\.correction\.)bounds": "float32 2 inputs",
     r"(.+\.correction\.)hidden_weights": "float32 inputs hidden",
@@ -106,7 +109,9 @@ def check_blend(model: Model) -> None:
 def _stated_sizes(part: str, choices: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, int]:
     for name in part.split(".")[:-1]:
         choices = choices.get(name, {})
-    stated = {**settings, **choices, **choices.get("architecture", {}), **choices.get("weights", {})}
+    stated = {**settings, **choices}
+    for inner in choices.get("architecture"), choices.get("weights"):  # of a network, and of a blend
+        stated |= inner if isinstance(inner, dict) else {}
     if "heads" in stated and (stated["heads"] < 1 or stated["dim"] % stated["heads"]):
         raise ValueError("a network's heads do not divide its width")
     return {
