@@ -6,13 +6,14 @@ import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
-from asrep.data.event_types import negative_names, type_code
+from asrep.data.event_types import negative_names, type_code, with_negatives
 from asrep.data.events import Events
-from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, iso_time
+from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, Histories, iso_time
 from asrep.data.items import Items
-from asrep.data.odd_rows import usual_period
+from asrep.data.odd_rows import robots, usual_period
 from asrep.lifecycle.indexing import with_index
 from asrep.lifecycle.merge import merged
+from asrep.live.log import JournalLog
 from asrep.reading.log.rows import FAR_OFF, KEEP_ODD
 from asrep.reading.sources.table import listed
 from asrep.snapshot import Snapshot, without_users
@@ -25,7 +26,8 @@ class Intake:
     """A snapshot whose events and items are ahead of its model."""
 
     snapshot: Snapshot
-    fresh: Bools | None = None  # [events] those that the model has not counted; None if counted ones went
+    fresh: Bools  # [events] those that the model has not counted
+    recount: bool = False  # whether `fresh` is not the whole difference, as when counted events went
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -34,7 +36,7 @@ class Intake:
 
     def refreshed(self) -> Snapshot:
         """With counts and trend brought up to date, and nothing trained."""
-        return with_index(self.snapshot.refreshed(self.fresh), trained=False)
+        return with_index(self.snapshot.refreshed(None if self.recount else self.fresh), trained=False)
 
     def with_events(self, export: Events) -> "Intake":
         """With those of the events that are not stored yet, odd times and forgotten users aside."""
@@ -66,10 +68,19 @@ class Intake:
         if stored is not current.events:
             until = int(learned.max(where=learned <= current.learned_until, initial=NO_TIME))
             grown = replace(grown, learned_until=until)
-        counted = stored is current.events and self.fresh is not None and not self.fresh.any()
-        return Intake(
-            grown, fresh if counted else None, (*self.notes, *notes, *_type_notes(stored, export, events))
-        )
+        recount = self.recount or bool(self.fresh.any()) or stored is not current.events
+        return Intake(grown, fresh, recount, (*self.notes, *notes, *_type_notes(stored, export, events)))
+
+    def with_journal(self, stretch: JournalLog) -> "Intake":
+        """With its events, logins, items' changes and forgotten people, and remembering where it ends."""
+        applied = stretch.applied(self.snapshot)
+        stored = self.snapshot.events
+        if applied.events.histories is not stored.histories:  # logins bring new marks of what was returned
+            applied = replace(applied, events=with_negatives(applied.events))
+        removed = len(applied.events.histories.items) < len(stored.histories.items)
+        recount = self.recount or bool(self.fresh.any()) or removed
+        intake = replace(Intake.of(applied), recount=recount, notes=self.notes)
+        return intake.with_events(as_live(_without_robots(stored, stretch.events)))
 
     def with_catalog(self, catalog: Catalog, *, merge: bool) -> "Intake":
         """With the catalogue's items, and its cells in place of the stored ones. See `Items.described`."""
@@ -81,7 +92,35 @@ class Intake:
             "attributes for rules."
         )
         grown = replace(current, events=replace(current.events, items=table.ids), item_table=table)
-        return Intake(grown, self.fresh, self.notes + (unread,) * (not current.model.has_content))
+        return replace(self, snapshot=grown, notes=self.notes + (unread,) * (not current.model.has_content))
+
+
+def refreshed_from(snapshot: Snapshot, stretch: JournalLog) -> Snapshot:
+    """What `update --trend-only` makes of a journal, for a server: it never counts all pairs of items again."""
+    return replace(Intake.of(snapshot).with_journal(stretch), recount=False).refreshed()
+
+
+def as_live(events: Events) -> Events:
+    """Marked as a journal's. See `Merge.copies`."""
+
+    def marked(h: Histories) -> Histories:
+        return replace(h, optional={**h.optional, "live": np.ones(len(h.items), bool)})
+
+    return replace(
+        events, histories=marked(events.histories), returns=events.returns and marked(events.returns)
+    )
+
+
+def _without_robots(stored: Events, new: Events) -> Events:
+    """A crawler may be alone in a few seconds of a journal, so it is judged beside some stored users."""
+    if stored.reading.get("keep_odd") or not (stored.timed and new.timed):
+        return new
+    h, others = (
+        new.histories,
+        stored.histories.take(np.arange(len(stored.users))[:: len(stored.users) // 300 + 1]),
+    )
+    regulars = np.pad(stored.users.find(new.users.ids) >= 0, (0, len(h) - len(new.users) + len(others)))
+    return replace(new, histories=h.keep(~robots(h.stacked(others), regulars)[h.owners]))
 
 
 def _without_odd_times(

@@ -41,6 +41,8 @@ def merged(stored: Events, export: Events) -> tuple[Events, Bools]:
         )
         histories = with_returns(histories, returns, merge.types)
     events = replace(stored, histories=histories, returns=returns, titles=())
+    if not len(stored.histories.items):  # the first export shows how the later ones are to be read
+        events = replace(events, reading={**export.reading, **stored.reading})
     events = replace(events, users=merge.users, items=merge.items, types=merge.types)
     return with_negatives(events, negative_names(export)), fresh
 

@@ -125,12 +125,11 @@ def _has_more(grown: Snapshot, current: Snapshot) -> bool:
     return not (same and np.array_equal(*(np.asarray(each.item_table.content) for each in (grown, current))))
 
 
-def _gated(current: Snapshot, grown: Snapshot, fresh: Bools | None, run: Run, notes: list[str]) -> Update:
+def _gated(current: Snapshot, grown: Snapshot, fresh: Bools, run: Run, notes: list[str]) -> Update:
     """Trained, unless a candidate does significantly worse on new events than the current model."""
     from asrep.lifecycle.gate import LEAST_USERS, Gate, GateResult  # SciPy's statistics are slow to import
 
     events, none = grown.events, np.empty((2, 0), np.float32)
-    fresh = np.zeros(len(events.histories.items), bool) if fresh is None else fresh
     gate = Gate(events, fresh, grown.learned_until, run)
     scores, earlier = none, current.parts[GATE].arrays["scores"] if GATE in current.parts else none
     if gate.users:
