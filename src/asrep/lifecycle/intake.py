@@ -96,7 +96,7 @@ class Intake:
 
 
 def refreshed_from(snapshot: Snapshot, stretch: JournalLog) -> Snapshot:
-    """What `update --trend-only` makes of a journal, for a server: it never counts all pairs of items again."""
+    """What `update --trend-only` makes of a journal, for a server. It never counts everything again."""
     return replace(Intake.of(snapshot).with_journal(stretch), recount=False).refreshed()
 
 
