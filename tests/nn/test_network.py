@@ -234,7 +234,7 @@ def test_a_long_history_keeps_its_newest_events():
 
 @pytest.fixture(params=[16, 8], ids=["AVX-512", "AVX2"])
 def lanes(request):
-    chosen = library.LIBRARY and ctypes.c_int.in_dll(library.LIBRARY, "product_lanes")
+    chosen = library.LIBRARY and ctypes.c_int.in_dll(ctypes.CDLL(library.LIBRARY.__file__), "product_lanes")
     if not chosen or chosen.value < request.param:
         pytest.skip("this product cannot run here")
     widest, chosen.value = chosen.value, request.param

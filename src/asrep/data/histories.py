@@ -1,6 +1,6 @@
 """Many histories as flat arrays plus offsets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -25,6 +25,7 @@ OPTIONAL_COLUMNS: Mapping[str, np.generic] = {
     "types": np.uint8(0),  # 0 for none, or else one more than the index in `Events.types`
     "quantities": np.float32(1),
     "returned": np.int64(NEVER),  # the time of the return that cancelled the event
+    "live": np.False_,  # whether a journal gave the event
 }
 
 
@@ -36,7 +37,7 @@ def iso_time(time: int | np.int64) -> str:
 def offsets_of(lengths: Ints) -> Ints:
     """[2, 3] -> [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 
@@ -45,6 +46,27 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     offsets = offsets_of(lengths)
     places: Ints = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths)
     return places
+
+
+def days_between(earlier: Ints | int, later: Ints | int) -> NDArray[np.float64]:
+    """The days from one time to another, each halved first since the difference of far times can overflow."""
+    return np.divide(later // 2 - earlier // 2, DAY / 2)
+
+
+def stable_order(keys: NDArray[np.integer]) -> Ints:
+    """The stable `argsort` of keys from 0 up. Sorting them with their places is several times faster."""
+    bits = len(keys).bit_length()
+    if bits < 10 or int(keys.max()).bit_length() + bits > 63:
+        return keys.argsort(kind="stable")
+    packed = np.left_shift(keys, bits, dtype=np.int64)
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return np.bitwise_and(packed, (1 << bits) - 1, out=packed)
+
+
+def sums_by(groups: NDArray[np.integer], rows: Iterable[NDArray[Any]], count: int) -> Floats:
+    """[rows, count] each row's sum for each group."""
+    return np.array([np.bincount(groups, row, count) for row in rows], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +106,10 @@ class Histories:
         return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
+    def longest(self) -> int:
+        return len(self.items) if len(self.offsets) == 2 else int(self.lengths.max(initial=0))
+
+    @cached_property
     def owners(self) -> Ints:
         """[events] the history that each belongs to."""
         return np.arange(len(self)).repeat(self.lengths)
@@ -91,7 +117,7 @@ class Histories:
     @cached_property
     def baskets(self) -> Ints:
         """[events] the basket that each belongs to, numbered through all histories."""
-        return np.cumsum(self.basket_starts, dtype=np.int64) - 1
+        return np.add.accumulate(self.basket_starts, dtype=np.int64) - 1
 
     @cached_property
     def basket_offsets(self) -> Ints:
@@ -101,7 +127,7 @@ class Histories:
     @cached_property
     def ages(self) -> Ints:
         """[events] the number of later baskets in the same history: 0 in the newest basket."""
-        return self.baskets[self.offsets[1:][self.owners] - 1] - self.baskets
+        return self.baskets[self.offsets[1:].repeat(self.lengths) - 1] - self.baskets
 
     @cached_property
     def basket_sizes(self) -> Ints:
@@ -111,19 +137,23 @@ class Histories:
     @cached_property
     def by_item(self) -> tuple[Ints, Ints]:
         """The events sorted by history, item and time; and where each (history, item) starts among them."""
-        keys = self.owners * (self.items.max(initial=0) + 1) + self.items
-        order = keys.argsort(kind="stable")
-        keys, starts = keys[order], np.ones(len(keys), bool)
-        starts[1:] = keys[1:] != keys[:-1]
+        keys = self.items if len(self) == 1 else self.owners * (self.items.max(initial=0) + 1) + self.items
+        order = stable_order(keys)
+        keys, starts = keys[order], np.empty(len(keys), bool)
+        starts[:1], starts[1:] = True, keys[1:] != keys[:-1]
         return order, starts.nonzero()[0]
+
+    @cached_property
+    def last_by_item(self) -> Ints:
+        """The newest event of each (history, item) of `by_item`."""
+        order, starts = self.by_item
+        return np.maximum.reduceat(order, starts)
 
     @cached_property
     def last_times(self) -> Ints:
         """[histories] the time of the newest event; NO_TIME for an empty history."""
-        times = np.full(len(self), NO_TIME)
-        filled = self.lengths > 0
-        times[filled] = self.times[self.offsets[1:][filled] - 1]
-        return times
+        times = self.times[self.offsets[1:] - 1] if len(self.times) else NO_TIME
+        return np.where(self.lengths, times, NO_TIME)
 
     def column(self, name: str) -> NDArray[Any]:
         """[events] one of OPTIONAL_COLUMNS, whether or not the log has it."""
@@ -147,12 +177,12 @@ class Histories:
 
     def keep(self, mask: Bools) -> Self:
         """The same histories with only the events where `mask` is true."""
-        if mask.all():
+        events = mask.nonzero()[0]
+        if len(events) == len(mask):
             return self
-        baskets = self.baskets[mask]
-        basket_starts = np.ones(len(baskets), bool)
-        basket_starts[1:] = baskets[1:] != baskets[:-1]
-        return self.select(mask, np.searchsorted(np.flatnonzero(mask), self.offsets), basket_starts)
+        baskets, basket_starts = self.baskets[events], np.empty(len(events), bool)
+        basket_starts[:1], basket_starts[1:] = True, baskets[1:] != baskets[:-1]
+        return self.select(events, events.searchsorted(self.offsets), basket_starts)
 
     def without_returns(self, until: int | Ints = NEVER) -> Self:
         """Without the events that a return had cancelled before `until`: one time, or one a history."""
@@ -190,8 +220,8 @@ class Histories:
     def followed_by(self, later: "Histories") -> Self:
         """Each history continued by the history of the same row in `later`."""
         both = self.stacked(later)
-        rows = np.arange(2 * len(self)).reshape(2, -1).T.ravel()
-        return replace(both.take(rows), offsets=self.offsets + later.offsets)
+        events = stable_order(both.owners % len(self)) if len(self) > 1 else slice(None)
+        return both.select(events, self.offsets + later.offsets)
 
     def stacked(self, more: "Histories") -> Self:
         """These histories, then those of `more`."""

@@ -1,6 +1,4 @@
-/* The functions that Python calls. library.py reads their ctypes signatures from this file, and the compiler
- * holds the definitions to it. A parameter is a pointer, an Int or a double, and the last is the thread count.
- */
+/* The kernels that Python calls through module.c. The last parameter of each is the number of threads. */
 #include <stdint.h>
 
 typedef int64_t Int;
@@ -19,6 +17,7 @@ void attention(const float *qkv, const Int *offsets, const Int *ends, const Int 
                double rate, Int seed, Int threads);
 
 /* product.c */
+extern int product_lanes;
 void product(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column, const float *start,
              Int start_step, float *c, Int rows, Int inner, Int columns, Int threads);
 
@@ -44,6 +43,8 @@ void largest(const float *values, const Int *offsets, Int *places, Int rows, Int
 void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int rows, Int k, Int threads);
 void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
               const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
-              Int *out_items, float *out_values, Int rows, Int threads);
+              Int *out_items, float *out_values, Int rows, Int features, Int threads);
 void find_pairs(const Int *offsets, const Int *items, const Int *wanted_offsets, const Int *wanted,
                 uint32_t *slots, Int *places, Int rows, Int threads);
+void add_weighted(const Int *offsets, const Int *items, const float *values, const float *weights, float *scores,
+                  Int rows, Int count, Int features, Int threads);

@@ -9,25 +9,15 @@ NORM_EPSILON = 1e-6
 _TILED_ROWS = 12  # with fewer, transposing the item matrix tile by tile costs more than it saves
 
 
-def _product(a: Floats, b: Floats, start: Floats | None, out: Floats) -> Floats:
-    """`out = start + a @ b`, where `start` is None, one row, or `out` itself."""
-    if not (library.has_product() and len(b)):
-        np.add(a @ b, 0 if start is None else start, out=out)
-        return out
-    strides = [stride // 4 for stride in (*a.strides, *b.strides)]
-    step = b.shape[1] if start is out else 0
-    library.call("product", a, *strides[:2], b, *strides[2:], start, step, out, *a.shape, b.shape[1])
+def product(a: Floats, b: Floats, start: Floats | None = None, out: Floats | None = None) -> Floats:
+    """`start + a @ b`, where `start` is one row, or else `out` itself."""
+    (rows, inner), (a_row, a_column), (b_row, b_column), columns = a.shape, a.strides, b.strides, b.shape[1]
+    out = np.empty((rows, columns), np.float32) if out is None else out
+    if not (inner and library.has_product()):
+        return np.add(a @ b, 0 if start is None else start, out=out)
+    factors = a, a_row // 4, a_column // 4, b, b_row // 4, b_column // 4
+    library.call("product", *factors, start, columns if start is out else 0, out, rows, inner, columns)
     return out
-
-
-def product(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
-    """`bias + a @ b`."""
-    return _product(a, b, bias, np.empty((len(a), b.shape[1]), np.float32))
-
-
-def add_product(out: Floats, a: Floats, b: Floats) -> None:
-    """`out += a @ b`."""
-    _product(a, b, out, out)
 
 
 def add_dots(out: Floats, vectors: Floats, matrix: Floats) -> None:
@@ -35,7 +25,7 @@ def add_dots(out: Floats, vectors: Floats, matrix: Floats) -> None:
     if library.built() and len(vectors) < _TILED_ROWS:
         library.call("add_dots", np.ascontiguousarray(vectors), matrix, out, len(vectors), *matrix.shape)
     else:
-        add_product(out, vectors, matrix.T)
+        product(vectors, matrix.T, out, out)
 
 
 def pair_dots(vectors: Floats, matrix: Floats, rows: Ints, items: Ints) -> Floats:

@@ -1,7 +1,4 @@
 /* The steps between the matrix products: dropout, norms, softmax and attention. */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-
 #include "kernels.h"
 
 /* 0 with probability `rate`, and otherwise 1 / (1 - rate). */
@@ -250,13 +247,3 @@ void attention(const float *qkv, const Int *offsets, const Int *ends, const Int 
         attend_history(qkv, ends, places, shares, grad, out, scratch + omp_get_thread_num() * room, offsets[h],
                        offsets[h + 1], heads, width, rate, seed);
 }
-
-/* The threads that OpenMP would use, which OMP_NUM_THREADS sets. */
-int thread_count(void) { return omp_get_max_threads(); }
-
-/* Ends the calling thread's pool of workers, which the next parallel loop starts again. A forked child would
- * wait for ever on a pool whose threads it did not inherit. */
-void release_threads(void) { omp_pause_resource_all(omp_pause_soft); }
-
-static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_kernels"};
-PyMODINIT_FUNC PyInit__kernels(void) { return PyModule_Create(&module); }

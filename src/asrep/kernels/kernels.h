@@ -4,8 +4,15 @@
  * neither do the results. Dropout hashes (seed, index), so the backward pass needs no stored mask.
  */
 #include <math.h>
-#include <omp.h>
 #include <string.h>
+
+#ifdef _OPENMP
+#include <omp.h>
+#else /* one thread, as with Apple's compiler */
+#define omp_get_max_threads() 1
+#define omp_get_thread_num() 0
+#define omp_pause_resource_all(kind)
+#endif
 
 #include "api.h"
 

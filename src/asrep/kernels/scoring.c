@@ -148,26 +148,37 @@ void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int r
         mark_row(values + offsets[r], offsets[r + 1] - offsets[r], marks + offsets[r], k);
 }
 
-/* ---- Sparse rows. `slots` has a place for each item and may hold anything: a slot counts only if the entry
- * that it points to is its item's (Briggs and Torczon, 1993). So no step costs what the catalogue does. ---- */
+/* ---- Sparse rows. `slots` has a place for each item and may hold anything at first, so that no step costs what
+ * the catalogue does (Briggs and Torczon, 1993). ---- */
 
-/* Row r of the result is the sum of weights[n] * matrix[sources[n]] for n from offsets[r] to offsets[r + 1]. */
+INLINE Int sum_row(const Int *sources, Int count, const float *weights, const Int *offsets, const int32_t *columns,
+                   const float *entries, uint32_t *restrict slots, Int *restrict items, float *restrict sums,
+                   Int features) {
+#define ENTRIES for (Int n = 0; n < count; n++) for (Int e = offsets[sources[n]]; e < offsets[sources[n] + 1]; e++)
+    uint32_t size = 0;
+    ENTRIES slots[columns[e]] = UINT32_MAX;
+    ENTRIES { /* without a branch, since nothing foretells whether an item is new */
+        uint32_t item = columns[e], slot = slots[item];
+        items[size] = item;
+        for (Int f = 0; f < features; f++) sums[size * features + f] = 0;
+        slots[item] = slot = slot < size ? slot : size;
+        size += slot == size;
+        for (Int f = 0; f < features; f++) sums[slot * features + f] += weights[n * features + f] * entries[e];
+    }
+    return size;
+}
+
+/* Row r of the result is the sum of weights[n] * matrix[sources[n]] for n from offsets[r] to offsets[r + 1].
+ * Weights and values have `features` columns. The result needs room for one entry more than it has. */
 void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
               const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
-              Int *out_items, float *out_values, Int rows, Int threads) {
+              Int *out_items, float *out_values, Int rows, Int features, Int threads) {
+#define ROW(width) \
+    sum_row(sources + offsets[r], offsets[r + 1] - offsets[r], weights + offsets[r] * width, matrix_offsets, \
+            matrix_items, matrix_values, slots, out_items + out_offsets[r], out_values + out_offsets[r] * width, width)
     out_offsets[0] = 0;
-    for (Int r = 0; r < rows; r++) {
-        Int *items = out_items + out_offsets[r], size = 0;
-        float *values = out_values + out_offsets[r];
-        for (Int n = offsets[r]; n < offsets[r + 1]; n++)
-            for (Int e = matrix_offsets[sources[n]]; e < matrix_offsets[sources[n] + 1]; e++) {
-                Int item = matrix_items[e], slot = slots[item];
-                float value = weights[n] * matrix_values[e];
-                if (slot < size && items[slot] == item) values[slot] += value;
-                else slots[item] = size, items[size] = item, values[size++] = value;
-            }
-        out_offsets[r + 1] = out_offsets[r] + size;
-    }
+    for (Int r = 0; r < rows; r++)
+        out_offsets[r + 1] = out_offsets[r] + (features == 1 ? ROW(1) : features == 5 ? ROW(5) : ROW(features));
 }
 
 /* places[n]: the entry of the same row that has the item wanted[n], or -1. */
@@ -180,4 +191,12 @@ void find_pairs(const Int *offsets, const Int *items, const Int *wanted_offsets,
             places[n] = e < offsets[r + 1] && items[e] == wanted[n] ? e : -1;
         }
     }
+}
+
+/* scores[r, item] += weights[r] . values[e], for each entry e of row r. */
+void add_weighted(const Int *offsets, const Int *items, const float *values, const float *weights, float *scores,
+                  Int rows, Int count, Int features, Int threads) {
+    for (Int r = 0; r < rows; r++, scores += count, weights += features)
+        for (Int e = offsets[r]; e < offsets[r + 1]; e++)
+            scores[items[e]] += features == 1 ? *weights * values[e] : dot(weights, values + e * features, features);
 }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asrep.data.histories import Floats, Ints, offsets_of, ranges
+from asrep.data.histories import Floats, Ints, offsets_of, ranges, stable_order, sums_by
 from asrep.kernels import library
 from asrep.kernels.dense import largest
 from asrep.runtime.caching import cached_property
@@ -27,11 +27,6 @@ class Pairs:
     def of_table(cls, items: Ints) -> Self:
         """From [requests, count] items."""
         return cls(np.arange(len(items) + 1) * items.shape[1], np.ascontiguousarray(items, np.int64).ravel())
-
-    @classmethod
-    def of_keys(cls, keys: Ints, requests: int, item_count: int) -> Self:
-        """From ascending values of `request * item_count + item`."""
-        return cls(np.searchsorted(keys, np.arange(requests + 1) * item_count), keys % item_count)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -87,29 +82,39 @@ class ItemMatrix:
         """With empty rows for new items."""
         return type(self)(np.pad(self.offsets, (0, item_count - len(self)), "edge"), self.items, self.values)
 
+    @cached_property
+    def _widest(self) -> int:
+        return int(np.diff(self.offsets).max(initial=0))
+
     def sum_rows(self, sources: Pairs, weights: Floats, item_count: int = 0) -> tuple[Pairs, Floats]:
         """For each request, the weighted sum of its rows, as distinct items and their values.
 
-        `item_count` is the number of columns, where the matrix is not square.
+        Weights of [sources, F] give values of [pairs, F]. `item_count` is the number of columns, where the
+        matrix is not square.
         """
-        width = item_count or len(self)
-        starts = self.offsets[sources.items]
-        sizes = self.offsets[sources.items + 1] - starts
+        width, requests, shape = item_count or len(self), len(sources), weights.shape[1:]
         if not library.built():
-            entries = ranges(starts, sizes)
-            keys = (sources.rows * width).repeat(sizes) + self.items[entries]
-            keys, places = np.unique(keys, return_inverse=True)
-            sums = np.bincount(places, self.values[entries] * weights.repeat(sizes)).astype(np.float32)
-            return Pairs.of_keys(keys, len(sources), width), sums
-        most, slots = min(int(sizes.sum()), len(sources) * width), np.empty(width, np.uint32)
-        offsets, items, values = (
-            np.empty_like(sources.offsets),
-            np.empty(most, np.int64),
-            np.empty(most, np.float32),
-        )
-        inputs = sources.offsets, sources.items, weights, self.offsets, self.items, self.values
-        library.call("sum_rows", *inputs, slots, offsets, items, values, len(sources))
+            sizes = self.offsets[sources.items + 1] - self.offsets[sources.items]
+            entries = ranges(self.offsets[sources.items], sizes)
+            keys, places = np.unique_inverse((sources.rows * width).repeat(sizes) + self.items[entries])
+            sums = sums_by(
+                places, np.atleast_2d(self.values[entries] * weights.repeat(sizes, 0).T), len(keys)
+            )
+            offsets = keys.searchsorted(np.arange(requests + 1) * width)
+            return Pairs(offsets, keys % width), np.ascontiguousarray(sums.T if shape else sums[0])
+        if (most := min(len(weights) * self._widest, requests * width)) > 1 << 16:  # worth counting exactly
+            most = min(most, int((self.offsets[sources.items + 1] - self.offsets[sources.items]).sum()))
+        offsets, items = np.empty(requests + 1, np.int64), np.empty(most + 1, np.int64)
+        values, slots = np.empty((most + 1, *shape), np.float32), np.empty(width, np.uint32)
+        inputs = sources.offsets, sources.items, np.ascontiguousarray(weights), self.offsets, self.items
+        library.call("sum_rows", *inputs, self.values, slots, offsets, items, values, requests, *shape or [1])
         return Pairs(offsets, items[: offsets[-1]]), values[: offsets[-1]]
+
+    def transposed(self, item_count: int) -> Self:
+        """With a row for each of `item_count` columns, whose entries keep the order of the rows."""
+        order, rows = stable_order(self.items), np.arange(len(self), dtype=np.int32)
+        offsets = offsets_of(np.bincount(self.items, minlength=item_count))
+        return type(self)(offsets, rows.repeat(np.diff(self.offsets))[order], self.values[order])
 
 
 def strongest(matrix: "csr_array", count: int) -> "csr_array":

@@ -7,15 +7,15 @@ from numpy.typing import ArrayLike
 
 from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
-from asrep.data.histories import DAY, NO_TIME, Bools, Floats, Histories, Ints
+from asrep.data.histories import NO_TIME, Bools, Floats, Histories, Ints, days_between, sums_by
 from asrep.models.base import State
 from asrep.models.calibration import score_scale, usual_requests
 from asrep.models.lookalikes import Lookalikes
-from asrep.models.signals.counts import span_days
+from asrep.models.signals.counts import faded, half_lives_for
 from asrep.scoring.query import Query, Scorer
 from asrep.scoring.ranking import chunks
 
-_SPAN_SHARES = np.array([[1 / 2], [1 / 8], [1 / 64]])  # the half-lives, as shares of the log's length
+_SPAN_SHARES = 1 / 2, 1 / 8, 1 / 64  # the half-lives, as shares of the log's length
 _SHORTLIST = 10_000  # users of each kind that are scored: past buyers, and the most active
 # Each with its default weights: for a user who has not had the item, and for one who has. Stored weights
 # refer to these, so they may not change.
@@ -51,7 +51,7 @@ class AudienceScorer:
         self._model, self._data, self._scale = model, data, score_scale(model, data)
         usual = model.predict(usual_requests(data, 32)).scores() * np.float32(self._scale)
         self._usual_scores, self._usual_top = np.median(usual, 0), usual.max(1).mean()
-        self._half_lives = (span_days(data.histories) or 1.0) * _SPAN_SHARES
+        self._half_lives = half_lives_for(data.histories, *_SPAN_SHARES)
         self.weights = stored.arrays["weights"] if stored else np.array([*FEATURES.values()], np.float32)
         recent = data.recent_targets
         self.lookalikes = Lookalikes(recent, self._fades(recent)[0].astype(np.float32), data.item_count)
@@ -62,30 +62,22 @@ class AudienceScorer:
 
     def _fades(self, h: Histories) -> np.ndarray:
         """[half-lives, events]"""
-        fades: np.ndarray = 0.5 ** np.minimum(
-            (self._data.end // 2 - h.times // 2) / (DAY / 2) / self._half_lives, 60
-        )
-        return fades
+        return faded(days_between(h.times, self._data.end), self._half_lives)
 
     def _activity(self, h: Histories) -> Floats:
         fades = self._fades(h)
         (order, starts), first = h.by_item, np.zeros(len(h.items), bool)
         first[order[starts]] = True
-        sums = [
-            np.bincount(h.owners, row, len(h))
-            for row in (*fades, *(fades * h.basket_starts), *(fades * first))
-        ]
-        activity: Floats = np.log(np.array(sums, np.float32).T + np.float32(0.1))
+        sums = sums_by(h.owners, (*fades, *(fades * h.basket_starts), *(fades * first)), len(h))
+        activity: Floats = np.log(sums.T + np.float32(0.1))
         return activity
 
     def purchases(self, users: Ints, items: Ints) -> Floats:
         """[2, users, items] how often each had each of the ascending `items`: in all, and lately."""
         h = self._data.targets.take(users)
         h = h.keep(np.isin(h.items, items))
-        places, size = h.owners * len(items) + items.searchsorted(h.items), len(users) * len(items)
-        counts = np.array(
-            [np.bincount(places, weights, size) for weights in (None, self._fades(h)[1])], np.float32
-        )
+        places, weights = h.owners * len(items) + items.searchsorted(h.items), self._fades(h)[1]
+        counts = sums_by(places, (np.ones(len(places)), weights), len(users) * len(items))
         return counts.reshape(2, len(users), len(items))
 
     def features(self, users: Ints, items: Ints, learned_users: int) -> Iterator[tuple[Ints, Floats]]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from asrep.data.dataset import Dataset
-from asrep.data.histories import DAY, Floats, Histories, Ints, offsets_of, ranges
+from asrep.data.histories import Histories, days_between, offsets_of, ranges, sums_by
 from asrep.data.orders import as_orders, has_baskets
 from asrep.kernels.sparse import ItemMatrix, Pairs
-from asrep.models.signals.counts import span_days
+from asrep.models.signals.counts import faded, half_lives_for
 from asrep.scoring.prediction import ItemFeatures, SparseFeatures
 
 _ORDERS_AN_ITEM = 600  # the newest, so that a best-seller costs no more than this
@@ -38,57 +38,37 @@ class CoPurchases:
         h = as_orders(h, baskets=self.baskets)
         starts = h.basket_offsets[:-1]
         orders = Histories(h.items, h.times, h.basket_starts, h.basket_offsets).distinct()
+        days, users = days_between(h.times[starts], data.end), h.owners[starts]
+        fades = faded(days, half_lives_for(data.histories, *_SPAN_SHARES))
+        fades *= np.minimum(_ORDERS_A_USER / np.bincount(users)[users], 1)
+        counts = sums_by(orders.items, (row.repeat(orders.lengths) for row in fades), self.item_count)
+        self.trend = ItemFeatures(np.log(counts + np.float32(0.3))[None])
+        self._rarity = (counts[0] + np.float32(1)) ** -0.5
+        shared = np.flatnonzero(orders.lengths > 1)
+        shared = shared[days[shared].argsort(kind="stable")]
+        orders, (slow, fast) = orders.take(shared), fades[:2, shared]
         self._orders = ItemMatrix(
             orders.offsets, orders.items.astype(np.int32), np.ones(len(orders.items), np.float32)
         )
-        days = (data.end // 2 - h.times[starts] // 2) / (DAY / 2)
-        half_lives = (span_days(data.histories) or 1.0) * np.array(_SPAN_SHARES)[:, None]
-        users = h.owners[starts]
-        fades = 0.5 ** np.minimum(days / half_lives, 60) * np.minimum(
-            _ORDERS_A_USER / np.bincount(users)[users], 1
+        by_item = self._orders.transposed(self.item_count)
+        lengths = np.minimum(np.diff(by_item.offsets), _ORDERS_AN_ITEM)
+        newest = by_item.items[ranges(by_item.offsets[:-1], lengths)]
+        self._by_item = ItemMatrix(offsets_of(lengths), newest, self._orders.values)
+        # A feature sums, over a cart's items and their orders, the item's factor times the order's.
+        owners, ones = np.arange(self.item_count).repeat(lengths), np.ones(self.item_count)
+        by_slow, by_fast = 1 / (
+            sums_by(owners, (slow[newest], fast[newest]), self.item_count) + _PRIOR_ORDERS
         )
-        self._fades, self._sizes = fades.astype(np.float32), orders.lengths.astype(np.float32) ** -0.5
-        counts = np.array(
-            [np.bincount(orders.items, row[orders.owners], self.item_count) for row in fades], np.float32
-        )
-        self.trend = ItemFeatures(np.log(counts + np.float32(0.3))[None])
-        self._rarity = (counts[0] + np.float32(1)) ** -0.5
-        shared = np.flatnonzero(orders.lengths[orders.owners] > 1)
-        recency = days.argsort(kind="stable").argsort()
-        shared = shared[(orders.items[shared] * len(days) + recency[orders.owners[shared]]).argsort()]
-        self._by_item = Pairs(
-            offsets_of(np.bincount(orders.items[shared], minlength=self.item_count)), orders.owners[shared]
-        )
+        self._item_factors = np.stack([by_slow, by_fast, by_slow**0.5, by_slow, ones], 1, dtype=np.float32)
+        factors = np.stack([300 * slow, 300 * fast, 100 * slow, 300 * slow, np.ones(len(slow))], 1)
+        self._order_factors = (factors / np.sqrt(orders.lengths)[:, None]).astype(np.float32)
 
     def term(self, cart: Histories) -> SparseFeatures:
         """`FEATURES` of the items that share an order with an item of each cart."""
-        lengths = np.minimum(self._by_item.lengths[cart.items], _ORDERS_AN_ITEM)
-        orders = self._by_item.items[ranges(self._by_item.offsets[cart.items], lengths)]
-        givens = np.arange(len(cart.items)).repeat(lengths)
-        order_count = max(len(self._orders), 1)
-        keys, places, hits = np.unique(
-            cart.owners[givens] * order_count + orders, return_inverse=True, return_counts=True
-        )
-        sources = Pairs.of_keys(keys, len(cart), order_count)
-
-        def by_order(fade: Floats, power: float) -> Floats:
-            """Each order's weight, summed over the cart's items, over a power of each item's total."""
-            totals = np.bincount(givens, fade[orders], len(cart.items)) + _PRIOR_ORDERS
-            return np.bincount(places, fade[orders] * totals[givens] ** -power, len(keys)).astype(np.float32)
-
-        def summed(weights: Floats | Ints) -> tuple[Pairs, Floats]:
-            return self._orders.sum_rows(
-                sources, np.multiply(weights, self._sizes[sources.items], dtype=np.float32), self.item_count
-            )
-
-        slow, fast = self._fades[:2]
-        shares = by_order(slow, 1)
-        pairs, share = summed(shares)
-        columns = [
-            300 * share,
-            300 * summed(by_order(fast, 1))[1],
-            100 * summed(by_order(slow, 0.5))[1] * self._rarity[pairs.items],
-            300 * summed(np.multiply(shares, hits - 1, dtype=np.float32))[1],
-            summed(hits)[1],
-        ]
-        return SparseFeatures(pairs, np.log1p(np.stack(columns, 1)), self.item_count)
+        factors, order_count = self._item_factors.take(cart.items, 0), max(len(self._orders), 1)
+        orders, weights = self._by_item.sum_rows(Pairs(cart.offsets, cart.items), factors, order_count)
+        weights[:, 3] *= weights[:, 4] - 1  # the order's other items in the cart
+        weights *= self._order_factors.take(orders.items, 0)
+        pairs, values = self._orders.sum_rows(orders, weights, self.item_count)
+        values[:, 2] *= self._rarity.take(pairs.items)
+        return SparseFeatures(pairs, np.log1p(values), self.item_count)

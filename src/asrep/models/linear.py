@@ -29,11 +29,10 @@ class LinearConfig(Config):
 def linear_scores(weights: ItemMatrix, query: Query, fade: float) -> tuple[Pairs, Floats]:
     """The items that the recent baskets predict, and how strongly."""
     h = query.recent
-    if h.ages.max(initial=0) >= RECENT_BASKETS:
+    if h.longest > RECENT_BASKETS:
         h = h.keep(h.ages < RECENT_BASKETS)
-    return weights.sum_rows(
-        Pairs(h.offsets, h.items), (fade**h.ages / np.sqrt(h.basket_sizes)).astype(np.float32)
-    )
+    fades = (fade**h.ages / np.sqrt(h.basket_sizes)).astype(np.float32)
+    return weights.sum_rows(Pairs(h.offsets, h.items), fades[:, None])
 
 
 class Linear(Model):
@@ -51,8 +50,7 @@ class Linear(Model):
         return type(self)(self.config, self._weights.grown(data.item_count), Popular.of(data))
 
     def predict(self, query: Query) -> Prediction:
-        pairs, values = linear_scores(self._weights, query, self.config.fade)
-        follows = SparseFeatures(pairs, values[:, None], self.item_count)
+        follows = SparseFeatures(*linear_scores(self._weights, query, self.config.fade), self.item_count)
         return Prediction.of(len(query), self.item_count, trend=self._floor, follows=follows)
 
     def state(self) -> State:

@@ -22,8 +22,7 @@ class Lookalikes:
         self._items = ItemMatrix(
             offsets_of(np.bincount(users, minlength=len(histories))), items.astype(np.int32), values
         )
-        order = np.argsort(items, kind="stable")
-        self._users = ItemMatrix(offsets_of(buyers), users[order].astype(np.int32), values[order])
+        self._users = self._items.transposed(item_count)
 
     def lifts(self, users: Ints, items: Ints) -> Floats:
         """[users, items] the log of each user's likeness to the item's buyers, over the mean likeness."""

@@ -43,8 +43,9 @@ def pointers(tensors: Sequence[Tensor]) -> ctypes.Array[ctypes.c_void_p]:
 
 def call(name: str, *arguments: Any) -> None:
     """`library.call` for tensors, on as many threads as PyTorch uses."""
-    values = (each.data_ptr() if isinstance(each, Tensor) else each for each in arguments)
-    library.call(name, *values, threads=torch.get_num_threads())
+    assert library.LIBRARY
+    values = [each.data_ptr() if isinstance(each, Tensor) else each for each in arguments]
+    library.LIBRARY.call(torch.get_num_threads(), name, *values)
 
 
 def product(a: Tensor, b: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
@@ -131,9 +132,7 @@ class PairDots(Function):
 
 
 def _scratch(packed: Packed, width: int) -> tuple[Floats, int]:
-    return library.attention_scratch(
-        int(packed.histories.lengths.max(initial=0)), width, torch.get_num_threads()
-    )
+    return library.attention_scratch(packed.histories.longest, width, torch.get_num_threads())
 
 
 def _new_shares(x: Tensor, packed: Packed, heads: int) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from asrep.data.histories import Floats, Histories, Ints
+from asrep.data.histories import Floats, Histories, Ints, offsets_of
 from asrep.kernels import dense, library
 from asrep.scoring.packing import MASK, Packed, newest
 from asrep.scoring.prediction import DotProducts, Prediction
@@ -76,21 +76,19 @@ class Encoder:
                 packed.wanted if depth == architecture.layers else slice(None),
             )
         if len(x) > len(histories):
-            starts = np.flatnonzero(histories.basket_starts[packed.wanted])
-            x = np.divide(
-                np.add.reduceat(x, starts), np.diff(starts, append=len(x))[:, None], dtype=np.float32
-            )
+            sizes = histories.basket_sizes[histories.offsets[1:] - 1]
+            x = np.divide(np.add.reduceat(x, offsets_of(sizes)[:-1]), sizes[:, None], dtype=np.float32)
         return self._norm("norm", x)
 
     def _embed(self, packed: Packed) -> Floats:
         architecture, weights, histories = self.architecture, self.weights, packed.histories
-        x = self.item_embeddings[histories.items]
+        x = self.item_embeddings.take(histories.items, 0)
         if architecture.bidirectional:
             x[histories.items == MASK] = weights["mask"]
         x *= architecture.dim**0.5
-        x += weights["positions"][histories.ages]
+        x += weights["positions"].take(histories.ages, 0)
         for name, rows in context_rows(architecture, packed).items():
-            x += weights[name][rows]
+            x += weights[name].take(rows, 0)
         return x
 
     def _layer(self, layer: str, x: Floats, packed: Packed, tokens: np.ndarray | slice) -> Floats:
@@ -132,12 +130,12 @@ def attention(qkv: Floats, packed: Packed, heads: int) -> Floats:
     """[T, 3D] -> [T, D]: scaled dot-product attention within each history."""
     dim = qkv.shape[1] // 3
     if library.built():
-        out, threads = np.empty((len(qkv), dim), np.float32), library.thread_count()
-        scratch = library.attention_scratch(int(packed.histories.lengths.max()), dim // heads, threads)
-        sizes = len(packed), heads, dim // heads
-        library.call(
-            "attention", qkv, *packed.ranges, None, None, out, *scratch, *sizes, 0.0, 0, threads=threads
+        out, width = np.empty((len(qkv), dim), np.float32), dim // heads
+        scratch, sizes = (
+            library.attention_scratch(packed.histories.longest, width),
+            (len(packed), heads, width),
         )
+        library.call("attention", qkv, *packed.ranges, None, None, out, *scratch, *sizes, 0.0, 0)
         return out
     groups, places = packed.groups
     outputs = []

@@ -13,16 +13,16 @@ from asrep.scoring.ties import scrambled
 
 MASK = -1  # in place of an item: the token that a bidirectional network fills in
 GAP_COUNT = 24
+_DOUBLINGS = 60 * (2 ** np.arange(GAP_COUNT - 1) - 1)  # seconds
 
 
 def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histories:
     """Let no basket take more than half of `max_length`. What stays depends on the items, not their order."""
-    limit = max(max_length // 2, 1)
-    starts = histories.basket_offsets
-    if len(histories.items) <= limit or np.diff(starts).max() <= limit:
+    limit, starts = max(max_length // 2, 1), histories.basket_offsets
+    if histories.longest <= limit or (starts[1:] - starts[:-1]).max() <= limit:
         return histories
     kept = histories.basket_sizes <= limit
-    large = np.flatnonzero(~kept)
+    large = (~kept).nonzero()[0]
     baskets = histories.baskets[large]
     order = np.lexsort((scrambled(histories.items[large], salt), baskets))
     kept[large[order]] = large - starts[baskets] < limit
@@ -31,13 +31,13 @@ def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histori
 
 def newest(histories: Histories, max_length: int) -> Histories:
     """The newest whole baskets that fit into `max_length` events (section 2.2)."""
-    if histories.lengths.max(initial=0) > 4 * max_length:  # spares cutting the baskets that cannot stay
-        sizes = np.minimum(np.diff(histories.basket_offsets), max(max_length // 2, 1))
-        totals = offsets_of(sizes)
+    if histories.longest > 4 * max_length:  # spares cutting the baskets that cannot stay
+        starts = histories.basket_offsets
+        totals = offsets_of(np.minimum(starts[1:] - starts[:-1], max(max_length // 2, 1)))
         later = totals[histories.baskets + histories.ages + 1] - totals[histories.baskets]
         histories = histories.keep(later <= max_length)
     histories = cut_baskets(histories, max_length)
-    if histories.lengths.max(initial=0) <= max_length:
+    if histories.longest <= max_length:
         return histories
     ends = histories.offsets[1:][histories.owners]
     return histories.keep(ends - histories.basket_offsets[histories.baskets] <= max_length)
@@ -45,9 +45,9 @@ def newest(histories: Histories, max_length: int) -> Histories:
 
 def _doublings(earlier: Ints, later: Ints) -> Ints:
     """The time between, from 1 on a scale that doubles from a minute; 0 where either is unknown."""
-    minutes = np.abs(later // SECOND - earlier // SECOND) / 60
-    codes = np.minimum(1 + np.log2(1 + minutes).astype(np.int64), GAP_COUNT - 1)
-    return np.where((earlier != NO_TIME) & (later != NO_TIME), codes, 0)
+    codes = _DOUBLINGS.searchsorted(np.abs(later // SECOND - earlier // SECOND), "right")
+    codes[np.minimum(earlier, later) == NO_TIME] = 0
+    return codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,4 +108,4 @@ class Packed:
         asked = NO_TIME if self.at is None else self.at[h.owners]
         later = np.where(h.ages == 0, asked, h.times.take(h.basket_offsets[h.baskets + 1], mode="clip"))
         codes = _doublings(h.times, later)
-        return np.where((codes > 0) & (later - VISIT <= h.times), 1, codes)
+        return np.minimum(codes, 1, out=codes, where=later - VISIT <= h.times)

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from asrep.data.histories import Bools, Floats, Ints
-from asrep.kernels import dense
+from asrep.kernels import dense, library
 from asrep.kernels.sparse import Pairs
 
 
@@ -43,7 +43,7 @@ class ItemFeatures:
 
     def add_to(self, scores: Floats, weights: Floats) -> None:
         if self.moments is None:
-            dense.add_product(scores, weights, self.tables[0])
+            dense.product(weights, self.tables[0], scores, scores)
             return
         for moment, table in enumerate(self.tables):
             rows = np.flatnonzero(self.moments == moment)
@@ -59,18 +59,20 @@ class SparseFeatures:
     item_count: int
 
     def features(self, pairs: Pairs) -> Floats:
+        if not len(self.values):
+            return np.zeros((len(pairs.items), self.values.shape[1]), np.float32)
         places = self.pairs.find(pairs, self.item_count)
-        found = np.zeros((len(places), self.values.shape[1]), np.float32)
-        found[places >= 0] = self.values[places[places >= 0]]
+        found = self.values.take(places, 0)
+        found[places < 0] = 0
         return found
 
     def add_to(self, scores: Floats, weights: Floats) -> None:
-        pairs = self.pairs
-        if len(scores) == 1:
-            scores[0, pairs.items] += self.values.dot(weights[0])
+        pairs, values = self.pairs, np.ascontiguousarray(self.values)
+        if library.built():
+            inputs = pairs.offsets, pairs.items, values, np.ascontiguousarray(weights)
+            library.call("add_weighted", *inputs, scores, *scores.shape, values.shape[1])
         else:
-            places = (np.arange(len(scores)) * self.item_count).repeat(pairs.lengths) + pairs.items
-            np.add.at(scores.reshape(-1), places, weighted(self.values, weights, pairs))
+            scores[pairs.rows, pairs.items] += weighted(values, weights, pairs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from asrep.data import large_arrays
-from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints
+from asrep.data.histories import DAY, NO_TIME, Floats, Histories, Ints, days_between, stable_order, sums_by
 from asrep.models.base import State
 from asrep.runtime.caching import cached_property
 
@@ -24,9 +24,23 @@ def span_days(histories: Histories) -> float:
     return (int(times.max()) - int(np.partition(times, len(times) // 100)[len(times) // 100])) / DAY
 
 
+def faded(days: _Precise, half_lives: _Precise, dtype: DTypeLike = np.float64) -> _Precise:
+    """[half-lives, events] what events of these ages count for, given [half-lives, 1] days.
+
+    It stops at 2 ** -86, which keeps float32 normal.
+    """
+    powers: _Precise = np.multiply(days, -1 / half_lives, dtype=dtype)
+    return np.exp2(np.maximum(powers, -86, out=powers), out=powers)
+
+
+def half_lives_for(histories: Histories, *shares: float) -> _Precise:
+    """[half-lives, 1] these shares of the log's length, in days."""
+    return (span_days(histories) or 1.0) * np.array(shares)[:, None]
+
+
 def _event_weights(h: Histories) -> _Precise:
     """[events] one, or less once the user has had more events that day than a person usually has."""
-    if h.lengths.max(initial=0) <= _DAILY_EVENTS or h.times[0] == NO_TIME:
+    if h.longest <= _DAILY_EVENTS or h.times[0] == NO_TIME:
         return np.ones(len(h.items))
     starts, ends = h.basket_offsets[:-1], h.basket_offsets[1:]
     days, users = h.times[starts] // DAY, h.owners[starts]
@@ -47,7 +61,7 @@ class FadedCounts:
     ) -> None:
         self._histories, self._people = histories, people
         self.item_count, self.half_lives = item_count, tuple(half_lives)
-        self._rates = np.log(2) / (np.array(half_lives)[:, None] * DAY)
+        self._days = np.array(half_lives, float)[:, None]
         self._stride = max(4 * item_count, 1 << 16)
 
     @cached_property
@@ -58,46 +72,53 @@ class FadedCounts:
     @cached_property
     def latest(self) -> Floats:
         """[half-lives, items] at the end of the log."""
+        return self._counted(self.end)
+
+    @cached_property
+    def before_end(self) -> Floats:
+        """`before(end)`, which every cart without a time asks for. It is counted without sorting by time."""
+        return self._counted(self.end - 1)
+
+    def _counted(self, until: int) -> Floats:
         counts = np.zeros((len(self.half_lives), self.item_count))
         for _, _, h in large_arrays.chunks(self._histories):
-            items, times, weights = h.items, h.times, 1.0
-            if self._people and len(items):
+            events, weights = np.flatnonzero(h.times <= until), np.float64(1)
+            if self._people:
                 order, starts = h.by_item
-                last = order[np.append(starts[1:], len(order)) - 1]
-                items, times, weights = items[last], times[last], _event_weights(h)[last]
-            for row, decay in zip(counts, self._decay(self.end, times, np.float32), strict=True):
-                row += np.bincount(items, weights * decay, self.item_count)
+                events = np.maximum.reduceat(np.where(h.times[order] <= until, order, -1), starts)
+                events = events[events >= 0]
+                weights = _event_weights(h)[events]
+            decay = self._decay(self.end, h.times[events], np.float32)
+            counts += sums_by(h.items[events], (weights * row for row in decay), self.item_count)
         return counts.astype(np.float32)
 
     def is_latest(self, at: Ints) -> bool:
         """Whether all of these times lie past the log, and so have the counts `latest`."""
-        return bool(((at == NO_TIME) | (at > self.end)).all())
+        return all(time == NO_TIME or time > self.end for time in at.tolist())
 
     def before(self, at: Ints) -> tuple[Floats, Ints]:
         """[distinct moments, half-lives, items] over events strictly before each, and each request's moment.
 
         Moments are held to just past the log: counts that no new event feeds must not fade away.
         """
-        times = self._timeline[0]
-        moments, rows = np.unique(
-            np.where(at == NO_TIME, self.end + 1, np.minimum(at, self.end + 1)), return_inverse=True
-        )
+        past = self.end + 1
+        moments, rows = np.unique_inverse(np.where(at == NO_TIME, past, np.minimum(at, past)))
         counts = np.empty((len(moments), len(self.half_lives), self.item_count), np.float32)
         running, start = None, 0
-        for row, (moment, end) in enumerate(zip(moments, np.searchsorted(times, moments), strict=True)):
-            if moment > self.end:
-                counts[row] = self.latest
+        for row, moment in enumerate(moments):
+            if moment >= self.end:
+                counts[row] = self.latest if moment == past else self.before_end
                 continue
+            times = self._timeline[0]
+            end = int(times.searchsorted(moment))
             if running is None or end - start > self._stride:
                 running, start = self._checkpoints[end // self._stride], end // self._stride * self._stride
             running, start = self._advanced(running, start, end), end
             counts[row] = running * self._decay(moment, times[end - 1] if end else moment)
         return np.maximum(counts, 0, out=counts), rows
 
-    def _decay(self, now: int | np.int64, then: Ints | np.int64, dtype: DTypeLike = np.float64) -> _Precise:
-        # Halved first, since the difference of two far times can overflow. The floor keeps float32 normal.
-        decay: _Precise = np.asarray(now // 2 - then // 2, dtype) * (-2 * self._rates).astype(dtype)
-        return np.exp(np.maximum(decay, -60, out=decay), out=decay)
+    def _decay(self, now: int, then: Ints | int, dtype: DTypeLike = np.float64) -> _Precise:
+        return faded(days_between(then, now), self._days, dtype)
 
     @cached_property
     def _timeline(self) -> _Timeline:
@@ -109,7 +130,7 @@ class FadedCounts:
             order, starts = h.by_item
             previous[order[1:]] = order[:-1]
             previous[order[starts]] = -1
-        order = (np.unique_inverse(h.times).inverse_indices * self.item_count + h.items).argsort()
+        order = stable_order(np.unique_inverse(h.times).inverse_indices * self.item_count + h.items)
         previous = previous[order]
         replaced = np.where(previous < 0, order, previous)
         return (

@@ -67,11 +67,11 @@ class NextItem(Signal):
 
     def term(self, query: Query) -> SparseFeatures:
         h = query.recent
-        last = np.flatnonzero(h.ages == 0)
+        last = (h.ages == 0).nonzero()[0]
         sources = Pairs(last.searchsorted(h.offsets), h.items[last])
         weights = np.divide(self._scales[sources.items], h.basket_sizes[last], dtype=np.float32)
-        pairs, shares = self._counts.sum_rows(sources, weights)
-        return SparseFeatures(pairs, np.log1p(shares)[:, None], len(self._counts))
+        pairs, shares = self._counts.sum_rows(sources, weights[:, None])
+        return SparseFeatures(pairs, np.log1p(shares), len(self._counts))
 
     def state(self) -> State:
         return State(vars(self._counts))

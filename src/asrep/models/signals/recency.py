@@ -9,11 +9,12 @@ from asrep.data.dataset import Dataset
 from asrep.data.histories import DAY, NO_TIME, Bools, Floats
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
+from asrep.models.signals.counts import faded
 from asrep.models.signals.repurchase import own_items, sums_by_item
 from asrep.scoring.prediction import SparseFeatures
 from asrep.scoring.query import Query
 
-_HALF_LIVES = np.array([[3.0], [30.0]])  # days
+_HALF_LIVES = np.array([[np.inf], [3], [30]])  # days
 _FADE = 0.7  # a basket
 _MOST_TYPES = 8
 _PRIOR_USERS = 5.0  # an item's repeat rate is drawn towards the whole log's, as if by this many users
@@ -40,7 +41,7 @@ class Recency(Signal):
         users, returning = np.zeros((2, data.item_count))
         for _, _, h in large_arrays.chunks(data.histories):
             order, starts = h.by_item
-            first, last = order[starts], order[np.append(starts, len(order))[1:] - 1]
+            first, last = order[starts], h.last_by_item
             users += np.bincount(h.items[first], minlength=data.item_count)
             returning += np.bincount(h.items[first], h.baskets[first] != h.baskets[last], data.item_count)
         mean = (returning.sum() + 1) / (users.sum() + 1)
@@ -61,28 +62,20 @@ class Recency(Signal):
         )
 
     def term(self, query: Query) -> SparseFeatures:
-        h, pairs = query.histories, own_items(query.histories)
-        order, starts = h.by_item
-        last = order[np.append(starts, len(order))[1:] - 1]
-        newest = np.maximum.reduceat(h.times, h.offsets[:-1])[h.owners]
-        days = np.where(h.times == NO_TIME, 0, newest - h.times) / DAY
-        counted = [np.ones((1, len(days))), 0.5 ** (days / _HALF_LIVES)]
+        h = query.histories
+        pairs, last = own_items(h), h.last_by_item
+        newest = np.maximum.reduceat(h.times, h.offsets[:-1]).repeat(h.lengths)
+        days = np.where(h.times == NO_TIME, 0, (newest - h.times) / DAY)
+        counted = faded(days, _HALF_LIVES)
         if self._types:
             of_type = h.column("types") == np.arange(1, self._types + 1)[:, None]
-            counted += [of_type, of_type * _FADE**h.ages]
-        sums, ages = sums_by_item(h, np.concatenate(counted)), h.ages[last]
-        faded = np.log1p(sums[1:])
-        columns = [
-            np.ones(len(last)),
-            -np.log1p(ages),
-            ages == 0,
-            np.log1p(days[last]),
-            sums[0] / (h.ages[h.offsets[:-1]] + 2)[pairs.rows],
-            *faded[:2],
-            self._repeat_rates[pairs.items],
-            *faded[2:],
-        ]
-        return SparseFeatures(pairs, np.array(columns, np.float32).T, len(self._repeat_rates))
+            counted = np.concatenate([counted, of_type, of_type * _FADE**h.ages])
+        sums, ages = sums_by_item(h, counted), h.ages[last]
+        values = np.empty((len(self.features), len(last)), np.float32)
+        values[0], values[1], values[2], values[3] = 1, -np.log1p(ages), ages == 0, np.log1p(days[last])
+        values[4], lately = sums[0] / (h.ages[h.offsets[:-1]] + 2)[pairs.rows], np.log1p(sums[1:])
+        values[5:7], values[7], values[8:] = lately[:2], self._repeat_rates[pairs.items], lately[2:]
+        return SparseFeatures(pairs, values.T, len(self._repeat_rates))
 
     def state(self) -> State:
         return State({"repeat_rates": self._repeat_rates}, {"types": self._types})

@@ -36,7 +36,7 @@ class Regression(Signal):
 
     def term(self, query: Query) -> SparseFeatures:
         pairs, values = linear_scores(self._weights, query, self._config.fade)
-        return SparseFeatures(pairs, np.log1p(values * self._scale)[:, None], len(self._weights))
+        return SparseFeatures(pairs, np.log1p(values * self._scale), len(self._weights))
 
     def state(self) -> State:
         return State(vars(self._weights))

@@ -13,19 +13,20 @@ from asrep.models.signals.base import Signal
 from asrep.scoring.prediction import SparseFeatures
 from asrep.scoring.query import Query
 
-_FADE = 0.7  # a basket
+_FADES = np.array([[1], [0.7]])  # a basket
 
 
 def own_items(histories: Histories) -> Pairs:
     """The distinct items of each history, ascending."""
-    order, starts = histories.by_item
-    return Pairs(starts.searchsorted(histories.offsets), histories.items[order[starts]])
+    return Pairs(
+        histories.by_item[1].searchsorted(histories.offsets), histories.items[histories.last_by_item]
+    )
 
 
 def sums_by_item(histories: Histories, values: NDArray[np.float64]) -> NDArray[np.float64]:
     """[..., events] values, summed for each of `own_items`."""
     order, starts = histories.by_item
-    return np.add.reduceat(values[..., order], starts, -1)
+    return np.add.reduceat(values.take(order, -1), starts, -1)
 
 
 class Repurchase(Signal):
@@ -52,9 +53,10 @@ class Repurchase(Signal):
         h = query.histories
         if self._target_types:
             h = h.keep(are_targets(h, self._target_types))
-        often, lately = sums_by_item(h, np.array([np.ones(len(h.items)), _FADE**h.ages]))
-        values = np.array([np.ones(len(often)), np.log(often), np.log1p(lately)], np.float32)
-        return SparseFeatures(own_items(h), values.T, self._item_count)
+        often, lately = sums_by_item(h, _FADES**h.ages)
+        values = np.empty((len(often), 3), np.float32)
+        values[:, 0], values[:, 1], values[:, 2] = 1, np.log(often), np.log1p(lately)
+        return SparseFeatures(own_items(h), values, self._item_count)
 
     def state(self) -> State:
         return State()

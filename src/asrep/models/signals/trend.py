@@ -60,9 +60,15 @@ class Trend(Signal):
     def _latest(self) -> ItemFeatures:
         return ItemFeatures(self._tables(self.counts.latest[None]))
 
+    @cached_property
+    def _before_end(self) -> ItemFeatures:
+        return ItemFeatures(self._tables(self.counts.before_end[None]))
+
     def term(self, query: Query) -> ItemFeatures:
         if self.counts.is_latest(query.at):
             return self._latest
+        if set(query.at.tolist()) == {self.counts.end}:
+            return self._before_end
         counts, moments = self.counts.before(query.at)
         return ItemFeatures(self._tables(counts), moments)
 
