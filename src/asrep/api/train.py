@@ -6,12 +6,10 @@ from pathlib import Path
 from asrep.answering.arguments import switch
 from asrep.answering.engine import Engine
 from asrep.api.recommender import Recommender
-from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.lifecycle.train import train_snapshot
 from asrep.models.choice import choose
-from asrep.reading.catalog.reader import read_catalog
 from asrep.runtime.devices import pick_device
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
@@ -54,23 +52,21 @@ def train(
     """
     if not isinstance(events, Events):
         raise InputError("train takes what read_events returns: asrep.train(asrep.read_events(log)).")
-    events, repeats = with_targets(events, target), switch("repeats", repeats)
-    choice = choose(model, config, settings or {})
-    run = Run(seed=seed, device=pick_device(device), progress=progress)
-    described = (
-        None
-        if catalog is None
-        else read_catalog(catalog, text_model=text_model, log=events, device=run.device)
+    choice, run = (
+        choose(model, config, settings or {}),
+        Run(seed=seed, device=pick_device(device), progress=progress),
     )
+    repeats, only = switch("repeats", repeats), bool(switch("catalog_only", catalog_only))
     snapshot = train_snapshot(
         events,
         choice,
         run,
-        catalog=described,
+        catalog=catalog,
+        text_model=text_model,
+        target=target,
         repeats=repeats,
-        catalog_only=bool(switch("catalog_only", catalog_only)),
+        catalog_only=only,
     )
-    if progress:
-        for note in (*(described.notes if described else ()), *snapshot.training.notes):
-            say(note)
+    for note in snapshot.training.notes if progress else ():
+        say(note)
     return Recommender(Engine(snapshot, device=run.device))

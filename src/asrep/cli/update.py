@@ -6,14 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from asrep.cli.options import (
-    CatalogOption,
-    CatalogQueryOption,
-    CatalogTableOption,
-    DeviceOption,
-    ModelArgument,
-    SeedOption,
-)
+from asrep.cli import options
 from asrep.cli.reading import reads_log
 from asrep.runtime.progress import say
 
@@ -22,7 +15,7 @@ KEPT_CURRENT = 3
 
 @reads_log
 def update(
-    model: ModelArgument,
+    model: options.ModelArgument,
     reading: dict[str, Any],
     log: Annotated[
         list[str] | None,
@@ -39,9 +32,9 @@ def update(
     force: Annotated[
         bool, Option("--force", help="Skip the checks of the export and against the current model.")
     ] = False,
-    catalog: CatalogOption = None,
-    catalog_table: CatalogTableOption = None,
-    catalog_query: CatalogQueryOption = None,
+    catalog: options.CatalogOption = None,
+    catalog_table: options.CatalogTableOption = None,
+    catalog_query: options.CatalogQueryOption = None,
     merge_catalog: Annotated[
         bool, Option("--merge-catalog", help="Rows and cells that the catalogue lacks keep their values.")
     ] = False,
@@ -61,45 +54,32 @@ def update(
             help="Where the text model of the training is, if it has moved.",
         ),
     ] = None,
-    seed: SeedOption = 0,
-    device: DeviceOption = "auto",
+    seed: options.SeedOption = 0,
+    device: options.DeviceOption = "auto",
 ) -> None:
     """Continue a model with a later export, unless that makes it significantly worse (exit 3).
 
     The export may overlap earlier ones. It is read as the first log was, apart from any options given here.
     """
-    from asrep.cli.catalog import check_catalog_options
     from asrep.cli.showing import say_log
-    from asrep.lifecycle.update import read_update, update_snapshot
+    from asrep.lifecycle.update import update_snapshot
+    from asrep.reading.log.reader import read_later_export
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.store import folder
 
-    check_catalog_options(catalog, catalog_table, catalog_query)
     run = Run(seed=seed, device=pick_device(device), progress=True)
     target = model if out is None or out.resolve() == model.resolve() else out
     if target != model:
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
         current, model_id = folder.load(model)
-        of_catalog = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
-        export, described = read_update(
-            current,
-            log or None,
-            catalog,
-            device=run.device,
-            merge_catalog=merge_catalog,
-            reading=reading,
-            catalog_reading=of_catalog,
-        )
+        export = read_later_export(log, current.events, **reading) if log else None
         if export:
             say_log(export)
-        for note in described.notes if described else ():
-            say(note)
-        options = {"trend_only": trend_only, "force": force, "merge_catalog": merge_catalog}
-        result = update_snapshot(
-            current, export, run, catalog=described, catalog_only=catalog_only, **options
-        )
+        given: dict[str, Any] = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
+        given |= {"catalog": catalog, "merge_catalog": merge_catalog, "catalog_only": catalog_only}
+        result = update_snapshot(current, export, run, trend_only=trend_only, force=force, **given)
         for note in result.notes:
             say(note)
         if result.refused or (writer and result.snapshot is current):
@@ -109,7 +89,7 @@ def update(
     print(f"Saved {current.name} model {model_id} to {target}")
 
 
-def rollback(model: ModelArgument) -> None:
+def rollback(model: options.ModelArgument) -> None:
     """Go back to the previous model. Running it again undoes that."""
     from asrep.store import folder
 
@@ -119,7 +99,7 @@ def rollback(model: ModelArgument) -> None:
 
 
 def forget(
-    model: ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
+    model: options.ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
 ) -> None:
     """Remove users' stored histories, and keep later exports from bringing them back."""
     from asrep.answering.arguments import id_of

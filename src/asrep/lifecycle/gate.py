@@ -1,7 +1,5 @@
 """Whether a candidate may replace the current model, judged on new events that neither has seen."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from asrep.data.events import Events
@@ -10,7 +8,6 @@ from asrep.data.splits import Cut, time_at_share
 from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.case_results import score_cases
 from asrep.evaluation.folds import fold_of
-from asrep.evaluation.metrics import PerRequest
 from asrep.evaluation.replay import Replay
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.runtime.run import Run
@@ -22,47 +19,6 @@ LEAST_USERS = 30
 _MOST_CASES = 20_000
 # The share of the unlearned events that is held out: the first that gives enough users.
 _SHARES = 0.2, 0.35, 0.5
-
-
-@dataclass(frozen=True)
-class GateResult:
-    """How the two models did on the held-out events."""
-
-    users: int
-    earlier: int  # how many of those were scored in earlier updates
-    current: float  # NDCG@10
-    candidate: float
-    p_value: float
-
-    @classmethod
-    def of(cls, scores: Floats, earlier: Floats) -> "GateResult | None":
-        """From [2, users] of `Gate.scores`, filled up with the newest `earlier` ones.
-
-        None if still too few.
-        """
-        old, new = np.hstack([earlier, scores])[:, -max(LEAST_USERS, scores.shape[1]) :].astype(np.float64)
-        if len(old) < LEAST_USERS or not scores.size:
-            return None
-        return cls(
-            len(old),
-            len(old) - scores.shape[1],
-            float(old.mean()),
-            float(new.mean()),
-            paired_test(new, old).p_value,
-        )
-
-    @property
-    def worse(self) -> bool:
-        return self.candidate < self.current and self.p_value < SIGNIFICANCE
-
-    def __str__(self) -> str:
-        pooled = f" ({self.earlier} of them from the last updates, as this one is small)" * bool(self.earlier)
-        return (
-            f"On the next baskets of {self.users:,} users{pooled}, which neither model has trained "
-            "on, NDCG@10 is "
-            f"{self.candidate:.4f} for the candidate and {self.current:.4f} for the current model "
-            f"(full ranking; paired test, p = {self.p_value:.2g})."
-        )
 
 
 class Gate:
@@ -84,25 +40,42 @@ class Gate:
             if self.users >= LEAST_USERS:
                 break
 
-    def scores(self, current: Snapshot, candidate: Snapshot) -> Floats:
-        """[2, users] each user's mean NDCG@10 under the two."""
-        (old, users), (new, _) = self._ndcg(current), self._ndcg(candidate)
+    def scores(self, snapshot: Snapshot) -> Floats:
+        """[users] each user's mean NDCG@10."""
+        cases, users = self._cases(snapshot.items, snapshot.learned_users)
+        results = score_cases(snapshot.model, snapshot.fallback, cases, repeats=snapshot.repeats, seed=None)
         users = np.unique(users, return_inverse=True)[1]
-        return np.array([np.bincount(users, each) / np.bincount(users) for each in (old, new)], np.float32)
+        return (np.bincount(users, results.full["ndcg@10"]) / np.bincount(users)).astype(np.float32)
 
     def _cases(self, items: Vocabulary, learned_users: int) -> tuple[Cases, Ints]:
         """The same cases for any model, whose items are the first of the log's; and their users."""
         events, random = self._events, self._run.random("gate")
         if self._replay is not None:
             replay = self._replay.sample(_MOST_CASES, random)
-            cases = replay.cases()
-            return Cases(cases.query.within(len(items)), cases.targets), replay.users
+            return replay.cases(), replay.users
         cut = Cut.ahead_of(events.histories, self.held)
         fold = fold_of(events, cut, items, users=Vocabulary(events.users.ids[:learned_users]))
         rows = np.sort(random.permutation(np.flatnonzero(cut.before.lengths[fold.rows]))[:_MOST_CASES])
         return fold.everyone.take(rows), fold.rows[rows]
 
-    def _ndcg(self, snapshot: Snapshot) -> tuple[PerRequest, Ints]:
-        cases, users = self._cases(snapshot.items, snapshot.learned_users)
-        results = score_cases(snapshot.model, snapshot.fallback, cases, repeats=snapshot.repeats, seed=None)
-        return results.full["ndcg@10"], users
+
+def verdict(scores: Floats, earlier: Floats) -> tuple[bool, str]:
+    """Whether the candidate is significantly worse, and a sentence on it.
+
+    Both are [2, users]: under the current model, then the candidate. `earlier` ones fill up too few `scores`.
+    """
+    users = scores.shape[1]
+    old, new = np.hstack([earlier, scores])[:, -max(LEAST_USERS, users) :].astype(np.float64)
+    if len(old) < LEAST_USERS or not users:
+        return False, (
+            f"There are too few new events to judge the update ({users} users to score, and "
+            f"{earlier.shape[1]} from the last updates, where {LEAST_USERS} are needed), so it goes ahead "
+            "unchecked."
+        )
+    p_value = paired_test(new, old).p_value
+    pooled = f" ({len(old) - users} of them from the last updates, as this one is small)" * (len(old) > users)
+    return bool(new.mean() < old.mean() and p_value < SIGNIFICANCE), (
+        f"On the next baskets of {len(old):,} users{pooled}, which neither model has trained on, NDCG@10 is "
+        f"{new.mean():.4f} for the candidate and {old.mean():.4f} for the current model (full ranking; "
+        f"paired test, p = {p_value:.2g})."
+    )

@@ -1,7 +1,7 @@
 """The model to ship: chosen on held-out events, then fitted on every event."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from asrep.data import large_arrays
-from asrep.data.catalog import Catalog
+from asrep.data.event_types import with_targets
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME
 from asrep.data.items import Items
 from asrep.data.k_core import sample_of_users
-from asrep.data.summary import require_learnable
+from asrep.data.summary import repeat_rate, require_learnable
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.evaluation.folds import candidates, validation_fold
 from asrep.fitting.procedure import Procedure, TrainingSet, validates
 from asrep.fitting.questions import question_weights
 from asrep.lifecycle.indexing import with_index
+from asrep.lifecycle.inputs import given_catalog
 from asrep.models.base import State
 from asrep.models.choice import Choice, choose
 from asrep.models.trending import Trending
@@ -40,41 +41,35 @@ def train_snapshot(
     choice: Choice,
     run: Run,
     *,
-    catalog: Catalog | None = None,
+    catalog: object = None,
+    text_model: str | None = None,
+    target: str | Iterable[str] | None = None,
     repeats: bool | None = None,
     catalog_only: bool = False,
 ) -> Snapshot:
-    """Choose on the newest events, and then learn from all of them."""
+    """The work of `asrep.train` and of its command: choose on the newest events, and then learn from all."""
+    events = with_targets(events, target)
+    described = given_catalog(catalog, events, run, text_model=text_model)
     require_learnable(events)
-    if catalog_only and catalog is None:
+    if catalog_only and described is None:
         raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
-    items = candidates(events, events.histories, catalog.items if catalog else None)
+    items = candidates(events, events.histories, described.items if described else None)
     table = Items.of(events.items, events.titles).aligned(items)
-    table = table.described(catalog, content=choice.kind.uses_content)
-    snapshot = _fitted(_in_catalogue(events, items), table, choice, repeats, run)
-    notes = snapshot.training.notes + (_without_content(choice),) * bool(
-        catalog and not snapshot.model.has_content
-    )
-    return replace(
-        snapshot,
-        catalog_only=catalog_only,
-        text_model=catalog.text_model if catalog and choice.kind.uses_content else None,
-        training=replace(snapshot.training, notes=notes),
-    )
+    table = table.described(described, content=choice.kind.uses_content)
+    new = _fitted(_in_catalogue(events, items), table, choice, repeats, run)
+    text_model = described.text_model if described and choice.kind.uses_content else None
+    return replace(new, catalog_only=catalog_only, text_model=text_model)
 
 
 def retrained(current: Snapshot, run: Run) -> Snapshot:
     """As `train` would make it of the stored events and items, with the settings that the user gave then."""
+    if run.progress:
+        say("Much is new since the model's choices were made, so it is trained afresh.")
     choice, repeats = Choice(current.name, current.model.config), current.parts[CHOICE].choices["repeats"]
     new = _fitted(current.events, current.item_table, choice, repeats, run)
-    kept = {name: state for name, state in current.parts.items() if name not in (TOGETHER, AUDIENCE, INDEX)}
-    return replace(
-        new,
-        parts={**kept, **new.parts},
-        catalog_only=current.catalog_only,
-        text_model=current.text_model,
-        forgotten=current.forgotten,
-    )
+    kept = {name: getattr(current, name) for name in ("catalog_only", "text_model", "forgotten")}
+    parts = {name: state for name, state in current.parts.items() if name not in (TOGETHER, AUDIENCE, INDEX)}
+    return replace(new, parts={**parts, **new.parts}, **kept)
 
 
 def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, run: Run) -> Snapshot:
@@ -84,6 +79,14 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
     sample, end = sample_of_users(events, _CHOSEN_ON), int(events.histories.times.max(initial=NO_TIME))
     fold, sampled = validation_fold(sample, listed), len(sample.histories) / max(len(events.histories), 1)
     whole = TrainingSet(items, large_arrays.without_returns(events.histories))
+    again, reason = procedure.task(choice, whole).repeats, "as asked"
+    if run.progress and repeats is None:
+        reason = f"{repeat_rate(events.histories):.1%} of the log's later events repeat one"
+        reason += f"; change it with --{'no-' * again}repeats"
+    if run.progress:
+        say(
+            f"Items that a user already has {'may' if again else 'will not'} be recommended again ({reason})."
+        )
     if run.progress and fold and validates(choice):
         say(f"Fitting {choice.name}, with {fold.size:,} later baskets held out.")
     parts: dict[str, State] = {}
@@ -104,13 +107,17 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
     if sampled < 1:
         notes.insert(0, f"Validation used {sampled:.0%} of the users. The final fit used all.")
+    if listed and not model.has_content:
+        why = "The catalogue has no text, vectors or attributes that items share"
+        why = why if choice.kind.uses_content else f"{choice.name} reads no content"
+        notes.append(f"{why}, so an item without events can be listed, but the model knows nothing of it.")
     parts[CHOICE] = State(choices={"events": len(events.histories.items), "end": end, "repeats": repeats})
     refit = () if model is chosen else (replace(each, stage=f"refit: {each.stage}") for each in model.record)
     snapshot = Snapshot(
         name=choice.name,
         model=model,
         fallback=fallback,
-        repeats=procedure.task(choice, whole).repeats,
+        repeats=again,
         parts=parts,
         events=events,
         item_table=table,
@@ -127,13 +134,6 @@ def _in_catalogue(events: Events, items: Vocabulary) -> Events:
     histories = replace(h, items=large_arrays.elementwise(numbers.take, h.items))
     returns = events.returns and events.returns.renumbered(numbers)
     return replace(events, items=items, histories=histories, returns=returns, titles=(), unfiltered=None)
-
-
-def _without_content(choice: Choice) -> str:
-    why = "The catalogue has no text, vectors or attributes that items share"
-    if not choice.kind.uses_content:
-        why = f"{choice.name} reads no content"
-    return f"{why}, so an item without events can be listed, but the model knows nothing of it."
 
 
 @contextmanager

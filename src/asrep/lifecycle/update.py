@@ -1,6 +1,5 @@
 """A shipped model brought up to date with a later export."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +11,9 @@ from asrep.data.histories import DAY, Bools, Histories
 from asrep.errors import InputError
 from asrep.lifecycle.changed_export import refuse_changed_export
 from asrep.lifecycle.indexing import with_index
+from asrep.lifecycle.inputs import given_catalog
 from asrep.lifecycle.intake import Intake
 from asrep.models.base import State
-from asrep.reading.catalog.reader import read_catalog
 from asrep.reading.log.reader import read_later_export
 from asrep.runtime.run import Run
 from asrep.snapshot import CHOICE, GATE, Snapshot, Training, dataset_of
@@ -32,74 +31,58 @@ class Update:
     refused: bool = False
 
 
-def read_update(
-    current: Snapshot,
-    log: object,
-    catalog: object,
-    *,
-    device: str,
-    merge_catalog: bool = False,
-    reading: Mapping[str, Any] | None = None,
-    catalog_reading: Mapping[str, Any] | None = None,
-) -> tuple[Events | None, Catalog | None]:
-    """A later export, read as the first log was, and a catalogue. One of the two may be None."""
-    if log is None and catalog is None:
-        raise InputError("There is nothing to update with. Give a later export, a catalogue, or both.")
-    if merge_catalog and catalog is None:
-        raise InputError("--merge-catalog needs a catalogue. Name it with --catalog.")
-    export = (
-        log if isinstance(log, Events | None) else read_later_export(log, current.events, **reading or {})
-    )
-    if catalog is None:
-        return export, None
-    options = {key: value for key, value in (catalog_reading or {}).items() if value is not None}
-    if current.item_table.content is not None:
-        options.setdefault("text_model", current.text_model)
-    known = replace(current.events, items=current.events.items.extended(export.items.ids if export else ()))
-    merge_into = current.item_table if merge_catalog else None
-    return export, read_catalog(catalog, log=known, device=device, merge_into=merge_into, **options)
+def read_update(current: Snapshot, log: object, catalog: object, **_: Any) -> tuple[object, object]:
+    return log, catalog  # SHIM
 
 
 def update_snapshot(
     current: Snapshot,
-    export: Events | None,
+    log: object,
     run: Run,
     *,
-    catalog: Catalog | None = None,
+    catalog: object = None,
     merge_catalog: bool = False,
     catalog_only: bool | None = None,
     trend_only: bool = False,
     force: bool = False,
+    **catalog_options: Any,
 ) -> Update:
-    """Take in the events of `export` that are new, and continue training unless `trend_only`.
-
-    `force` skips the checks of the export, and the gate. `catalog_only` replaces the remembered setting.
-    """
+    """The work of `Recommender.update` and of its command. `catalog_only` replaces the remembered setting."""
+    if log is None and catalog is None:
+        raise InputError("There is nothing to update with. Give a later export, a catalogue, or both.")
     intake = Intake.of(current if catalog_only is None else replace(current, catalog_only=catalog_only))
-    if export:
+    if log is not None:
+        export = log if isinstance(log, Events) else read_later_export(log, current.events)
         if not force:
             refuse_changed_export(current.events, export)
         intake = intake.with_events(export)
-    if catalog:
+    if current.item_table.content is not None and not catalog_options.get("text_model"):
+        catalog_options["text_model"] = current.text_model
+    known, into = intake.snapshot, intake.snapshot.item_table if merge_catalog else None
+    if described := given_catalog(catalog, known.events, run, merge_into=into, **catalog_options):
         if not (force or merge_catalog):
-            _refuse_partial_catalog(intake.snapshot, catalog)
-        intake = intake.with_catalog(catalog, merge=merge_catalog)
+            _refuse_partial_catalog(known, described)
+        intake = intake.with_catalog(described, merge=merge_catalog)
     grown, notes = intake.snapshot, intake.notes
-    if grown.catalog_only and grown.item_table.catalogued is None:
-        raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
+    if (merge_catalog and not described) or (catalog_only and grown.item_table.catalogued is None):
+        option = "--merge-catalog" if merge_catalog else "--catalog-only"
+        raise InputError(f"{option} needs a catalogue. Name it with --catalog.")
+
     if not (_has_more(grown, current) or (grown.unlearned_events and not trend_only)):
         if grown.item_table.same_as(current.item_table) and grown.catalog_only == current.catalog_only:
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
         return Update(intake.refreshed(), (*notes, "Only titles and attributes were updated."))
     if trend_only:
         return Update(intake.refreshed(), (*notes, "Counts and trend were refreshed."))
-    if CHOICE not in grown.parts:  # an older folder, whose settings may date from its last training
-        learned = len(current.events.histories.items) - current.unlearned_events
-        chosen = {"events": learned, "end": current.learned_until, "repeats": current.repeats}
-        grown = replace(grown, parts={**grown.parts, CHOICE: State(choices=chosen)})
-    if force:
-        return _finished(grown, run, [*notes, "The update was not checked against the current model."])
-    return _gated(current, grown, intake.fresh, run, [*notes])
+    worse, said = False, "The update was not checked against the current model."
+    if not force:
+        grown, worse, said = _checked(current, grown, intake.fresh, run)
+    if worse:
+        stays = "The candidate is significantly worse, so the current model stays."
+        return Update(current, (*notes, said, stays), refused=True)
+    final = _finished(current, grown, run)
+    notes = (*notes, said, *final.training.notes)
+    return Update(replace(final, training=replace(final.training, notes=notes)), notes)
 
 
 def _refuse_partial_catalog(current: Snapshot, catalog: Catalog) -> None:
@@ -125,58 +108,38 @@ def _has_more(grown: Snapshot, current: Snapshot) -> bool:
     return not (same and np.array_equal(*(np.asarray(each.item_table.content) for each in (grown, current))))
 
 
-def _gated(current: Snapshot, grown: Snapshot, fresh: Bools, run: Run, notes: list[str]) -> Update:
-    """Trained, unless a candidate does significantly worse on new events than the current model."""
-    from asrep.lifecycle.gate import LEAST_USERS, Gate, GateResult  # SciPy's statistics are slow to import
+def _checked(current: Snapshot, grown: Snapshot, fresh: Bools, run: Run) -> tuple[Snapshot, bool, str]:
+    """A candidate that has learned all but the newest events, and the `verdict` on it."""
+    from asrep.lifecycle.gate import LEAST_USERS, Gate, verdict  # SciPy's statistics are slow to import
 
-    events, none = grown.events, np.empty((2, 0), np.float32)
-    gate = Gate(events, fresh, grown.learned_until, run)
-    scores, earlier = none, current.parts[GATE].arrays["scores"] if GATE in current.parts else none
+    gate, scores = Gate(grown.events, fresh, grown.learned_until, run), np.empty((2, 0), np.float32)
+    earlier = current.parts[GATE].arrays["scores"] if GATE in current.parts else scores
     if gate.users:
-        before = events.histories.keep(~gate.held)
+        before, known = grown.events.histories.keep(~gate.held), len(current.events.items)
         # Items first seen in the held-out events are no part of the candidate.
-        grown = _trained(grown, before, max(len(current.events.items), int(before.items.max()) + 1), run)
-        # A trend refresh may have counted the held-out events, which would favour the current model.
-        scores = gate.scores(_before(current, before) if current.unlearned_events else current, grown)
+        grown = _trained(grown, before, max(known, int(before.items.max()) + 1), run)
+        if current.unlearned_events:  # a trend refresh may have counted them, which would favour this model
+            events = replace(current.events, histories=before.keep(before.items < known))
+            current = replace(current, events=events).refreshed(None)
+        scores = np.array([gate.scores(current), gate.scores(grown)])
         kept = np.hstack([earlier, scores])[:, -LEAST_USERS:]
         grown = replace(grown, parts={**grown.parts, GATE: State({"scores": kept})})
-    if (verdict := GateResult.of(scores, earlier)) is None:
-        few = (
-            f"There are too few new events to judge the update ({gate.users} users to score, and "
-            f"{earlier.shape[1]} from the last updates, where {LEAST_USERS} are needed), so it goes ahead "
-            "unchecked."
-        )
-        return _finished(grown, run, [*notes, few])
-    if verdict.worse:
-        stays = "The candidate is significantly worse, so the current model stays."
-        return Update(current, (*notes, str(verdict), stays), refused=True)
-    return _finished(grown, run, [*notes, str(verdict)])
+    return grown, *verdict(scores, earlier)
 
 
-def _finished(snapshot: Snapshot, run: Run, notes: list[str]) -> Update:
+def _finished(current: Snapshot, grown: Snapshot, run: Run) -> Snapshot:
     """Trained on every event: further, or afresh if what validation once chose has grown stale."""
-    chosen, count = snapshot.parts[CHOICE].choices, len(snapshot.events.histories.items)
-    stale = count >= (1 + _STALE_GROWTH) * chosen["events"] or snapshot.end > chosen["end"] + _STALE_AGE
-    if stale and getattr(snapshot.model.config, "early_stopping", True):
-        from asrep.lifecycle.train import retrained  # a trend refresh needs no fitting
+    from asrep.lifecycle.train import retrained  # a trend refresh needs no fitting
 
-        final = retrained(snapshot, run)
-        said = (
-            *notes,
-            "Much is new since the settings were chosen, so the model was trained afresh.",
-            *final.training.notes,
-        )
-    else:
-        final = with_index(
-            _trained(snapshot, snapshot.events.histories, len(snapshot.events.items), run), trained=True
-        )
-        said = (*notes, *final.model.notes)
-    return Update(replace(final, training=replace(final.training, notes=said)), said)
-
-
-def _before(current: Snapshot, earlier: Histories) -> Snapshot:
-    histories = earlier.keep(earlier.items < len(current.events.items))
-    return replace(current, events=replace(current.events, histories=histories)).refreshed(None)
+    # An older folder does not say, so its choices are taken to date from its last training.
+    learned = len(current.events.histories.items) - current.unlearned_events
+    guess = State(choices={"events": learned, "end": current.learned_until, "repeats": current.repeats})
+    grown = replace(grown, parts={CHOICE: guess, **grown.parts})
+    chosen, h = grown.parts[CHOICE].choices, grown.events.histories
+    stale = len(h.items) >= (1 + _STALE_GROWTH) * chosen["events"] or grown.end > chosen["end"] + _STALE_AGE
+    if stale and getattr(grown.model.config, "early_stopping", True):
+        return retrained(grown, run)
+    return with_index(_trained(grown, h, len(grown.events.items), run), trained=True)
 
 
 def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run) -> Snapshot:
@@ -195,5 +158,5 @@ def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run
         learned_users=len(snapshot.users),
         learned_until=max(snapshot.learned_until, int(histories.times.max())),
         unlearned_events=0,
-        training=Training(epochs=model.record),
+        training=Training(epochs=model.record, notes=model.notes),
     )
