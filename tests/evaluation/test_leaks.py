@@ -1,4 +1,4 @@
-"""Whatever the test items are, a comparison fits the very same models."""
+"""Whatever the test events are, a comparison fits the very same models."""
 
 from dataclasses import replace
 
@@ -7,9 +7,14 @@ import pytest
 from evaluation.logs import TINY
 
 from asrep.data.catalog import Catalog
+from asrep.data.histories import NEVER, OPTIONAL_COLUMNS, Histories
 from asrep.data.synthetic import shop
 from asrep.data.vocabulary import Vocabulary
+from asrep.evaluation.replay import Replay
+from asrep.fitting import questions
+from asrep.lifecycle import indexing
 from asrep.models import asrep as asrep_model
+from asrep.models.choice import choose_many
 from asrep.models.registry import MODELS
 from asrep.runtime.run import Run
 from asrep.studies import compare as comparing
@@ -36,25 +41,30 @@ def with_other_items(mask):
     return replace(EVENTS, histories=changed, items=Vocabulary(("a new item", *EVENTS.items.ids)))
 
 
-def fitted(events, split, models, **settings):
-    """All that each model and the fallback consist of, and their priors, as they come to be scored."""
-    plan = plan_for(events, Splitting(split), catalog=CATALOG)
-    trained, found = plan.periods[0].test.histories, []
-    score_cases = comparing.score_cases
+def plain(state):
+    return state.choices, {name: array.tobytes() for name, array in state.arrays.items()}
 
-    def spy(model, fallback, *arguments, repeats, **options):
-        for each in filter(None, [model, fallback]):
-            state = each.state()
-            arrays = {name: array.tobytes() for name, array in state.arrays.items()}
-            priors = each.priors(trained.take(np.flatnonzero(trained.lengths)))
-            generated = None if priors is None else priors.to_lists()
-            found.append((type(each).__name__, each.item_count, repeats, state.choices, arrays, generated))
-        return score_cases(model, fallback, *arguments, repeats=repeats, **options)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(comparing, "score_cases", spy)
-        comparing.compare(plan, Run(device="cpu"), models=models, settings=TINY | settings)
-    assert len(found) >= len(models)
+def fitted(events, split, models, tasks=(), **settings):
+    """All that each model and the fallback consist of, their data, priors and parts, as they are scored."""
+    plan, found = plan_for(events, Splitting(split), catalog=CATALOG), []
+    comparison = comparing.Comparison(plan, comparing.Questions(tasks), [0], None, dict.fromkeys(models))
+    choices = choose_many(models, None, {} if models == ["next-item"] else TINY | settings)
+    for _, snapshot in comparing.deployed(comparison, choices, plan.periods[0], Run(device="cpu")):
+        h = snapshot.data.histories
+        data = [each.tobytes() for each in (h.items, h.times, *map(h.column, OPTIONAL_COLUMNS))]
+        parts = {name: plain(part) for name, part in snapshot.parts.items()}
+        for each, rest in (snapshot.model, {"parts": parts}), (snapshot.fallback, {"data": data}):
+            priors = each.priors(h.take(np.flatnonzero(h.lengths)))
+            found.append(
+                {
+                    "state": plain(each.state()),
+                    "repeats": snapshot.repeats,
+                    "priors": priors and priors.to_lists(),
+                    **rest,
+                }
+            )
+    assert len(found) == 2 * len(models)
     return found
 
 
@@ -99,3 +109,58 @@ def test_the_check_fails_with_the_authors_generation_input(monkeypatch):
     changed = with_other_items(held_out("last"))
     assert weights(changed, leak=False) == weights(EVENTS, leak=False)
     assert weights(changed, leak=True) != weights(EVENTS, leak=True)
+
+
+def typed_shop(*changed):
+    """Views and purchases, some of them returned. `changed` names what differs after the cut-off."""
+    events, random = shop(users=200, items=30)[0], np.random.default_rng(0)
+    h, cutoff = events.histories, plan_for(events).periods[0].test.cutoff
+    later, draws = h.times >= cutoff, random.random((3, len(h.items)))
+    returned = np.where(draws[0] < 0.05, h.times + 1, NEVER)
+    types, items, quantities = 1 + (draws[1] < 0.7), h.items, np.ones(len(h.items), np.float32)
+    if "types" in changed:
+        types, quantities = np.where(later, 1 + (draws[2] < 0.5), types), quantities + later
+    if "returns" in changed:  # also of purchases from before the cut-off
+        returned = np.where(
+            (draws[2] < 0.3) & (returned >= cutoff), np.maximum(h.times, cutoff) + 1, returned
+        )
+    if "items" in changed:
+        items = np.where(later, (items + 7) % len(events.items), items)
+    columns = {"types": types.astype(np.uint8), "returned": returned, "quantities": quantities}
+    return replace(
+        events, histories=replace(h, items=items, optional=columns), types=("view", "buy"), target_types=(2,)
+    )
+
+
+@pytest.fixture
+def every_part(monkeypatch):
+    """Lowers the thresholds, so that a small shop has weights for both questions and an index."""
+    monkeypatch.setattr(questions, "_LEAST_CARTS", 1)
+    monkeypatch.setattr(questions, "_LEAST_BUYS", 1)
+    monkeypatch.setattr(indexing, "INDEXED_FROM", 1)
+
+
+def test_later_types_and_returns_change_no_model_and_no_part(every_part):
+    one, other = (
+        fitted(typed_shop(*changed), "time", ["auto"], comparing.TASKS, epochs=1)
+        for changed in ((), ("types", "returns", "items"))
+    )
+    assert one[0]["parts"].keys() >= {"together", "audience", "index"}
+    assert one == other
+
+
+@pytest.mark.parametrize(("changed", "key"), [("returns", "state"), ("types", "parts"), ("items", "parts")])
+def test_the_check_fails_with_a_planted_leak(every_part, monkeypatch, changed, key):
+    """Returns count before they happen, or validation runs on into the test period."""
+    without_returns, replay_of = Histories.without_returns, Replay.of
+
+    def found(events, *, leak):
+        with monkeypatch.context() as patch:
+            if leak and changed == "returns":
+                patch.setattr(Histories, "without_returns", lambda self, until=NEVER: without_returns(self))
+            elif leak:
+                patch.setattr(Replay, "of", lambda _, items, cutoff: replay_of(events, items, cutoff))
+            return fitted(events, "time", ["next-item"], ["audience"])[0][key]
+
+    for leak in False, True:
+        assert (found(typed_shop(changed), leak=leak) != found(typed_shop(), leak=leak)) == leak

@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from evaluation.logs import Table, cases_of, log_of
+from evaluation.logs import TINY, Table, cases_of, log_of
 
 import asrep
 from asrep.cli.main import main
 from asrep.data.histories import DAY, Histories
 from asrep.evaluation.case_results import score_cases
+from asrep.lifecycle import indexing
+from asrep.scoring.index import IndexRetriever
+from asrep.studies import compare
 from asrep.studies.compare import days_of
 
 # Before day 5, a has four events, b three, c two and d one.
@@ -82,3 +85,34 @@ def test_another_refresh_is_refused(given):
 def test_the_command_takes_a_period(shop_csv, capsys):
     assert main(["evaluate", shop_csv, "--model=popular", "--refresh=12h", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["protocol"]["refresh_days"] == 0.5
+
+
+def test_a_large_catalogue_is_scored_through_its_index(small_shop, monkeypatch):
+    def figures():
+        options = {"settings": TINY, "refresh": 10, "repeats": True}
+        return asrep.evaluate(small_shop, models=["sasrec"], **options).models["sasrec"]
+
+    exact = figures()
+    monkeypatch.setattr(indexing, "INDEXED_FROM", 1)
+    assert figures().replay["ndcg@10"] == pytest.approx(exact.replay["ndcg@10"], abs=0.01)
+
+    # An index that passes its own check, and then proposes only the first 30 items.
+    retrieve, built = IndexRetriever.retrieve, []
+    monkeypatch.setattr(
+        compare,
+        "with_index",
+        lambda *given, **more: [indexing.with_index(*given, **more), built.append(1)][0],
+    )
+    monkeypatch.setattr(
+        IndexRetriever,
+        "retrieve",
+        lambda self, asked, *rest: (
+            np.tile(np.arange(30), (len(asked), 1)) if built else retrieve(self, asked, *rest)
+        ),
+    )
+    poor = figures()
+    assert poor.coverage <= 30 / 60 < exact.coverage
+    assert all(
+        getattr(poor, each)["ndcg@10"] != getattr(exact, each)["ndcg@10"]
+        for each in ("full", "replay", "discovery")
+    )

@@ -15,6 +15,7 @@ from asrep.evaluation.metrics import PerRequest, all_metrics, draw_negatives, sa
 from asrep.evaluation.replay import Replay
 from asrep.models.base import Model
 from asrep.runtime import workers
+from asrep.scoring.prediction import Retriever
 from asrep.scoring.query import Cases, Scorer
 from asrep.scoring.ranking import ranks_of
 
@@ -77,6 +78,7 @@ def score_cases(
     seed: int | None = 0,
     offered: Bools | None = None,
     known: int | None = None,
+    retriever: Retriever | None = None,
 ) -> CaseResults:
     """Rank every case once, without the items of its history that `scorer` does not know.
 
@@ -86,6 +88,7 @@ def score_cases(
         seed: Picks the sampled negatives. None draws none.
         offered: Only these items are listed, and none past its end.
         known: An item from this index on is listed only for a user who has it.
+        retriever: The index of a large catalogue. It makes the top 10, and the exact ranking follows behind.
     """
     item_count, query, targets = scorer.item_count, cases.query, cases.targets
     allowed = None if offered is None else np.pad(offered, (0, item_count - len(offered)))
@@ -109,6 +112,16 @@ def score_cases(
             asked, on_scan = cases.query.take(group), partial(read_ranks, group)
             found = make_lists(source, asked, [constraints] * len(group), on_scan=on_scan).items
             lists[group, : found.shape[1]] = found
+            if retriever and source is scorer and len(group):
+                wanted = targets.take(group)
+                places = ranges(targets.offsets[group], wanted.lengths)
+                for column, may_repeat in (2, False), (0, repeats):
+                    found = make_lists(
+                        source, asked, [replace(constraints, repeats=may_repeat)] * len(group), retriever
+                    ).items
+                    exact = np.where(ranks[places, column] > LIST_LENGTH, ranks[places, column], np.inf)
+                    ranks[places, column] = np.minimum(_places(found, wanted), exact)
+                lists[group, : found.shape[1]] = found
         return ranks[targets.offsets[share[0]] : targets.offsets[share[-1] + 1]], lists[share]
 
     nothing = np.empty((0, 3), np.float32), np.empty((0, LIST_LENGTH), np.int64)
@@ -144,6 +157,12 @@ def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool, 
     return np.column_stack([full, sampled, among_new])
 
 
+def _places(lists: Ints, targets: Histories) -> Floats:
+    """[targets] the place of each on its case's list, from 1; infinity where it is not on it."""
+    found = lists[targets.owners] == targets.items[:, None]
+    return np.where(found.any(1), found.argmax(1) + 1, np.inf).astype(np.float32)
+
+
 def holds(histories: Histories, rows: Ints, items: Ints) -> Bools:
     """Whether the history at each of `rows` has the item at the same place of `items`. None has item -1."""
     width = max(histories.items.max(initial=0), items.max(initial=0)) + 2
@@ -171,11 +190,12 @@ def score_replay(
     offered: Bools | None = None,
     *,
     any_own_item: bool = False,
+    retriever_of: Callable[[Any], Retriever | None] = lambda _: None,
 ) -> CaseResults:
     """Rank every replayed case with the model as it then stood. A history of unknown items gets `fallback`.
 
     With `any_own_item`, the model may list the items of a history that no refresh has told it of yet, as a
-    shop's own "recently viewed" would.
+    shop's own "recently viewed" would. `retriever_of` gives the index to use beside a refreshed fallback.
     """
     parts, order, times, played = [], [], replay.refresh_times(refresh_days), replay
     if any_own_item:
@@ -185,10 +205,17 @@ def score_replay(
     for (current, trending), rows in played.rounds(fitted_on, [model, fallback], times):
         known = replay.known_before(int(times[rows[0]])) if any_own_item else None
         for part in np.array_split(rows, -(-len(rows) // _CASES_AT_ONCE)):
-            cases, repeats = replay.take(part).cases(), fitted_on.repeats
+            cases = replay.take(part).cases()
             parts.append(
                 score_cases(
-                    current, trending, cases, repeats=repeats, seed=None, offered=offered, known=known
+                    current,
+                    trending,
+                    cases,
+                    repeats=fitted_on.repeats,
+                    seed=None,
+                    offered=offered,
+                    known=known,
+                    retriever=retriever_of(trending),
                 )
             )
         order.append(rows)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from asrep.answering.scorers import Scorers
 from asrep.data.histories import Histories, Ints, iso_time
 from asrep.errors import InputError
 from asrep.evaluation.audience_task import score_audience
@@ -14,10 +15,12 @@ from asrep.evaluation.case_results import CaseResults, score_cases, score_replay
 from asrep.evaluation.folds import Fold, Folds
 from asrep.evaluation.together_task import score_together
 from asrep.fitting.questions import question_weights
+from asrep.lifecycle.indexing import with_index
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
 from asrep.models.trending import Trending
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
+from asrep.scoring.prediction import Retriever
 from asrep.snapshot import AUDIENCE, TOGETHER, Snapshot, Training
 from asrep.studies.plan import Plan
 
@@ -186,17 +189,36 @@ def deployed(
                 epochs=chosen.record, notes=chosen.notes + (_RARE_REPEATS,) * task.rare_repeats
             ),
         )
-        yield choice.name, snapshot
+        yield choice.name, with_index(snapshot, trained=True)
 
 
 def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, seed: int) -> Attempt:
     model, fallback, data, offered = snapshot.model, snapshot.fallback, snapshot.data, snapshot.offered
     days, replay = comparison.questions.refresh_days, fold.replay
-    results = score_cases(model, fallback, fold.everyone, repeats=data.repeats, seed=seed, offered=offered)
+
+    def retriever_of(trending: Trending) -> Retriever | None:
+        return Scorers(replace(snapshot, fallback=trending), "cpu").retriever
+
+    results = score_cases(
+        model,
+        fallback,
+        fold.everyone,
+        repeats=data.repeats,
+        seed=seed,
+        offered=offered,
+        retriever=retriever_of(fallback),
+    )
     replayed, first, tasks = None, None, {}
     if replay:
         replayed = score_replay(
-            model, fallback, data, replay, days, offered, any_own_item=name in _OWN_ITEM_RULES
+            model,
+            fallback,
+            data,
+            replay,
+            days,
+            offered,
+            any_own_item=name in _OWN_ITEM_RULES,
+            retriever_of=retriever_of,
         )
         first = (
             score_replay(fallback, fallback, data, replay.newcomers, days, offered)
