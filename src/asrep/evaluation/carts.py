@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -68,13 +67,6 @@ class Carts:
 
     def cases(self, together: Together) -> Cases:
         return Cases(together.asking(self.query, self.shown), self.hidden)
-
-    def rounds(
-        self, replay: Replay, model: Model, data: Dataset, days: float | None
-    ) -> Iterator[tuple[Any, Self]]:
-        return (
-            (SimpleNamespace(model=m, data=d), c) for m, d, c in self.refreshes(replay, model, data, days)
-        )
 
     def refreshes(
         self, replay: Replay, model: Model, fitted_on: Dataset, days: float | None
