@@ -12,7 +12,7 @@ from asrep.data.event_types import as_names, with_targets
 from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
-from asrep.reading.catalog.reader import read_catalog
+from asrep.lifecycle.inputs import given_catalog
 from asrep.runtime import workers
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
@@ -79,17 +79,13 @@ def evaluate(
         raise InputError("evaluate takes what read_events returns: asrep.evaluate(asrep.read_events(log)).")
     if isinstance(models, str):
         raise InputError(f"models must be a list, such as [{models!r}].")
-    if catalog is not None:
-        arguments["catalog"] = read_catalog(
-            catalog, text_model=text_model, log=events, device=pick_device(device)
-        )
     return summarise(
         comparison_of(arguments | {"saved": None if saved is None else folder.load(Path(saved))})
     )
 
 
-def comparison_of(arguments: Mapping[str, Any]) -> Comparison:
-    """The work of `evaluate` and of its command, from their arguments with `catalog` and `saved` read."""
+def comparison_of(arguments: Mapping[str, Any], **catalog_options: str | None) -> Comparison:
+    """The work of `evaluate` and of its command, from their arguments with the log and `saved` read."""
     given = SimpleNamespace(**arguments)
     if given.per_user is not None:
         check_table_path(Path(given.per_user))
@@ -97,11 +93,12 @@ def comparison_of(arguments: Mapping[str, Any]) -> Comparison:
     splitting = Splitting(given.split, given.test_cutoff, given.validation_cutoff, given.rolling)
     catalog_only = bool(switch("catalog_only", given.catalog_only))
     questions = Questions(as_names(given.tasks), days_of(given.refresh), catalog_only)
-    if given.saved is None:
-        plan = plan_for(events, splitting, catalog=given.catalog, repeats=repeats)
-    else:
-        plan = saved_plan(events, splitting, given.saved[0], given.saved[1], given.catalog, repeats)
     run = Run(seed=given.seed, device=pick_device(given.device), progress=given.progress)
+    catalog = given_catalog(given.catalog, events, run, text_model=given.text_model, **catalog_options)
+    if given.saved is None:
+        plan = plan_for(events, splitting, catalog=catalog, repeats=repeats)
+    else:
+        plan = saved_plan(events, splitting, given.saved[0], given.saved[1], catalog, repeats)
     choices = {name: arguments[name] for name in ("models", "config", "settings", "baseline", "seeds")}
     comparison = compare(plan, run, questions=questions, **choices)
     if given.per_user is not None and workers.leads():

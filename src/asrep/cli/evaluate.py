@@ -87,11 +87,9 @@ def evaluate(
     arguments = {**locals(), "settings": options.parse_settings(settings), "progress": True}
     from asrep.api.evaluate import comparison_of
     from asrep.api.read_events import read_events
-    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.report.terminal import print_evaluation
     from asrep.runtime import workers
-    from asrep.runtime.devices import pick_device
     from asrep.store import folder
     from asrep.studies.figures import summarise
 
@@ -105,8 +103,9 @@ def evaluate(
         remembered.pop("negative", None)
     events = read_events(log, **{**remembered, **reading})
     say_log(events)
-    described = given_catalog(catalog, catalog_table, catalog_query, text_model, events, pick_device(device))
-    comparison = comparison_of(arguments | {"events": events, "catalog": described, "saved": shipped})
+    comparison = comparison_of(
+        arguments | {"events": events, "saved": shipped}, table=catalog_table, query=catalog_query
+    )
     if not workers.leads():
         return
     evaluation = summarise(comparison)

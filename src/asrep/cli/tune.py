@@ -80,9 +80,9 @@ def tune(
     if not (find_spec("optuna") and find_spec("tomli_w")):
         raise AsrepError("Tuning needs an extra: pip install 'asrep[tune]'")
     from asrep.api.read_events import read_events
-    from asrep.cli.catalog import given_catalog
     from asrep.cli.showing import say_log
     from asrep.data.event_types import with_targets
+    from asrep.lifecycle.inputs import given_catalog
     from asrep.models.choice import choose
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
@@ -101,7 +101,9 @@ def tune(
     plan = plan_for(
         events,
         Splitting(split, test_cutoff, validation_cutoff, rolling),
-        catalog=given_catalog(catalog, catalog_table, catalog_query, text_model, events, run.device),
+        catalog=given_catalog(
+            catalog, events, run, table=catalog_table, query=catalog_query, text_model=text_model
+        ),
         repeats=repeats,
     )
     tuned = tuning.tune(
