@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from asrep.runtime.caching import cached_property
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_ENTRIES = 1 << 22  # of a product, computed at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,18 +119,39 @@ class ItemMatrix:
         offsets = offsets_of(np.bincount(self.items, minlength=item_count))
         return type(self)(offsets, rows.repeat(np.diff(self.offsets))[order], self.values[order])
 
+    def stacked(self, *more: "ItemMatrix") -> Self:
+        """These rows, then those of `more`."""
+        columns = ((np.diff(each.offsets), each.items, each.values) for each in (self, *more))
+        lengths, items, values = map(np.concatenate, zip(*columns, strict=True))
+        return type(self)(offsets_of(lengths), items, values)
+
+    def times(self, right: "ItemMatrix", item_count: int, count: int) -> Self:
+        """The product with a matrix of `item_count` columns, keeping the `count` largest of each row."""
+        work = offsets_of(np.diff(right.offsets)[self.items])[self.offsets]
+        cuts, parts = [0, *np.flatnonzero(np.diff(work[:-1] // _ENTRIES)) + 1, len(self)], []
+        for first, last in pairwise(cuts):
+            offsets, entries = self.offsets[first : last + 1], slice(self.offsets[first], self.offsets[last])
+            sources = Pairs(offsets - offsets[0], self.items[entries].astype(np.int64))
+            pairs, values = right.sum_rows(sources, self.values[entries], item_count)
+            kept, offsets = _strongest(values, pairs.offsets, count)
+            parts.append(type(self)(offsets, pairs.items[kept].astype(np.int32), values[kept]))
+        return parts[0].stacked(*parts[1:])
+
 
 def strongest(matrix: "csr_array", count: int) -> "csr_array":
     """A SciPy matrix of finite float32 values, with only the `count` largest entries of each row."""
-    offsets = matrix.indptr.astype(np.int64)
+    kept, offsets = _strongest(matrix.data, matrix.indptr.astype(np.int64), count)
+    return type(matrix)((matrix.data[kept], matrix.indices[kept], offsets), matrix.shape)
+
+
+def _strongest(values: Floats, offsets: Ints, count: int) -> tuple[Ints, Ints]:
+    """The places of the `count` largest values of each row, and where each row starts among them."""
     lengths = np.diff(offsets)
     if library.built():
-        marks = np.empty(matrix.nnz, bool)
-        library.call("mark_largest", matrix.data, offsets, marks, len(lengths), count)
+        marks = np.empty(len(values), bool)
+        library.call("mark_largest", values, offsets, marks, len(lengths), count)
     else:
         long, marks = np.flatnonzero(lengths > count), (lengths <= count).repeat(lengths)
-        places = largest(matrix.data[~marks], offsets_of(lengths[long]), count)
+        places = largest(values[~marks], offsets_of(lengths[long]), count)
         marks[(offsets[long, None] + places).ravel()] = True
-    kept = np.flatnonzero(marks)
-    parts = matrix.data[kept], matrix.indices[kept], offsets_of(np.minimum(lengths, count))
-    return type(matrix)(parts, matrix.shape)
+    return np.flatnonzero(marks), offsets_of(np.minimum(lengths, count))

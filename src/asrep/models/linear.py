@@ -5,14 +5,15 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
+from asrep.data import large_arrays
 from asrep.data.dataset import Dataset
-from asrep.data.histories import Bools, Floats
+from asrep.data.histories import Bools, Floats, Histories, Ints, offsets_of, ranges
 from asrep.kernels.sparse import ItemMatrix, Pairs
 from asrep.models.base import Model, State
 from asrep.models.popular import Popular
 from asrep.models.settings import Config
 from asrep.scoring.prediction import ItemFeatures, Prediction, SparseFeatures
-from asrep.scoring.query import Query
+from asrep.scoring.query import RECENT_EVENTS, Query
 
 RECENT_BASKETS = 8  # those that count, since older ones have faded
 
@@ -24,6 +25,26 @@ class LinearConfig(Config):
     )
     together: float = Field(0.3, ge=0, description="The weight of occurring before, or in the same basket.")
     neighbours: int = Field(200, ge=1, le=4096, description="Weights kept for each item.")
+
+
+def faded_baskets(h: Histories, ends: Ints, fades: list[float]) -> ItemMatrix:
+    """[ends, items]: the recent events up to and with each of the baskets `ends`.
+
+    The basket `n` places before the end weighs `fades[n]`, over the root of its size.
+    """
+    starts = h.basket_offsets
+    stops = starts[ends + 1]
+    oldest = np.maximum(h.offsets[h.owners[stops - 1]], starts[np.maximum(ends - len(fades) + 1, 0)])
+    firsts = np.maximum(oldest, starts[np.searchsorted(starts, stops - RECENT_EVENTS)])
+    lengths = stops - firsts
+    offsets = offsets_of(lengths)
+    weights, items = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], np.int32)
+    for rows in large_arrays.batches(len(ends)):
+        events, entries = ranges(firsts[rows], lengths[rows]), slice(offsets[rows.start], offsets[rows.stop])
+        ages = ends[rows].repeat(lengths[rows]) - h.baskets[events]
+        weights[entries] = np.array(fades)[ages] / np.sqrt(h.basket_sizes[events])
+        items[entries] = h.items[events]
+    return ItemMatrix(offsets, items, weights)
 
 
 def linear_scores(weights: ItemMatrix, query: Query, fade: float) -> tuple[Pairs, Floats]:

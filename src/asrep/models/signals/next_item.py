@@ -7,12 +7,14 @@ import numpy as np
 from asrep.data import large_arrays
 from asrep.data.dataset import Dataset, are_targets
 from asrep.data.histories import Bools, Floats, Histories, ranges
-from asrep.kernels.sparse import ItemMatrix, Pairs, strongest
+from asrep.kernels.sparse import ItemMatrix, Pairs
 from asrep.models.base import State
+from asrep.models.linear import faded_baskets
 from asrep.models.signals.base import Signal
 from asrep.runtime.caching import cached_property
+from asrep.scoring.packing import cut_baskets
 from asrep.scoring.prediction import SparseFeatures
-from asrep.scoring.query import Query
+from asrep.scoring.query import RECENT_EVENTS, Query
 
 _FADES = [1 / distance for distance in range(1, 6)]
 _NEIGHBOURS = 100  # counts kept for each item; between trainings, twice as many
@@ -49,15 +51,16 @@ class NextItem(Signal):
 
     def _counting(self, histories: Histories, later: Bools, neighbours: int) -> Self:
         """With the steps that lead to the events `later` counted too."""
-        from asrep.models.ridge import (  # SciPy is slow to import, and answering needs none
-            Matrix,
-            transitions,
-        )
-
-        old, size = self._counts, len(self._counts)
-        new = transitions(histories, later, _FADES, size, neighbours)
-        both = Matrix((old.values, old.items, old.offsets), (size, size)) + new
-        return type(self)(ItemMatrix.of(strongest(both, neighbours)))
+        h, size = histories, len(self._counts)
+        events = np.flatnonzero(later & (h.baskets > h.baskets[h.offsets[h.owners]]))
+        starts = np.flatnonzero(np.diff(h.baskets[events], prepend=-1))
+        before = faded_baskets(cut_baskets(h, RECENT_EVENTS), h.baskets[events[starts]] - 1, _FADES)
+        weights = h.basket_sizes[events].astype(np.float32) ** -0.5
+        after = ItemMatrix(np.append(starts, len(events)), h.items[events].astype(np.int32), weights)
+        both = self._counts.stacked(before.transposed(size).times(after, size, neighbours))
+        rows = np.arange(2 * size, dtype=np.int32).reshape(2, -1).T.ravel()  # each item's old and new row
+        adding = ItemMatrix(2 * np.arange(size + 1), rows, np.ones(2 * size, np.float32))
+        return type(self)(adding.times(both, size, neighbours))
 
     @cached_property
     def _scales(self) -> Floats:
