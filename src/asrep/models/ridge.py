@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from asrep.data import large_arrays
-from asrep.data.histories import Bools, Floats, Histories, Ints, offsets_of, ranges
+from asrep.data.histories import Floats, Histories, Ints
 from asrep.kernels.sparse import ItemMatrix, strongest
-from asrep.models.linear import RECENT_BASKETS, LinearConfig
+from asrep.models.linear import RECENT_BASKETS, LinearConfig, faded_baskets
 from asrep.scoring.packing import cut_baskets
 from asrep.scoring.query import RECENT_EVENTS
 from asrep.scoring.ranking import best
@@ -24,44 +23,10 @@ _ENTRIES = 1 << 23  # computed at a time
 HEAD, _HEAD_EVENTS, _HEAD_TARGETS, _HEAD_ENTRIES = 2048, 50, 16384, 1 << 24
 
 
-def faded_baskets(h: Histories, ends: Ints, fades: list[float], item_count: int) -> Matrix:
-    """[ends, items]: the recent events up to and with each of the baskets `ends`.
-
-    The basket `n` places before the end weighs `fades[n]`, over the root of its size.
-    """
-    starts = h.basket_offsets
-    stops = starts[ends + 1]
-    oldest = np.maximum(h.offsets[h.owners[stops - 1]], starts[np.maximum(ends - len(fades) + 1, 0)])
-    firsts = np.maximum(oldest, starts[np.searchsorted(starts, stops - RECENT_EVENTS)])
-    lengths = stops - firsts
-    offsets = offsets_of(lengths)
-    index_type = np.int32 if offsets[-1] < 1 << 31 else np.int64  # SciPy gives both the wider one's type
-    weights, items = np.empty(offsets[-1], np.float32), np.empty(offsets[-1], index_type)
-    for rows in large_arrays.batches(len(ends)):
-        events, entries = ranges(firsts[rows], lengths[rows]), slice(offsets[rows.start], offsets[rows.stop])
-        ages = ends[rows].repeat(lengths[rows]) - h.baskets[events]
-        weights[entries] = np.array(fades)[ages] / np.sqrt(h.basket_sizes[events])
-        items[entries] = h.items[events]
-    return Matrix((weights, items, offsets.astype(index_type)), (len(ends), item_count))
-
-
-def transitions(
-    histories: Histories, later: Bools, fades: list[float], item_count: int, neighbours: int
-) -> Matrix:
-    """[items, items] how much each item came before the events `later`: its `neighbours` largest counts."""
-    ends = np.unique(
-        histories.baskets[
-            later & (histories.baskets > histories.baskets[histories.offsets[histories.owners]])
-        ]
-    )
-    h = cut_baskets(histories, RECENT_EVENTS)
-    before = faded_baskets(h, ends - 1, fades, item_count).T.tocsr()
-    events = np.flatnonzero(later & np.isin(histories.baskets, ends, kind="table"))
-    weights = histories.basket_sizes[events].astype(np.float32) ** -0.5
-    places = np.searchsorted(ends, histories.baskets[events]), histories.items[events]
-    after = Matrix((weights, places), (len(ends), item_count))
-    parts = _blocks(np.arange(item_count), before, after)
-    return sparse.vstack([strongest(before[part] @ after, neighbours) for part in parts], "csr")
+def _baskets(h: Histories, ends: Ints, fades: list[float], item_count: int) -> Matrix:
+    rows = faded_baskets(h, ends, fades)
+    index_type = np.int32 if len(rows.items) < 1 << 31 else np.int64  # SciPy gives both the wider one's type
+    return Matrix((rows.values, rows.items, rows.offsets.astype(index_type)), (len(ends), item_count))
 
 
 def _blocks(rows: Ints, left: Matrix, right: Matrix) -> list[Ints]:
@@ -85,13 +50,13 @@ class _Regression:
         h, self._config = cut_baskets(histories, RECENT_EVENTS), config
         starts = h.basket_offsets
         ends = np.flatnonzero(h.ages[starts[:-1]])
-        before = faded_baskets(h, ends, [config.fade**age for age in range(RECENT_BASKETS)], item_count)
-        after = faded_baskets(h, ends + 1, [1], item_count)
+        before = _baskets(h, ends, [config.fade**age for age in range(RECENT_BASKETS)], item_count)
+        after = _baskets(h, ends + 1, [1], item_count)
         self._inputs = before.T.tocsr()
         self._diagonal = before.power(2).sum(0) + np.float32(config.ridge)
         self._left, self._right, self._own = self._inputs, after, np.zeros(item_count, np.float32)
         if config.together:
-            shared = faded_baskets(h, np.flatnonzero(np.diff(starts) > 1), [1], item_count)
+            shared = _baskets(h, np.flatnonzero(np.diff(starts) > 1), [1], item_count)
             shared.sum_duplicates()
             self._right = sparse.vstack([after, before, shared], "csr")
             del before
