@@ -32,10 +32,10 @@ end
 """
 
 
-def load(server: Server, seconds: int, scratch: Path) -> dict[str, float]:
+def load(server: Server, seconds: int, scratch: Path, path: str = "/v1/recommend") -> dict[str, float]:
     command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", scratch / "script.lua"]
     command += [f"-H{name}: {value}" for name, value in HEADERS.items()]
-    command += [f"{server.url}/v1/recommend", "--", scratch / "bodies"]
+    command += [server.url + path, "--", scratch / "bodies"]
     figures = json.loads(subprocess.check_output(command).splitlines()[-1])
     if failed := figures.pop("failed"):
         sys.exit(f"{failed} requests failed.")

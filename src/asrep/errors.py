@@ -7,3 +7,7 @@ class AsrepError(Exception):
 
 class InputError(AsrepError, ValueError):
     """A fault in the user's files, options or arguments. The message names the cause and the fix."""
+
+
+class JournalError(AsrepError):
+    """A journal cannot be read or written for now."""

@@ -1,10 +1,14 @@
 import itertools
+from contextlib import ExitStack
 
 import pytest
-import sqlalchemy
+from live.shops import administrator
 from reading.servers import postgresql
+from server.conftest import eventually, running, trained  # noqa: F401
 
 from asrep.live.journal import Journal
+from asrep.server import service
+from asrep.store import folder
 
 _NUMBERS = itertools.count()
 
@@ -19,10 +23,8 @@ def database_server():
 def empty_database(database_server):
     """The URL of a schema of its own, which costs less than a database."""
     name = f"shop{next(_NUMBERS)}"
-    engine = sqlalchemy.create_engine(database_server.replace("://", "+psycopg://"))
-    with engine.begin() as connection:
-        connection.exec_driver_sql(f"CREATE SCHEMA {name}")
-    engine.dispose()
+    with administrator(database_server) as run:
+        run(f"CREATE SCHEMA {name}")
     return f"{database_server}?options=-csearch_path%3D{name}"
 
 
@@ -36,3 +38,34 @@ def source(request, tmp_path):
 def journal(source):
     with Journal(source, create=True) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def snapshot():
+    return trained("auto", effort="low")
+
+
+@pytest.fixture
+def model(snapshot, tmp_path):
+    folder.save(tmp_path / "model", snapshot)
+    return tmp_path / "model"
+
+
+@pytest.fixture
+def live(model, tmp_path, monkeypatch):
+    """Starts a server with a journal. Its counts follow when the test calls `catch_up`."""
+
+    def started(*, journal=tmp_path / "shop.db", following_by_itself=False, **options):
+        client = stack.enter_context(running(model, journal=journal, **options))
+        if journal:
+            client.follower = client.service.follower
+            client.catch_up = client.follower.catch_up
+            if not following_by_itself:
+                client.follower._is_due = lambda: False
+        client.store = lambda *events: client.ask("/v1/events", events=events)
+        client.pending = lambda: client.get("/v1/model").json()["journal"]["pending"]
+        return client
+
+    monkeypatch.setattr(service, "POLL_SECONDS", 0.05)
+    with ExitStack() as stack:
+        yield started

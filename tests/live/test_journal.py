@@ -7,9 +7,10 @@ import pytest
 from asrep import InputError
 from asrep.data.histories import DAY, NEVER, SECOND
 from asrep.data.visitors import visitor_key, with_logins
+from asrep.errors import JournalError
 from asrep.live import tables
-from asrep.live.database import JournalError
-from asrep.live.journal import Event, Journal, insert
+from asrep.live.database import insert
+from asrep.live.journal import Event, Journal
 from asrep.live.log import is_journal, read_journal
 from asrep.live.privacy import expire, forget, stored_of, wipe
 
@@ -89,7 +90,7 @@ def test_a_journal_is_a_log_with_orders_returns_and_joined_people(journal, sourc
             [Event("ann", None, "x", T + 2 * DAY, "purchase", -1, order="o")],
         ]
     )
-    journal.change_items([("x", {"stock": 1, "price": 2}), ("x", {"stock": 0})])
+    journal.change_items([{"item": "x", "stock": 1, "price": 2}, {"item": "x", "stock": 0}])
     log = read_journal(source)
     assert is_journal(source) and by_user(log.events) == {"ann": ['a "b",\nc', "x", "y"]}
     assert log.events.histories.basket_starts.tolist() == [True, True, False]

@@ -59,14 +59,15 @@ def model(snapshot, tmp_path):
 
 
 @contextmanager
-def running(model, deny=None, key=None, loopback=True, port=0):
+def running(model, deny=None, key=None, loopback=True, port=0, **options):
     """A client of a real server, which runs on a thread."""
-    server = server_for(app.make_app(model, deny=deny, key=key, device="cpu", loopback=loopback))
+    server = server_for(app.make_app(model, deny=deny, key=key, device="cpu", loopback=loopback, **options))
     listener, url = listen("127.0.0.1", port)
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     try:
         with Client(base_url=url, trust_env=False, verify=False, timeout=30) as client:
+            client.service = server.config.app.state.service
             yield client
     finally:
         server.should_exit = True

@@ -9,7 +9,7 @@ from typer import Option
 from asrep.cli.options import DeviceOption, ModelArgument
 from asrep.errors import InputError
 
-KEY_VARIABLE = "ASREP_API_KEY"
+KEY_VARIABLE, WRITE_KEY_VARIABLE = "ASREP_API_KEY", "ASREP_WRITE_KEY"
 
 
 def serve(
@@ -25,10 +25,19 @@ def serve(
     ] = False,
     exact: Annotated[bool, Option("--exact", help="Score every item, even in a large catalogue.")] = False,
     device: DeviceOption = "auto",
+    journal: Annotated[
+        str | None,
+        Option(
+            "--journal",
+            metavar="FILE|URL",
+            help="Take events, logins and changes to items, and keep them in this SQLite file or PostgreSQL.",
+        ),
+    ] = None,
 ) -> None:
     """Answer requests over HTTP, and pick up the model folder whenever it changes.
 
     If ASREP_API_KEY is set, clients must send it in the header "Authorization: Bearer KEY".
+    ASREP_WRITE_KEY is a second key, which can only send events.
     """
     from asrep.runtime.devices import pick_device
     from asrep.server.addresses import is_loopback
@@ -39,10 +48,23 @@ def serve(
             f"On {host!r} other machines could read your users' recommendations. Set {KEY_VARIABLE}, or pass "
             "--without-key if something else guards the port."
         )
+    write_key = (journal and os.environ.get(WRITE_KEY_VARIABLE, "").strip()) or None
+    if write_key and key in (None, write_key):
+        raise InputError(f"{WRITE_KEY_VARIABLE} is a second key. Set {KEY_VARIABLE} too, to a different one.")
     try:
         from asrep.server.running import run_server
     except ModuleNotFoundError as error:
         raise InputError(
             f"The server needs {error.name}. Install it with: pip install 'asrep[serve]'"
         ) from error
-    run_server(model, host=host, port=port, deny=deny, key=key, device=pick_device(device), exact=exact)
+    run_server(
+        model,
+        host=host,
+        port=port,
+        deny=deny,
+        key=key,
+        device=pick_device(device),
+        exact=exact,
+        journal=journal,
+        write_key=write_key,
+    )

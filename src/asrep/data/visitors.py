@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from asrep.data.event_types import with_negatives
 from asrep.data.events import Events
 from asrep.data.histories import Histories, Ints, offsets_of
 from asrep.data.returns import with_returns
@@ -31,12 +32,12 @@ def with_logins(events: Events, users: Mapping[str, str]) -> Events:
             ids[row], rows[user] = user, row
         else:
             ids[row], owners[row] = f" {row}", rows[user]  # real ids are trimmed, so none can equal this
-    returns = events.returns and _regrouped(events.returns, owners, events.timed)
-    histories = with_returns(_regrouped(events.histories, owners, events.timed), returns, events.types)
-    return replace(events, histories=histories, returns=returns, users=Vocabulary(tuple(ids)))
+    returns = events.returns and regrouped(events.returns, owners, events.timed)
+    histories = with_returns(regrouped(events.histories, owners, events.timed), returns, events.types)
+    return with_negatives(replace(events, histories=histories, returns=returns, users=Vocabulary(tuple(ids))))
 
 
-def _regrouped(h: Histories, rows: Ints, timed: bool) -> Histories:
+def regrouped(h: Histories, rows: Ints, timed: bool) -> Histories:
     """The events of history `r` go to history `rows[r]`. Only those that gain events are sorted again."""
     owners = rows[h.owners]
     changed = np.isin(owners, rows[rows != np.arange(len(rows))])

@@ -4,18 +4,20 @@ A URL may hold a password, and a driver's error may quote it or a person's id. S
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy import Column, Connection, Engine, Table
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.pool import QueuePool
 
-from asrep.errors import AsrepError, InputError
+from asrep.errors import InputError, JournalError
+from asrep.reading.sources.connections import engine_of
 
+_AT_ONCE = 10_000  # values in one statement
 WAIT_SECONDS = 10  # for a connection, or for another writer
 # Whatever the server's defaults, a commit is on disk. A replica that hangs while it has the writers' lock
 # must not stop the others for long.
@@ -24,10 +26,6 @@ _FOR_A_WRITER = (
     f"set_config('lock_timeout', '{WAIT_SECONDS}s', true), "
     f"set_config('idle_in_transaction_session_timeout', '{WAIT_SECONDS}s', true)"
 )
-
-
-class JournalError(AsrepError):
-    """The journal cannot be read or written for now."""
 
 
 class Database:
@@ -42,15 +40,14 @@ class Database:
                 raise InputError(
                     "A journal is an SQLite file or a postgresql:// URL. There is none at that path."
                 )
-            with _discreet():
-                if not self.path.exists():
-                    self.path.touch(0o600)
-                self._file = self.path.stat().st_ino
+            if not self.path.exists():
+                self.path.touch(0o600)
+            self._file = self.path.stat().st_ino
             self._engine = sqlalchemy.create_engine(
                 "sqlite://", creator=self._open_file, poolclass=QueuePool, max_overflow=-1
             )
         else:
-            self._engine = _server(scheme, rest)
+            self._engine = _server(scheme, str(source))
 
     @property
     def name(self) -> str:
@@ -66,8 +63,16 @@ class Database:
     @contextmanager
     def connected(self) -> Iterator[Connection]:
         """A connection on which each statement stands alone."""
-        with _discreet(), self._engine.connect() as connection:
-            yield connection
+        try:
+            with self._engine.connect() as connection:
+                try:
+                    yield connection
+                except self._engine.dialect.loaded_dbapi.Error:  # which SQLAlchemy has not seen
+                    connection.invalidate()
+                    self._engine.dispose()
+                    raise
+        except (SQLAlchemyError, OSError, self._engine.dialect.loaded_dbapi.Error) as error:
+            raise JournalError(f"The journal is not available: {_cause(error)}.") from None
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -88,33 +93,63 @@ class Database:
         self._engine.dispose()
 
 
-def _server(scheme: str, rest: str) -> Engine:
+def _server(scheme: str, url: str) -> Engine:
     if scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
         raise InputError("A journal is an SQLite file, or a URL that starts with postgresql://.")
-    if find_spec("psycopg") is None:
-        raise InputError("For a journal in PostgreSQL, install the extra asrep[postgresql].")
     try:
-        url = sqlalchemy.make_url(f"postgresql+psycopg://{rest}")
-    except (ArgumentError, ValueError):
+        limits = {"tcp_user_timeout": 1000 * WAIT_SECONDS}
+        return engine_of(
+            url, poolclass=QueuePool, max_overflow=-1, isolation_level="AUTOCOMMIT", connect_args=limits
+        )
+    except InputError:
+        raise
+    except Exception:  # a driver may raise anything, and quote the URL
         raise InputError(
             "The journal's URL is not like postgresql://user:password@host:port/database."
         ) from None
-    limits = {"connect_timeout": str(WAIT_SECONDS), "tcp_user_timeout": str(1000 * WAIT_SECONDS)}
-    url = url.set(query={**limits, **url.query})
-    return sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", max_overflow=-1)
 
 
-@contextmanager
-def _discreet() -> Iterator[None]:
-    try:
-        yield
-    except (SQLAlchemyError, OSError) as error:
-        cause = error.orig if isinstance(error, DBAPIError) else error
-        said = (
-            str(cause)  # SQLite's messages quote no values
-            if isinstance(cause, sqlite3.Error)
-            else getattr(cause, "strerror", None)
-            or (getattr(cause, "sqlstate", None) and type(cause).__name__)
-            or "the database cannot be reached, or refused the user or the password"
-        )
-        raise JournalError(f"The journal is not available: {said}.") from None
+def _cause(error: BaseException) -> str:
+    error = getattr(error, "orig", error)
+    if isinstance(error, sqlite3.Error):  # its messages quote no values
+        return str(error)
+    if isinstance(error, OSError):
+        return str(error.strerror)
+    if getattr(error, "sqlstate", None):
+        return type(error).__name__  # such as DiskFull
+    return "the database cannot be reached, or refused the user or the password"
+
+
+# Every request runs the two functions below. They go straight to the driver, which takes half the time.
+
+
+def rows_with(
+    connection: Connection,
+    key: Column[Any],
+    values: Collection[object],
+    *columns: Column[Any],
+    after: int = 0,
+) -> Iterator[Any]:
+    """The `key` and the `columns` of the rows past a position whose key is one of `values`."""
+    driver: Any = connection.connection.driver_connection
+    names = '", "'.join(column.name for column in (key, *columns))
+    wanted = list(values)
+    for start in range(0, len(wanted), _AT_ONCE):
+        part = wanted[start : start + _AT_ONCE]
+        if connection.dialect.name == "sqlite":
+            among, arguments = f"IN ({','.join('?' * len(part))}) AND position > ?", [*part, after]
+        else:
+            among, arguments = "= ANY(%s) AND position > %s", [part, after]
+        select = f'SELECT "{names}" FROM {key.table.name} WHERE "{key.name}" {among}'
+        yield from driver.execute(select, arguments).fetchall()
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
+    """Add whole rows, given as tuples."""
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        driver.executemany(f"INSERT INTO {table.name} VALUES ({','.join('?' * len(table.c))})", rows)
+    elif rows:
+        with driver.cursor() as cursor, cursor.copy(f"COPY {table.name} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)

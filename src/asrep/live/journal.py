@@ -1,5 +1,6 @@
 """The journal: every event, login and change to an item that a server has accepted, in order."""
 
+import itertools
 import json
 import secrets
 import time
@@ -12,10 +13,10 @@ import sqlalchemy
 from sqlalchemy import Connection, Table, bindparam, func, select
 
 from asrep.data.histories import NO_TIME
-from asrep.errors import InputError
+from asrep.errors import InputError, JournalError
 from asrep.live import tables
-from asrep.live.database import Database, JournalError
-from asrep.live.people import People, real_id, rows_with
+from asrep.live.database import Database, insert, rows_with
+from asrep.live.people import People, real_id
 from asrep.live.tables import events, head
 
 _PAGE = 50_000  # positions read by one statement
@@ -108,13 +109,14 @@ class Journal:
 
     def append(self, requests: Sequence[Sequence[Event]]) -> list[Receipt]:
         """Store the events of several requests, in one commit."""
-        now = time.time_ns() // 1000 * 1000
         sent = [event for request in requests for event in request]
         users = {user for user in {event.user for event in sent} if user and real_id(user)}
         visitors = {visitor for visitor in {event.visitor for event in sent} if visitor and real_id(visitor)}
         with self.writing(len(sent)) as (connection, positions):
             people = People(connection, users, visitors)
             seen = {id_ for (id_,) in rows_with(connection, events.c.id, {each.id for each in sent} - {None})}
+            # Events without a time keep their order, a microsecond apart.
+            arrivals = itertools.count(time.time_ns() // 1000 * 1000, 1000)
             rows, logins, receipts = [], [], []
             for request in requests:
                 accepted = duplicates = 0
@@ -126,7 +128,7 @@ class Journal:
                     visitor = event.visitor if event.visitor in visitors else None
                     if user and visitor and (login := people.log_in(user, visitor, event.time, position)):
                         logins.append(login)
-                    when = now if event.time == NO_TIME else event.time
+                    when = next(arrivals) if event.time == NO_TIME else event.time
                     person = people.person(user, visitor, when)
                     if person and real_id(event.item):
                         rows.append((position, person, event.item, when, *event[4:]))
@@ -141,11 +143,11 @@ class Journal:
                 connection.execute(tables.logins.insert(), logins)
         return receipts
 
-    def change_items(self, changes: Sequence[tuple[str, Mapping[str, object]]]) -> None:
-        """Store items' ids, each with the cells to set."""
+    def change_items(self, changes: Sequence[Mapping[str, object]]) -> None:
+        """Store rows such as `{"item": "a", "stock": 0}`."""
         with self.writing(len(changes)) as (connection, positions):
             now = time.time_ns()
-            rows = [(next(positions), item, now, json.dumps(cells)) for item, cells in changes]
+            rows = [(next(positions), cells["item"], now, json.dumps(cells)) for cells in changes]
             insert(connection, tables.item_changes, rows)
 
     def head(self) -> Head:
@@ -166,19 +168,19 @@ class Journal:
         with self.database.connected() as connection:
             return connection.execute(select(func.count()).where(events.c.position > after)).scalar_one()
 
-    def order_lines(self, order: str) -> list[dict[str, Any]]:
-        """The item, quantity and value of each line of an order, without its returns."""
-        query = select(*events.c["item", "quantity", "value"]).where(events.c.order == order)
+    def order_lines(self, order: str, unstored: Sequence[Event] = ()) -> list[dict[str, Any]]:
+        """The item, quantity and value of each line of an order, from the journal or else from `unstored`."""
         with self.database.connected() as connection:
-            rows = connection.execute(query.order_by(events.c.position)).all()
-        lines = (
-            {"item": item, "quantity": quantity or 1.0, "value": value} for item, quantity, value in rows
-        )
-        return [line for line in lines if line["quantity"] > 0]
-
-
-def insert(connection: Connection, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
-    """Whole rows, as tuples. SQLAlchemy's own insert would take longer over them than the database does."""
-    if rows:
-        marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(table.c))
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks})", list(rows))
+            stored = sorted(
+                rows_with(
+                    connection, events.c.order, [order], *events.c["position", "item", "quantity", "value"]
+                )
+            )
+        lines = [row[2:] for row in stored] or [
+            (each.item, each.quantity, each.value) for each in unstored if each.order == order
+        ]
+        return [
+            {"item": item, "quantity": quantity or 1.0, "value": value}
+            for item, quantity, value in lines
+            if (quantity or 0) >= 0
+        ]

@@ -31,8 +31,10 @@ ItemChange = Mapping[str, object]  # an item's id under "item", and cells by col
 
 JOURNAL = "journal"  # the snapshot's part that says how far it has read
 
+_COLUMNS = "user", "item", "time", "type", "quantity", "value", "order"
+_NEW_COLUMNS = 100
 # The options of `read_events` that mean something for a journal. The others describe a file.
-_OPTIONS = "where", "k_core", "keep_odd", "negative"
+_OPTIONS = "where", "k_core", "keep_odd", "negative", "guest"
 
 
 def is_journal(source: object, reading: Mapping[str, Any] | None = None) -> bool:
@@ -110,7 +112,8 @@ def read_journal(source: "str | Path | Journal", after: Snapshot | None = None, 
     }
     options = {key: value for key, value in reading.items() if key in _OPTIONS}
     if after and len(after.events.histories.items):
-        options = {"keep_odd": after.events.reading.get("keep_odd", False), **options}
+        # A `where` is not carried over, since it names the columns of the shop's export.
+        options = {key: value for key, value in after.events.reading.items() if key in _OPTIONS[2:]} | options
         options["time_col"] = "time" if after.events.timed else "none"
     events = _read_events(source, start, end, logins, options)
     if expired > start:
@@ -128,7 +131,7 @@ def item_changes(journal: "Journal", after: int, until: int) -> list[ItemChange]
     changes: dict[str, dict[str, object]] = {}
     for page in journal.rows(tables.item_changes, after, until, "item", "cells"):
         for item, cells, _ in page:
-            changes.setdefault(item, {"item": item}).update(json.loads(cells))
+            changes.setdefault(item, {}).update(json.loads(cells))
     return list(changes.values())
 
 
@@ -143,40 +146,76 @@ def with_changes(table: Items, changes: Sequence[ItemChange]) -> Items:
     )
 
 
+def checked_changes(table: Items, rows: Sequence[ItemChange]) -> tuple[list[ItemChange], Sequence[str]]:
+    """The rows as the journal is to keep them, and notes. A fault shows here, as it must not be stored."""
+    names = {name.casefold(): name for name in ("item", *table.attributes)}
+    changes: list[ItemChange] = [
+        {
+            names.setdefault(name.casefold(), name): cell
+            for name, cell in row.items()
+            if cell not in (None, "", [])
+        }
+        for row in rows
+    ]
+    if len(names) > len(table.attributes) + _NEW_COLUMNS:
+        raise InputError(f"One request can add fewer than {_NEW_COLUMNS} columns.")
+    if not changes:
+        return [], ()
+    catalog = catalog_of(changes, table)
+    if catalog.vectors is not None and (
+        table.content is None or table.content.shape[1] != catalog.vectors.shape[1]
+    ):
+        raise InputError("The model was not trained with vectors of that length.")
+    return changes, catalog.notes
+
+
 def _read_events(
     journal: "Journal", after: int, until: int, logins: Mapping[str, str], options: Mapping[str, Any]
 ) -> Events:
     """By way of a file, so that orders, returns, types and odd rows are understood as in any other log."""
-    from asrep.live import tables
-
-    columns, count = ("item", "time", "type", "quantity", "value", "order"), 0
-    types: dict[str | None, str | None] = {None: None}
     with scratch_folder() as folder:
-        with (path := folder / "journal.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-            writer.writerow(["user", *columns])
-            for page in journal.rows(tables.events, after, until, "person", *columns):
-                for kind in dict.fromkeys(row[3] for row in page):  # a log cannot have more than so many
-                    types.setdefault(kind, kind if len(types) <= MAX_TYPES else None)
-                # A return has no order, which would give it the time of its purchase.
-                writer.writerows(
-                    (
-                        logins.get(who, who),
-                        item,
-                        time,
-                        types[kind],
-                        size,
-                        value,
-                        order if (size or 0) >= 0 else "",
-                    )
-                    for who, item, time, kind, size, value, order, _ in page
-                )
-                count += len(page)
-        if not count:
+        path = folder / "journal.csv"
+        if not (filled := _write_events(journal, after, until, logins, path)):
             return Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()), name=journal.database.name)
-        named = {f"{name}_col": name for name in ("user", "item", "time", "type", "quantity", "order")}
+        named = {f"{name}_col": name for name in ("user", "item", "time", "order")}
+        named |= {f"{name}_col": name if name in filled else "none" for name in ("type", "quantity")}
         layout: dict[str, Any] = {"time_format": "ns", "separator": ",", "encoding": "utf-8", "header": True}
         events = read_events(path, **{**named, **layout, **options})
     # How the scratch file was laid out says nothing of a shop's later exports.
     kept = {key: value for key, value in events.reading.items() if key in _OPTIONS}
     return replace(events, name=journal.database.name, reading=kept)
+
+
+def _write_events(
+    journal: "Journal", after: int, until: int, logins: Mapping[str, str], path: Path
+) -> set[str]:
+    """Returns the columns that have any value."""
+    from asrep.live import tables
+
+    filled: set[str] = set()
+    known: dict[str | None, str | None] = {None: None}
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        writer.writerow(_COLUMNS)
+        for page in filter(None, journal.rows(tables.events, after, until, "person", *_COLUMNS[1:])):
+            people, items, times, types, quantities, values, orders, _ = zip(*page, strict=True)
+            for name in dict.fromkeys(types):  # a log cannot have more than so many
+                known.setdefault(name, name if len(known) <= MAX_TYPES else None)
+            # A return has no order, which would give it the time of its purchase.
+            orders = tuple(
+                None if size and size < 0 else order for order, size in zip(orders, quantities, strict=True)
+            )
+            columns = (
+                [*map(logins.get, people, people)],
+                items,
+                times,
+                [*map(known.get, types)],
+                quantities,
+                values,
+                orders,
+            )
+            writer.writerows(zip(*columns, strict=True))
+            filled |= {
+                name for name, cells in zip(_COLUMNS, columns, strict=True) if cells.count(None) < len(page)
+            }
+    return filled

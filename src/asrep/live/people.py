@@ -3,19 +3,18 @@
 import re
 from bisect import bisect, insort
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import Column, Connection, bindparam, select
+from sqlalchemy import Connection
 
 from asrep.data.histories import NEVER, NO_TIME
 from asrep.data.visitors import visitor_key
+from asrep.live.database import rows_with
 from asrep.live.tables import forgotten, logins
 from asrep.reading.log.ids import PLACEHOLDER
 from asrep.snapshot import user_digest
 
-_AT_ONCE = 10_000  # values in one statement
 _is_placeholder = re.compile(PLACEHOLDER).fullmatch
 
 
@@ -28,22 +27,6 @@ class Login(NamedTuple):
 def real_id(text: str | None) -> str | None:
     """None for an empty id, and for one such as "undefined", which many people would share."""
     return None if not text or _is_placeholder(text) else text
-
-
-@cache
-def _among(key: Column[Any], columns: tuple[Column[Any], ...]) -> Any:
-    return select(key, *columns).where(key.in_(bindparam("values", expanding=True)))
-
-
-def rows_with(
-    connection: Connection, key: Column[Any], values: Collection[object], *columns: Column[Any]
-) -> Iterator[Any]:
-    """The `key` and the `columns` of the rows whose key is one of `values`."""
-    wanted = list(values)
-    for start in range(0, len(wanted), _AT_ONCE):
-        yield from connection.execute(
-            _among(key, columns), {"values": wanted[start : start + _AT_ONCE]}
-        ).all()
 
 
 class People:
@@ -68,6 +51,9 @@ class People:
             return None if user in self._forgotten else user
         known = self._logins[self._digests[visitor]]
         return _in_force(known, time).user if known else visitor_key(visitor)
+
+    def is_anonymous(self, visitor: str) -> bool:
+        return not self._logins[self._digests[visitor]]
 
     def log_in(self, user: str, visitor: str, time: int, position: int) -> dict[str, object] | None:
         """The row for the table of logins, or None if the visitor is that user already.

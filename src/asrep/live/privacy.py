@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from asrep.data.histories import NO_TIME, iso_time
-from asrep.live.database import JournalError
-from asrep.live.journal import Journal, insert
-from asrep.live.people import earlier_keys, rows_with
+from asrep.errors import JournalError
+from asrep.live.database import insert, rows_with
+from asrep.live.journal import Journal
+from asrep.live.people import earlier_keys
 from asrep.live.tables import entries, events, experiments, forgotten, head, item_changes, lists, logins
 from asrep.snapshot import user_digest
 
@@ -21,7 +22,7 @@ def stored_of(journal: Journal, user: str) -> dict[str, list[dict[str, Any]]]:
     with journal.database.connected() as connection:
         keys = [user, *earlier_keys(connection, [user])]
         queries = {
-            "visitors": select(*logins.c["visitor", "time"]).where(logins.c.user == user),
+            "visitors": select(*logins.c["visitor", "time", "first"]).where(logins.c.user == user),
             **{name: select(table).where(table.c.person.in_(keys)) for name, table in _PERSONAL.items()},
         }
         return {

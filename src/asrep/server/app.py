@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response, Security
+from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import TypeAdapter
@@ -37,9 +36,13 @@ def make_app(
     device: str,
     loopback: bool = False,
     exact: bool = False,
+    journal: str | Path | None = None,
+    write_key: str | None = None,
 ) -> FastAPI:
     """`loopback` says that it will listen on loopback only."""
-    service = Service(model, deny, device, keyed=key is not None, loopback=loopback, exact=exact)
+    service = Service(
+        model, deny, device, keyed=key is not None, loopback=loopback, exact=exact, journal=journal
+    )
     app = FastAPI(
         title="asrep",
         summary="Next-item recommendations. Later versions may add fields to any answer.",
@@ -50,10 +53,15 @@ def make_app(
         redoc_url=None,
         redirect_slashes=False,
     )
+    app.state.service = service
     _add_questions(app, service)
     _add_status(app, service)
+    if service.follower:
+        from asrep.server.journal_routes import journal_router
+
+        app.router.routes += journal_router(service, service.follower, _KEYED).routes
     paths = {route.path for route in app.routes if isinstance(route, Route)}
-    app.add_middleware(Guard, key=key, metrics=service.metrics, paths=paths)
+    app.add_middleware(Guard, key=key, write_key=write_key, metrics=service.metrics, paths=paths)
     return app
 
 
@@ -122,22 +130,30 @@ def _add_status(app: FastAPI, service: Service) -> None:
     @app.get("/v1/model", dependencies=_KEYED, responses={401: FAULTS[401]})
     def model(request: Request) -> schemas.Details:
         """The model being served."""
-        return _details(service.live.engine, personal=service.gives_personal_data(request))
+        # Counted first, so that the other figures hold all that is not pending.
+        journal = schemas.JournalState(pending=service.follower.pending()) if service.follower else None
+        return _details(service.live.engine, journal, personal=service.gives_personal_data(request))
 
     @app.get(
         "/v1/history", dependencies=_KEYED, responses={status: FAULTS[status] for status in (401, 403, 422)}
     )
     def history(
-        user: Annotated[str, Query(description="A user of the log.")], request: Request, response: Response
+        request: Request,
+        response: Response,
+        user: Annotated[str | None, Query(description="A user of the log.")] = None,
+        visitor: Annotated[str | None, Query(description="In place of a user, with a journal.")] = None,
     ) -> History:
         """A user's stored events; none for an unknown user. This is personal data."""
         service.require_personal_data(request)
         response.headers["Cache-Control"] = "no-store"
-        return history_of(service.live.engine, id_of(user))
-
-    @app.exception_handler(RequestValidationError)
-    async def without_user(_request: Request, _error: RequestValidationError) -> Response:
-        return JSONResponse({"detail": "user: Field required, as in /v1/history?user=ID."}, 422)
+        engine, follower = service.live.engine, service.follower
+        if user is None and not (follower and visitor):
+            raise HTTPException(422, "user: Field required, as in /v1/history?user=ID.")
+        user = id_of(user or "")
+        if not follower:
+            return history_of(engine, user)
+        events = follower.events_of(engine, (user, id_of(visitor or "")))
+        return history_of(engine, next(iter(events.users.ids), user), events)
 
     @app.get(
         "/metrics",
@@ -145,7 +161,7 @@ def _add_status(app: FastAPI, service: Service) -> None:
         dependencies=_KEYED,
         responses={200: {"content": {"text/plain": {}}}, 401: FAULTS[401]},
     )
-    async def metrics() -> Response:
+    def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -161,7 +177,7 @@ def _matches(engine: Engine, body: schemas.SearchBody) -> schemas.Matches:
     return schemas.Matches(items=items, more=len(found) > body.count, model_id=engine.model_id)
 
 
-def _details(engine: Engine, *, personal: bool) -> schemas.Details:
+def _details(engine: Engine, journal: schemas.JournalState | None, *, personal: bool) -> schemas.Details:
     snapshot = engine.snapshot
     return schemas.Details(
         model_id=engine.model_id,
@@ -180,4 +196,5 @@ def _details(engine: Engine, *, personal: bool) -> schemas.Details:
         ],
         types=list(snapshot.events.types),
         personal=personal,
+        journal=journal,
     )

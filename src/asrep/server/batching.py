@@ -48,6 +48,11 @@ class Batcher(Generic[Question, Answer]):
         self._slicing = asyncio.Lock()  # so that several large calls hold others up no longer than one does
         self._last_small = -math.inf  # when a small call last came
 
+    @property
+    def busy(self) -> bool:
+        """Whether several requests are waiting."""
+        return len(self._arrivals) > 1
+
     async def answer(self, question: Question, cost: float = 1) -> Answer:
         """One question. It joins the next batch, unless it would take more than a slice."""
         if cost > SLICE:

@@ -1,13 +1,16 @@
 """What every request passes first: the API key, the count for /metrics, and the log of failures."""
 
+import base64
 import hmac
 import logging
 import os
 import traceback
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from time import perf_counter
 
+from fastapi import HTTPException, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,12 +19,26 @@ from asrep.server.metrics import Metrics
 log = logging.getLogger(__name__)
 
 OPEN_PATHS = "/", "/healthz"
+_SEGMENT_PATHS = "/v1/batch", "/v1/track", "/v1/identify", "/v1/alias"
+EVENT_PATHS = "/v1/events", *_SEGMENT_PATHS  # all that the write key opens
+
+_NO_KEY = 'The API key is missing or wrong. Send the header "Authorization: Bearer KEY".'
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_OWED = "asrep.keys"  # in the scope of a request whose body must hold one of these
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, *, key: str | None, metrics: Metrics, paths: Collection[str]) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        key: str | None,
+        write_key: str | None,
+        metrics: Metrics,
+        paths: Collection[str],
+    ) -> None:
         self._app, self._paths = app, paths
-        self._key = None if key is None else os.fsencode(key)
+        self._keys = [os.fsencode(each) for each in (key, write_key) if each is not None]
         self._requests, self._seconds = cache(metrics.requests.labels), cache(metrics.seconds.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +55,7 @@ class Guard:
             await send(message)
 
         try:
-            await (self._app if self._admits(scope) else _refusal())(scope, receive, noting_status)
+            await (self._refusal(scope) or self._app)(scope, receive, noting_status)
         except Exception as error:
             # Where it happened, but not the error's message, which may quote a history.
             frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
@@ -50,13 +67,31 @@ class Guard:
             self._requests(route, status).inc()
             self._seconds(route).observe(perf_counter() - started)
 
-    def _admits(self, scope: Scope) -> bool:
-        if self._key is None or scope["path"] in OPEN_PATHS:
-            return True
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        path = scope["path"]
+        if not self._keys or path in OPEN_PATHS:
+            return None
         scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._key)
+        of_segment = path in _SEGMENT_PATHS and path in self._paths
+        if of_segment and not scheme:  # some trackers have the key only in the body
+            scope[_OWED] = self._keys
+            return None
+        if of_segment and scheme.lower() == b"basic":  # and the others send it as a user's name
+            with suppress(ValueError):
+                scheme, given = b"bearer", base64.b64decode(given).rpartition(b":")[0]
+        if scheme.lower() != b"bearer" or not _is_among(given.strip(), self._keys):
+            return JSONResponse({"detail": _NO_KEY}, 401, _CHALLENGE)
+        if path not in EVENT_PATHS and not _is_among(given.strip(), self._keys[:1]):
+            return JSONResponse({"detail": "The write key can only send events. Use the API key."}, 403)
+        return None
 
 
-def _refusal() -> JSONResponse:
-    detail = 'The API key is missing or wrong. Send the header "Authorization: Bearer KEY".'
-    return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+def require_key_in_body(request: Request, given: object) -> None:
+    """Every route of Segment's must call this, since the guard lets it in without a header."""
+    keys = request.scope.get(_OWED)
+    if keys and not (isinstance(given, str) and _is_among(os.fsencode(given), keys)):
+        raise HTTPException(401, _NO_KEY, _CHALLENGE)
+
+
+def _is_among(given: bytes, keys: Collection[bytes]) -> bool:
+    return any(hmac.compare_digest(given, key) for key in keys)

@@ -1,5 +1,7 @@
 """What /metrics reports."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
 _SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
@@ -27,4 +29,17 @@ class Metrics:
             "1 while a changed file is unusable and the old one serves.",
             ["file"],
             registry=registry,
+        )
+
+    def add_journal(self) -> None:
+        """What only a server with a journal reports."""
+        events = Counter("asrep_events", "Events sent, by outcome.", ["outcome"], registry=self.registry)
+        self.events = cache(events.labels)
+        for outcome in "accepted", "duplicate", "skipped", "refused":
+            self.events(outcome)
+        self.pending = Gauge(
+            "asrep_pending_events", "Accepted events that the counts do not hold yet.", registry=self.registry
+        )
+        self.refresh_seconds = Counter(
+            "asrep_refresh_seconds", "Processor time spent on refreshing the counts.", registry=self.registry
         )

@@ -2,12 +2,14 @@
 
 import logging
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from asrep.answering.engine import Engine
 from asrep.answering.requests import TOGETHER, request_of
 from asrep.data.histories import NO_TIME, SECOND, Bools
+from asrep.data.vocabulary import Vocabulary
 from asrep.errors import AsrepError
 from asrep.reading.id_lists import read_ids
 from asrep.server.metrics import Metrics
@@ -55,15 +57,26 @@ class LiveModel:
 
     def _open(self) -> None:
         engine = Engine(*folder.load(self._path), self._device)
-        snapshot = engine.snapshot
-        # A trial builds the tables of ids ahead of the first real request, and shows that the model works.
-        first = snapshot.items.ids[:1]
-        engine.answer([request_of(first), request_of(), request_of(question=TOGETHER, items=first)])
-        self.engine = engine
-        self._metrics.model.info({"id": engine.model_id, "name": snapshot.name})
-        self._metrics.last_event.set(0 if snapshot.end == NO_TIME else snapshot.end / SECOND)
+        self._serve(engine)
+        self._metrics.model.info({"id": engine.model_id, "name": engine.snapshot.name})
         self._metrics.stale.labels("model").set(0)
-        log.info("Serving %s model %s.", snapshot.name, engine.model_id)
+        log.info("Serving %s model %s.", engine.snapshot.name, engine.model_id)
+
+    def _serve(self, engine: Engine) -> None:
+        try_out(engine, [TOGETHER])
+        self._switch_to(engine)
+
+    def _switch_to(self, engine: Engine) -> None:
+        self.engine, end = engine, engine.snapshot.end
+        self._metrics.last_event.set(0 if end == NO_TIME else end / SECOND)
+
+
+def try_out(engine: Engine, questions: Iterable[str]) -> None:
+    """Shows that the model works, and builds its tables for these questions ahead of any real request."""
+    first = engine.snapshot.items.ids[:1]
+    engine.answer(
+        [request_of(first), request_of(), *(request_of(question=each, items=first) for each in questions)]
+    )
 
 
 class DenyFile:
@@ -73,7 +86,8 @@ class DenyFile:
         self._path, self._metrics = path, metrics
         self._stamp, self._lock = _stamp(path), threading.Lock()
         self._ids = read_ids(path)
-        self._mask: tuple[str, Bools | None] | None = None  # with the id of its model
+        self._mask: tuple[Vocabulary, Bools] | None = None  # with the items that it is over
+        self._logged: tuple[int, int] | None = None
         metrics.stale.labels("deny").set(0)
 
     def allowed(self, engine: Engine) -> Bools | None:
@@ -84,11 +98,13 @@ class DenyFile:
         if (stamp := _stamp(self._path)) != self._stamp:
             self._stamp = stamp
             self._reread()
-        if self._mask is None or self._mask[0] != engine.model_id:
-            self._mask = engine.model_id, ~engine.mask(self._ids)
+        if self._mask is None or self._mask[0] is not engine.snapshot.items:
+            self._mask = engine.snapshot.items, ~engine.mask(self._ids)
             known = len(self._ids) - len(engine.unknown(self._ids))
             self._metrics.denied_items.set(known)
-            log.info("Items in the deny file: %d. Known to the model: %d.", len(self._ids), known)
+            if self._logged != (counts := (len(self._ids), known)):  # a journal brings a new snapshot often
+                self._logged = counts
+                log.info("Items in the deny file: %d. Known to the model: %d.", *counts)
         return self._mask[1]
 
     def _reread(self) -> None:

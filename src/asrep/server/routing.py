@@ -1,5 +1,8 @@
 """How a route with a JSON body is read and answered, and how faults become statuses."""
 
+import gzip
+import io
+import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, get_type_hints
@@ -9,7 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect
 
-from asrep.errors import InputError
+from asrep.errors import InputError, JournalError
 from asrep.server.batching import OverloadedError
 from asrep.server.schemas import MAX_BODY, Fault
 
@@ -21,8 +24,9 @@ FAULTS: dict[int | str, dict[str, Any]] = {
     },
     413: {"model": Fault, "description": f"The body is over {MAX_BODY:,} bytes."},
     422: {"model": Fault, "description": "The request is malformed, or past a limit."},
-    503: {"model": Fault, "description": "The server is overloaded."},
+    503: {"model": Fault, "description": "The server is overloaded, or its journal is not available."},
 }
+CONTENT = "asrep.content"  # the body, in the scope of a request
 # Pydantic's names for the branches of a union, which mean nothing to a client.
 _BRANCHES = {"id", "event", "str", "int", "float"}
 
@@ -50,9 +54,10 @@ class JsonRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             try:
-                body = parse(await _content(request))
+                content = request.scope[CONTENT] = await _content(request)
+                body = parse(content)
             except ValidationError as error:
-                raise HTTPException(422, _cause(error)) from None
+                raise HTTPException(422, cause_of(error)) from None
             try:
                 answer = await endpoint(body, request) if asks_who else await endpoint(body)
                 return Response(
@@ -65,6 +70,8 @@ class JsonRoute(APIRoute):
                 raise HTTPException(
                     503, f"The server is overloaded: {error}.", {"Retry-After": "1"}
                 ) from None
+            except JournalError as error:
+                raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
 
         return handle
 
@@ -79,13 +86,24 @@ async def _content(request: Request) -> bytearray:
                 if len(content) > MAX_BODY:
                     break
             else:
-                return content
+                if request.headers.get("content-encoding", "").lower() == "gzip":
+                    content = _unzipped(content)
+                if len(content) <= MAX_BODY:
+                    return content
         except ClientDisconnect:
             raise HTTPException(400, "The body was cut short.") from None
     raise HTTPException(413, f"The body is over the limit of {MAX_BODY:,} bytes.")
 
 
-def _cause(error: ValidationError) -> str:
+def _unzipped(content: bytearray) -> bytearray:
+    """Up to one byte more than the limit."""
+    try:
+        return bytearray(gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BODY + 1))
+    except (OSError, EOFError, zlib.error):
+        raise HTTPException(422, "body: It is not gzip, as its Content-Encoding says.") from None
+
+
+def cause_of(error: ValidationError) -> str:
     """The faults at the first place that has any, without the values."""
     causes: dict[str, list[str]] = {}
     for fault in error.errors(include_url=False, include_input=False)[:3]:
@@ -93,6 +111,8 @@ def _cause(error: ValidationError) -> str:
         if fault["type"] == "extra_forbidden" and fault["loc"][-1] in _BRANCHES:  # the client's own word
             named.append(fault["loc"][-1])
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:50]}" for step in named)
-        causes.setdefault(place.lstrip(".") or "body", []).append(fault["msg"])
+        causes.setdefault(place.lstrip(".") or "body", []).append(
+            fault["msg"].removeprefix("Value error, ").rstrip(".")
+        )
     place, messages = next(iter(causes.items()))
     return f"{place}: {', or '.join(messages).replace(', or Input should be', ' or')}."

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -34,14 +35,10 @@ def server_for(app: FastAPI) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def run_server(
-    model: Path, *, host: str, port: int, deny: Path | None, key: str | None, device: str, exact: bool = False
-) -> None:
-    """Serve until SIGTERM or Ctrl-C, then let the requests under way finish."""
+def run_server(model: Path, *, host: str, port: int, key: str | None, **options: Any) -> None:
+    """Serve until SIGTERM or Ctrl-C, then let the requests under way finish. `options` are `make_app`'s."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    server = server_for(
-        make_app(model, deny=deny, key=key, device=device, loopback=is_loopback(host), exact=exact)
-    )
+    server = server_for(make_app(model, key=key, loopback=is_loopback(host), **options))
     listener, url = listen(host, port)
     # Once it has stopped, Uvicorn raises the signal again, which by default would end us with a failure.
     for stop in signal.SIGTERM, signal.SIGINT:

@@ -79,8 +79,12 @@ class ListBody(RulesBody):
     k: int = Field(10, ge=1, le=MAX_K, description="Items in the list.")
 
 
-class PersonBody(HistoryBody):
+class AskerBody(QuestionBody):
     user: Id | None = Field(None, description="A user of the log. `history` follows their stored one.")
+    visitor: Id | None = Field(None, description="A cookie or a device. It needs a server with a journal.")
+
+
+class PersonBody(HistoryBody, AskerBody):
     at: Time | None = Field(None, description="The time of the request. Later events are ignored.")
 
 
@@ -100,7 +104,7 @@ class RankBody(PersonBody, RulesBody):
     items: list[Id] = Field(max_length=MAX_RANKED, fail_fast=True, description="The items to put in order.")
 
 
-class SimilarBody(ListBody):
+class SimilarBody(AskerBody, ListBody):
     question = SIMILAR
     item: Id
 
@@ -148,6 +152,12 @@ class Column(BaseModel):
     kind: Literal["number", "text"]
 
 
+class JournalState(BaseModel):
+    pending: int | None = Field(
+        description="Accepted events that the counts do not hold yet; null while the journal is down."
+    )
+
+
 class Details(BaseModel):
     model_id: str
     model: str = Field(description="The model's name, as in `asrep train --model`.")
@@ -162,6 +172,7 @@ class Details(BaseModel):
     columns: list[Column]
     types: list[str] = Field(description="The types of event that the model tells apart.")
     personal: bool = Field(description="Whether /v1/history and /v1/audience are on.")
+    journal: JournalState | None = Field(None, exclude_if=lambda state: state is None)
 
 
 class Health(BaseModel):

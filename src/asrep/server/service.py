@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, HTTPException
 from fastapi import Request as HttpRequest
@@ -15,11 +16,15 @@ from asrep.answering.engine import Engine
 from asrep.answering.requests import Request
 from asrep.answering.rules.switches import Exact
 from asrep.data.histories import Bools
+from asrep.errors import InputError
 from asrep.server.addresses import is_loopback
 from asrep.server.batching import Batcher
 from asrep.server.metrics import Metrics
 from asrep.server.reloading import DenyFile, LiveModel
 from asrep.server.schemas import QuestionBody
+
+if TYPE_CHECKING:
+    from asrep.server.following import Follower
 
 POLL_SECONDS = 0.5
 
@@ -28,13 +33,26 @@ class Service:
     """`keyed` says that it has an API key, and `loopback` that it listens on loopback only."""
 
     def __init__(
-        self, model: Path, deny: Path | None, device: str, *, keyed: bool, loopback: bool, exact: bool
+        self,
+        model: Path,
+        deny: Path | None,
+        device: str,
+        *,
+        keyed: bool,
+        loopback: bool,
+        exact: bool,
+        journal: str | Path | None,
     ) -> None:
         self.metrics = Metrics()
-        self.live = LiveModel(model, device, self.metrics)
+        self.follower: Follower | None = None
+        if journal is not None:
+            from asrep.server import following  # a stateless server need not load SQLAlchemy
+
+            self.follower = following.Follower(model, device, self.metrics, journal)
+        self.live = self.follower or LiveModel(model, device, self.metrics)
         self._deny = DenyFile(deny, self.metrics) if deny else None
         self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
-        self._keyed, self._loopback, self._exact = keyed, loopback, exact
+        self.keyed, self._loopback, self._exact = keyed, loopback, exact
         self.batcher = Batcher[Request, Recommendations](
             lambda requests: self.answer(self.live.engine, requests)
         )
@@ -44,7 +62,7 @@ class Service:
 
     def gives_personal_data(self, http: HttpRequest) -> bool:
         """Without a key, the Host must be loopback too. Any other came by a proxy, or by DNS rebinding."""
-        return self._keyed or (self._loopback and is_loopback(http.url.hostname or ""))
+        return self.keyed or (self._loopback and is_loopback(http.url.hostname or ""))
 
     def require_personal_data(self, http: HttpRequest) -> None:
         if not self.gives_personal_data(http):
@@ -58,7 +76,9 @@ class Service:
     def request(self, body: QuestionBody, http: HttpRequest) -> tuple[Request, float]:
         """The body's request and its cost, if the client may ask it."""
         request = body.request()
-        if request.user is not None and getattr(body, "explain", False):  # `because` names stored events
+        if request.visitor is not None and not self.follower:
+            raise InputError("visitor: This server knows no visitors. Start it with --journal.")
+        if (request.user or request.visitor) and getattr(body, "explain", False):  # it names stored events
             self.require_personal_data(http)
         if self._exact:
             request.rules.append(Exact(True))
@@ -66,6 +86,8 @@ class Service:
 
     def answer(self, engine: Engine, requests: list[Request]) -> list[Recommendations]:
         """Every list of the server, under the deny file. It runs on a thread of the batcher."""
+        if self.follower:
+            requests = self.follower.continued(engine, requests)
         answers = engine.answer(requests, self._allowed(engine))
         for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
             self.metrics.lists.labels(source).inc(count)
@@ -74,11 +96,16 @@ class Service:
 
     @asynccontextmanager
     async def watching(self, _: FastAPI) -> AsyncIterator[None]:
-        async def watch() -> None:
+        async def watch(work: Callable[[], None], seconds: float) -> None:
             while True:
-                await asyncio.sleep(POLL_SECONDS)
-                await asyncio.to_thread(self.live.refresh)
+                await asyncio.sleep(seconds)
+                await asyncio.to_thread(work)
 
-        task = asyncio.create_task(watch())
+        # Items have a task of their own, so that they do not wait for a slow refresh.
+        works = [self.live.refresh, *([self.follower.take_item_changes] if self.follower else [])]
+        tasks = [asyncio.create_task(watch(work, POLL_SECONDS / len(works))) for work in works]
         yield
-        task.cancel()
+        for task in tasks:
+            task.cancel()
+        if self.follower:
+            self.follower.journal.database.close()

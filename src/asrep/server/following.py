@@ -1,0 +1,184 @@
+"""A model that follows a journal as well as its folder.
+
+Three things follow at three speeds. A person's own events are read for each request. A change to an item
+replaces only the table of items. Everyone's counts come as a new snapshot, made by the code of
+`update --trend-only` from the folder's model and all that the journal has taken since.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock, RLock
+from typing import Any, TypeVar
+
+from asrep.answering.engine import Engine
+from asrep.answering.requests import SIMILAR, TOGETHER, Request
+from asrep.data.events import Events
+from asrep.data.items import Items
+from asrep.errors import AsrepError, JournalError
+from asrep.lifecycle.intake import refreshed_from
+from asrep.live.journal import Journal
+from asrep.live.log import item_changes, position_of, read_journal, with_changes
+from asrep.live.recent import Asker, Person, events_of, history_of, look_up, unjoined
+from asrep.server.metrics import Metrics
+from asrep.server.reloading import LiveModel, try_out
+from asrep.store.head import read_head
+
+log = logging.getLogger(__name__)
+
+# Past so many positions a refreshed snapshot becomes the start of the next, so that a refresh stays cheap.
+SETTLE = 50_000
+SHARE = 0.25  # of a core, the most that refreshing takes
+FRESH_SECONDS = 4  # what a busy server lets the counts lag by, if that leaves more for lists
+READ_SECONDS = 1  # that a request waits for the journal
+
+Result = TypeVar("Result")
+
+
+class Follower(LiveModel):
+    def __init__(self, path: Path, device: str, metrics: Metrics, journal: str | Path) -> None:
+        read_head(path)  # a mistyped model must not leave a new journal behind
+        self.journal = Journal(journal, create=True)
+        self._counting, self._publishing = RLock(), Lock()
+        self._reader = ThreadPoolExecutor(4, "asrep-people")
+        self._late: Future[Any] | None = None  # a read that outlasted its request
+        self._cost = self._started = self._process_time = 0.0  # of the last refresh
+        self._faults: set[str] = set()
+        metrics.add_journal()
+        super().__init__(path, device, metrics)
+        metrics.stale.labels("journal").set(0)
+        metrics.pending.set_function(lambda: math.nan if (count := self.pending()) is None else count)
+
+    def _serve(self, engine: Engine) -> None:
+        """A new model catches up before it answers, so that nothing goes back in time."""
+        missing = self._position(engine) - self.journal.head().position
+        if missing > 0:  # restored from a backup: its next events must not look read already
+            with self.journal.writing(missing):
+                log.warning(
+                    "The journal ends before the point that the model has read to. It goes on from there."
+                )
+        self._count(engine)
+
+    def _open(self) -> None:
+        try:
+            super()._open()
+        except JournalError:
+            self._stamps = []  # so that the folder is tried again
+            raise
+
+    def refresh(self) -> None:
+        with self._counting:
+            super().refresh()
+            if self._is_due():
+                self._trying("counts", self.catch_up)
+
+    def _is_due(self) -> bool:
+        elapsed = time.monotonic() - self._started
+        busy = time.process_time() - self._process_time - self._cost > elapsed / 2
+        return elapsed >= max(self._cost / SHARE, FRESH_SECONDS - 2 * self._cost if busy else 0)
+
+    def catch_up(self) -> None:
+        """Count all that the journal has."""
+        with self._counting:
+            if self.journal.head().position > self._position(self._counted):
+                self._count(self._base)
+
+    def _count(self, base: Engine) -> None:
+        self._started, self._process_time, spent = time.monotonic(), time.process_time(), time.thread_time()
+        try:
+            tail, counted = read_journal(self.journal, base.snapshot), base
+            if tail.position > self._position(base):
+                counted = Engine(refreshed_from(base.snapshot, tail), base.model_id, base.device)
+            asked = self.engine.prepared if hasattr(self, "engine") else {TOGETHER}
+            try_out(counted, [question for question in (TOGETHER, SIMILAR) if question in asked])
+            with self._publishing:
+                self._publish(counted, counted, tail.position)
+            settles = tail.forgotten or tail.position - self._position(base) >= SETTLE
+            self._base = counted if settles else base
+        finally:
+            self._cost = time.thread_time() - spent
+            self._metrics.refresh_seconds.inc(self._cost)
+
+    def take_item_changes(self) -> None:
+        """Returns once the changes that the journal has are in force, unless it cannot be read."""
+        with self._publishing:
+            self._trying("items", lambda: self._publish(self._counted, self.engine, self._items_position))
+
+    def _publish(self, counted: Engine, engine: Engine, position: int) -> None:
+        """Serve `engine`, which has the items' changes up to `position`, with all later ones too."""
+        end = self.journal.head().position
+        snapshot, changes = engine.snapshot, item_changes(self.journal, position, end)
+        if known := [each for each in changes if snapshot.items.find([str(each["item"])])[0] >= 0]:
+            engine = _with_items(engine, with_changes(snapshot.item_table, known))
+        self._counted, self._items_position = counted, max(position, end)
+        self._switch_to(engine)
+
+    def _position(self, engine: Engine) -> int:
+        return position_of(engine.snapshot, self.journal.id)
+
+    def _trying(self, task: str, work: Callable[[], None]) -> None:
+        """Whatever fails, lists must go on. It is logged when it starts to fail, and not every time."""
+        try:
+            work()
+        except Exception as error:
+            if task not in self._faults:  # any other message may quote a history
+                said = error if isinstance(error, AsrepError) else type(error).__name__
+                log.error("The %s do not follow the journal for now. %s", task, said)
+            self._faults.add(task)
+        else:
+            self._faults.discard(task)
+        self._metrics.stale.labels("journal").set(bool(self._faults))
+
+    def continued(self, engine: Engine, requests: list[Request]) -> list[Request]:
+        """The requests, each with its person and their history up to this moment."""
+        askers = [(request.user, request.visitor) for request in requests]
+        if not any(map(any, askers)):
+            return requests
+        continued = []
+        for request, person in zip(requests, self._people(engine, askers), strict=True):
+            user, stored = next(iter(person.keys), None), history_of(engine.snapshot, person)
+            same = user == request.user and stored is None and request.visitor is None
+            continued.append(request if same else replace(request, user=user, visitor=None, stored=stored))
+        return continued
+
+    def events_of(self, engine: Engine, asker: Asker) -> Events:
+        """A log of one person up to this moment, with the items that the engine does not know yet."""
+        (person,), stored = self._people(engine, [asker]), engine.snapshot.events
+        return events_of(
+            replace(stored, items=stored.items.extended(row[1] for row in person.recent)), person
+        )
+
+    def _people(self, engine: Engine, askers: Sequence[Asker]) -> list[Person]:
+        """Who these are, with the events that the engine lacks. Without the journal, as far as it knows."""
+        with suppress(JournalError):
+            return self._read(lambda: look_up(self.journal, askers, self._position(engine)))
+        return [unjoined(*asker) for asker in askers]
+
+    def pending(self) -> int | None:
+        """The events that the counts do not hold yet; None while the journal cannot be read."""
+        with suppress(JournalError):
+            return self._read(lambda: self.journal.count_events(self._position(self.engine)))
+        return None
+
+    def _read(self, work: Callable[[], Result]) -> Result:
+        """A server that hangs holds up one batch for a moment, and none after it."""
+        if self.journal.database.path:
+            return work()
+        if self._late is None or self._late.done():
+            read = self._reader.submit(work)
+            with suppress(TimeoutError):
+                return read.result(READ_SECONDS)
+            self._late = read
+        raise JournalError("The journal does not answer.")
+
+
+def _with_items(engine: Engine, table: Items) -> Engine:
+    """The same scores, with other titles and attributes for the rules."""
+    changed = Engine(replace(engine.snapshot, item_table=table), engine.model_id, engine.device)
+    changed.scorers, changed.prepared = engine.scorers, set(engine.prepared)
+    return changed
