@@ -139,8 +139,8 @@ class Snapshot:
         if not new:
             return self
         rest = replace(self, events=without_users(self.events, new), forgotten=self.forgotten | new)
-        if not len(rest.histories.items):
-            raise InputError("Without the forgotten users the model has no events left. Delete its folder.")
         if len(rest.events.histories.items) == len(self.events.histories.items):
             return rest
+        if not (len(rest.histories.items) or self.model.uses_content):
+            raise InputError("Without the forgotten users the model has no events left. Delete its folder.")
         return rest.refreshed(None)  # counts could give the removed histories away

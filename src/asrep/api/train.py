@@ -16,7 +16,7 @@ from asrep.runtime.run import Run
 
 
 def train(
-    events: Events,
+    events: Events | None = None,
     *,
     model: str | None = None,
     config: str | Path | Mapping[str, object] | None = None,
@@ -33,7 +33,7 @@ def train(
     """Make the model to ship: choose on held-out events, then learn from every event.
 
     Args:
-        events: From `read_events`.
+        events: From `read_events`. With a `catalog` there may be none, as on a shop's first day.
         model: A model's name. By default that of `config`, or else "auto".
         config: A preset's name, a TOML file, or a mapping of settings.
         settings: Single settings, which override `config`.
@@ -50,7 +50,7 @@ def train(
         >>> train(events, model="popular")
         Recommender(popular, 60 users, 5 items)
     """
-    if not isinstance(events, Events):
+    if not isinstance(events, Events | None):
         raise InputError("train takes what read_events returns: asrep.train(asrep.read_events(log)).")
     choice, run = (
         choose(model, config, settings or {}),

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asrep.data.events import Events
 from asrep.data.summary import ItemCount, commonest_items
 from asrep.runtime.progress import printable, say
 
 if TYPE_CHECKING:
     from asrep.answering.engine import Engine
-    from asrep.data.catalog import Catalog
 
 DENY_HINT = (
     "If one of these is no product, such as postage or a fee, put its id in a file and pass that to "
@@ -21,12 +20,15 @@ DENY_HINT = (
 _SAMPLE = 200  # users
 
 
-def say_top_items(events: Events, catalog: "Catalog | None", engine: "Engine") -> None:
-    """For a model that was trained on `events`. The lists are those of a sample of its users."""
+def say_top_items(engine: "Engine") -> None:
+    """The lists are those of a sample of the model's users."""
     from asrep.answering.export import Export, Subjects, exported_users
     from asrep.answering.queries import stored_query
     from asrep.answering.requests import request_of
 
+    events = replace(engine.snapshot.events, titles=engine.snapshot.titles)
+    if not len(events.histories.items):
+        return
     users = np.random.default_rng(0).permutation(exported_users(engine))[:_SAMPLE]
     subjects = Subjects(
         "user", [""] * len(users), lambda places: stored_query(engine.snapshot, users[places])
@@ -35,7 +37,7 @@ def say_top_items(events: Events, catalog: "Catalog | None", engine: "Engine") -
     counts = Counter(zip(rows["item"], rows["title"], strict=True))
     recommended = [ItemCount(item, title, count) for (item, title), count in counts.most_common(10)]
     for line in (
-        *item_lines("Commonest items", commonest_items(events, catalog), "events"),
+        *item_lines("Commonest items", commonest_items(events), "events"),
         *item_lines(f"Most recommended items, in the lists of {len(users)} users", recommended, "lists"),
         DENY_HINT,
     ):

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from asrep.cli import options
 from asrep.cli.reading import reads_log
 from asrep.cli.sharing import shared
+from asrep.errors import InputError
 from asrep.runtime.progress import say
 
 _MODELS = (
@@ -19,9 +20,16 @@ _MODELS = (
 @shared
 @reads_log
 def train(
-    log: options.LogArgument,
     out: Annotated[Path, Option("--out", metavar="MODEL", help="The model folder to write.")],
     reading: dict[str, Any],
+    log: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="LOG...",
+            help="Files of events, a journal, or a named data set. With --catalog it may be left out.",
+            show_default=False,
+        ),
+    ] = None,
     model: Annotated[str | None, Option("--model", metavar="NAME", help=_MODELS, show_default="auto")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted training.")] = False,
     config: options.ConfigOption = None,
@@ -42,37 +50,43 @@ def train(
     from asrep.answering.engine import Engine
     from asrep.cli.showing import say_log
     from asrep.cli.top_items import say_top_items
-    from asrep.lifecycle.inputs import given_catalog
+    from asrep.lifecycle.inputs import Logs, given_catalog
     from asrep.lifecycle.train import checkpoints_beside, train_snapshot
     from asrep.models.choice import choose
-    from asrep.reading.log.reader import read_events
     from asrep.runtime import workers
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
-    from asrep.snapshot import without_users
     from asrep.store import folder
 
     # All that can be refused is refused before the long part.
     choice = choose(model, config, options.parse_settings(settings))
     run = Run(seed=seed, device=pick_device(device), progress=True)
     folder.check_target(out)
-    everything = read_events(log, **reading)
-    say_log(everything)
+    if reading and not log:
+        raise InputError("The options for reading a log need one. Give them to the first `update`.")
+    logs = Logs.of(log or None, reading=reading)
+    for each in logs.each:
+        say_log(each)
+    events = logs.events
     of_catalog = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
-    described = given_catalog(catalog, everything, run, **of_catalog)
-    events = without_users(everything, workers.of_leader(lambda: folder.forgotten_in(out)))
-    if removed := len(everything.histories.items) - len(events.histories.items):
-        say(f"Events left out because their users were forgotten in {out}: {removed:,}.")
+    described = given_catalog(catalog, events, run, **of_catalog)
+    forgotten = workers.of_leader(lambda: folder.forgotten_in(out))
 
     with checkpoints_beside(out, resume=resume) as checkpoints:
-        run = replace(run, checkpoints=checkpoints)
         snapshot = train_snapshot(
-            events, choice, run, catalog=described, target=target, repeats=repeats, catalog_only=catalog_only
+            logs,
+            choice,
+            replace(run, checkpoints=checkpoints),
+            catalog=described,
+            target=target,
+            repeats=repeats,
+            catalog_only=catalog_only,
+            forgotten=forgotten,
         )
         if not workers.leads():
             return
         model_id = folder.save(out, snapshot)
-    say_top_items(events, described, Engine(snapshot, model_id))
+    say_top_items(Engine(snapshot, model_id))
     for note in snapshot.training.notes:
         say(note)
     print(f"Saved {choice.name} model {model_id} to {out}")

@@ -20,7 +20,9 @@ def update(
     log: Annotated[
         list[str] | None,
         Argument(
-            metavar="LOG...", help="A later export. With --catalog it may be left out.", show_default=False
+            metavar="LOG...",
+            help="A later export, or a journal. With --catalog it may be left out.",
+            show_default=False,
         ),
     ] = None,
     out: Annotated[
@@ -62,8 +64,8 @@ def update(
     The export may overlap earlier ones. It is read as the first log was, apart from any options given here.
     """
     from asrep.cli.showing import say_log
+    from asrep.lifecycle.inputs import Logs
     from asrep.lifecycle.update import update_snapshot
-    from asrep.reading.log.reader import read_later_export
     from asrep.runtime.devices import pick_device
     from asrep.runtime.run import Run
     from asrep.store import folder
@@ -74,12 +76,12 @@ def update(
         folder.check_target(target)
     with folder.changing(model) if target == model else nullcontext() as writer:
         current, model_id = folder.load(model)
-        export = read_later_export(log, current.events, **reading) if log else None
-        if export:
-            say_log(export)
+        logs = Logs.of(log or None, current, reading)
+        for each in logs.each:
+            say_log(each)
         given: dict[str, Any] = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
         given |= {"catalog": catalog, "merge_catalog": merge_catalog, "catalog_only": catalog_only}
-        result = update_snapshot(current, export, run, trend_only=trend_only, force=force, **given)
+        result = update_snapshot(current, logs, run, trend_only=trend_only, force=force, **given)
         for note in result.notes:
             say(note)
         if result.refused or (writer and result.snapshot is current):
@@ -99,14 +101,29 @@ def rollback(model: options.ModelArgument) -> None:
 
 
 def forget(
-    model: options.ModelArgument, users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")]
+    model: options.ModelArgument,
+    users: Annotated[list[str], Argument(metavar="USER...", help="Users' ids.")],
+    journal: Annotated[
+        str | None,
+        Option("--journal", metavar="FILE|URL", help="Remove them from a live server's journal too."),
+    ] = None,
 ) -> None:
     """Remove users' stored histories, and keep later exports from bringing them back."""
     from asrep.answering.arguments import id_of
     from asrep.store import folder
 
+    keys = [id_of(user) for user in users]
     with folder.changing(model) as writer:
-        model_id, absent = writer.forget([id_of(user) for user in users])
+        if journal:
+            from asrep.live import privacy
+            from asrep.live.journal import Journal
+
+            with Journal(journal) as opened:
+                model_id, _ = writer.forget(privacy.forget(opened, keys))
+                privacy.wipe(opened)
+            absent = []  # the journal may have had them, where the model did not yet
+        else:
+            model_id, absent = writer.forget(keys)
     for user in absent:
         say(f"Warning: {model} had no history for the user {user!r}. Later exports will not add one.")
     print(f"Saved model {model_id} to {model}")

@@ -8,11 +8,11 @@ from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
 from asrep.data.event_types import negative_names, type_code, with_negatives
 from asrep.data.events import Events
-from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, Histories, iso_time
+from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, iso_time
 from asrep.data.items import Items
 from asrep.data.odd_rows import robots, usual_period
 from asrep.lifecycle.indexing import with_index
-from asrep.lifecycle.merge import merged
+from asrep.lifecycle.merge import as_live, merged
 from asrep.live.log import JournalLog
 from asrep.reading.log.rows import FAR_OFF, KEEP_ODD
 from asrep.reading.sources.table import listed
@@ -42,9 +42,6 @@ class Intake:
         """With those of the events that are not stored yet, odd times and forgotten users aside."""
         current, kept = self.snapshot, without_users(export, self.snapshot.forgotten)
         removed = len(export.histories.items) - len(kept.histories.items)
-        if kept.negative_types and len(current.events.histories.items) and not current.events.types:
-            h = kept.histories  # without types, a dislike would count as any other event
-            kept = replace(kept, histories=h.keep(~np.isin(h.column("types"), kept.negative_types)))
         events, fresh = merged(current.events, kept)
         stored, usual, notes = _without_odd_times(current.events, kept, events, fresh)
         if notes:
@@ -98,17 +95,6 @@ class Intake:
 def refreshed_from(snapshot: Snapshot, stretch: JournalLog) -> Snapshot:
     """What `update --trend-only` makes of a journal, for a server. It never counts everything again."""
     return replace(Intake.of(snapshot).with_journal(stretch), recount=False).refreshed()
-
-
-def as_live(events: Events) -> Events:
-    """Marked as a journal's. See `Merge.copies`."""
-
-    def marked(h: Histories) -> Histories:
-        return replace(h, optional={**h.optional, "live": np.ones(len(h.items), bool)})
-
-    return replace(
-        events, histories=marked(events.histories), returns=events.returns and marked(events.returns)
-    )
 
 
 def _without_robots(stored: Events, new: Events) -> Events:

@@ -24,6 +24,9 @@ def merged(stored: Events, export: Events) -> tuple[Events, Bools]:
     the items known at any time are a prefix. Only the histories that gain events are sorted again. An export
     that changes nothing gives `stored` itself.
     """
+    if export.negative_types and len(stored.histories.items) and not stored.types:
+        h = export.histories  # without types, a dislike would count as any other event
+        export = replace(export, histories=h.keep(~np.isin(h.column("types"), export.negative_types)))
     merge = Merge.of(stored, export)
     histories, fresh = merge.joined(stored.histories, merge.translated(export.histories))
     returns = stored.returns
@@ -45,6 +48,17 @@ def merged(stored: Events, export: Events) -> tuple[Events, Bools]:
         events = replace(events, reading={**export.reading, **stored.reading})
     events = replace(events, users=merge.users, items=merge.items, types=merge.types)
     return with_negatives(events, negative_names(export)), fresh
+
+
+def as_live(events: Events) -> Events:
+    """Marked as a journal's. See `Merge.copies`."""
+
+    def marked(h: Histories) -> Histories:
+        return replace(h, optional={**h.optional, "live": np.ones(len(h.items), bool)})
+
+    return replace(
+        events, histories=marked(events.histories), returns=events.returns and marked(events.returns)
+    )
 
 
 def _padded(histories: Histories, count: int) -> Histories:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from asrep.data import large_arrays
-from asrep.data.event_types import with_targets
+from asrep.data.event_types import as_names, with_targets
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME
 from asrep.data.items import Items
@@ -21,14 +21,15 @@ from asrep.evaluation.folds import candidates, validation_fold
 from asrep.fitting.procedure import Procedure, TrainingSet, validates
 from asrep.fitting.questions import question_weights
 from asrep.lifecycle.indexing import with_index
-from asrep.lifecycle.inputs import given_catalog
+from asrep.lifecycle.inputs import Logs, given_catalog
+from asrep.live.log import with_changes
 from asrep.models.base import State
 from asrep.models.choice import Choice, choose
 from asrep.models.trending import Trending
 from asrep.runtime import workers
 from asrep.runtime.progress import job, part, say, standing
 from asrep.runtime.run import Run
-from asrep.snapshot import AUDIENCE, CHOICE, INDEX, TOGETHER, Snapshot, Training
+from asrep.snapshot import AUDIENCE, CHOICE, INDEX, TOGETHER, Snapshot, Training, without_users
 from asrep.store.files import FALLBACK
 from asrep.store.folder import LOCK, exclusive
 
@@ -37,7 +38,7 @@ _CHECKPOINT = re.compile(r".+-[0-9a-f]{24}\.(safetensors|\d+\.partial)")
 
 
 def train_snapshot(
-    events: Events,
+    log: Events | Logs | None,
     choice: Choice,
     run: Run,
     *,
@@ -46,19 +47,39 @@ def train_snapshot(
     target: str | Iterable[str] | None = None,
     repeats: bool | None = None,
     catalog_only: bool = False,
+    forgotten: Iterable[str] = (),
 ) -> Snapshot:
-    """The work of `asrep.train` and of its command: choose on the newest events, and then learn from all."""
+    """The work of `asrep.train` and of its command: choose on the newest events, and then learn from all.
+
+    With a catalogue, a model that reads content needs no events.
+    """
+    logs = Logs.of(log)
+    if not logs.each and catalog is None:
+        raise InputError("There is nothing to train on. Give a log, a catalogue, or both.")
+    forgotten = frozenset(forgotten).union(*(journal.forgotten for journal in logs.journals))
+    events = without_users(logs.events, forgotten)
+    if run.progress and (removed := len(logs.events.histories.items) - len(events.histories.items)):
+        say(f"Events left out because their users were forgotten: {removed:,}.")
+    if not len(events.histories.items):  # the types to predict are still to come
+        events = replace(events, types=tuple(as_names(target)))
     events = with_targets(events, target)
     described = given_catalog(catalog, events, run, text_model=text_model)
-    require_learnable(events)
     if catalog_only and described is None:
         raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
-    items = candidates(events, events.histories, described.items if described else None)
-    table = Items.of(events.items, events.titles).aligned(items)
-    table = table.described(described, content=choice.kind.uses_content)
-    new = _fitted(_in_catalogue(events, items), table, choice, repeats, run)
+
+    changes = [change for journal in logs.journals for change in journal.items]
+    listed = Vocabulary(described.items.ids if described else ()).extended(
+        str(each["item"]) for each in changes
+    )
+    if not (listed and choice.kind.uses_content):
+        require_learnable(events)
+    table = Items.of(events.items, events.titles).aligned(candidates(events, events.histories, listed))
+    table = with_changes(table, changes).described(described, content=choice.kind.uses_content)
+    new = _fitted(_in_catalogue(events, table.ids), table, choice, repeats, run)
+    for journal in logs.journals:
+        new = journal.marked(new)
     text_model = described.text_model if described and choice.kind.uses_content else None
-    return replace(new, catalog_only=catalog_only, text_model=text_model)
+    return replace(new, catalog_only=catalog_only, text_model=text_model, forgotten=forgotten)
 
 
 def retrained(current: Snapshot, run: Run) -> Snapshot:
@@ -83,7 +104,7 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
     if run.progress and repeats is None:
         reason = f"{repeat_rate(events.histories):.1%} of the log's later events repeat one"
         reason += f"; change it with --{'no-' * again}repeats"
-    if run.progress:
+    if run.progress and len(events.histories.items):
         say(
             f"Items that a user already has {'may' if again else 'will not'} be recommended again ({reason})."
         )
@@ -103,9 +124,13 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
 
     assert isinstance(fallback, Trending)
     notes = list(chosen.notes)
-    if fold is None and validates(choice):
+    if not len(events.histories.items):
+        notes.insert(
+            0, "There are no events yet, so lists come from the catalogue. `update` takes events in."
+        )
+    elif fold is None and validates(choice):
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
-    if sampled < 1:
+    if sample is not events:
         notes.insert(0, f"Validation used {sampled:.0%} of the users. The final fit used all.")
     if listed and not model.has_content:
         why = "The catalogue has no text, vectors or attributes that items share"

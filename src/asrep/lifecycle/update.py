@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from asrep.data.catalog import Catalog
-from asrep.data.events import Events
 from asrep.data.histories import DAY, Bools, Histories
 from asrep.errors import InputError
 from asrep.lifecycle.changed_export import refuse_changed_export
 from asrep.lifecycle.indexing import with_index
-from asrep.lifecycle.inputs import given_catalog
+from asrep.lifecycle.inputs import Logs, given_catalog
 from asrep.lifecycle.intake import Intake
+from asrep.live.log import position_of
 from asrep.models.base import State
-from asrep.reading.log.reader import read_later_export
 from asrep.runtime.run import Run
 from asrep.snapshot import CHOICE, GATE, Snapshot, Training, dataset_of
 
@@ -48,14 +47,16 @@ def update_snapshot(
     **catalog_options: Any,
 ) -> Update:
     """The work of `Recommender.update` and of its command. `catalog_only` replaces the remembered setting."""
-    if log is None and catalog is None:
+    logs = Logs.of(log, current)
+    if not logs.each and catalog is None:
         raise InputError("There is nothing to update with. Give a later export, a catalogue, or both.")
     intake = Intake.of(current if catalog_only is None else replace(current, catalog_only=catalog_only))
-    if log is not None:
-        export = log if isinstance(log, Events) else read_later_export(log, current.events)
+    for journal in logs.journals:
+        intake = intake.with_journal(journal)
+    if logs.export:
         if not force:
-            refuse_changed_export(current.events, export)
-        intake = intake.with_events(export)
+            refuse_changed_export(intake.snapshot.events, logs.export)
+        intake = intake.with_events(logs.export)
     if current.item_table.content is not None and not catalog_options.get("text_model"):
         catalog_options["text_model"] = current.text_model
     known, into = intake.snapshot, intake.snapshot.item_table if merge_catalog else None
@@ -69,13 +70,18 @@ def update_snapshot(
         raise InputError(f"{option} needs a catalogue. Name it with --catalog.")
 
     if not (_has_more(grown, current) or (grown.unlearned_events and not trend_only)):
-        if grown.item_table.same_as(current.item_table) and grown.catalog_only == current.catalog_only:
+        unread = any(each.position > position_of(current, each.journal_id) for each in logs.journals)
+        if (
+            grown.item_table.same_as(current.item_table)
+            and grown.catalog_only == current.catalog_only
+            and not unread
+        ):
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
         return Update(intake.refreshed(), (*notes, "Only titles and attributes were updated."))
     if trend_only:
         return Update(intake.refreshed(), (*notes, "Counts and trend were refreshed."))
     worse, said = False, "The update was not checked against the current model."
-    if not force:
+    if not force and current.learned_users:
         grown, worse, said = _checked(current, grown, intake.fresh, run)
     if worse:
         stays = "The candidate is significantly worse, so the current model stays."
@@ -137,7 +143,7 @@ def _finished(current: Snapshot, grown: Snapshot, run: Run) -> Snapshot:
     grown = replace(grown, parts={CHOICE: guess, **grown.parts})
     chosen, h = grown.parts[CHOICE].choices, grown.events.histories
     stale = len(h.items) >= (1 + _STALE_GROWTH) * chosen["events"] or grown.end > chosen["end"] + _STALE_AGE
-    if stale and getattr(grown.model.config, "early_stopping", True):
+    if stale and (getattr(grown.model.config, "early_stopping", True) or not chosen["events"]):
         return retrained(grown, run)
     return with_index(_trained(grown, h, len(grown.events.items), run), trained=True)
 
