@@ -12,10 +12,11 @@ class RecommendedItem:
     score: float  # higher is better; comparable only within one list
     source: str  # "model"; "fallback" where nothing is known of the user; in `rank` also "unknown"
     title: str | None = None  # from the catalogue, or else from the log
-    # With `explain`: "bought before", "follows", "goes with", "similar" or "trending", and the given items or
-    # those of the history that raise the score most.
+    # With `explain`: "bought before", "follows", "goes with", "similar", "trending", "pinned", "boosted" or
+    # "new", and the given items or those of the history that raise the score most.
     reason: str | None = None
     because: tuple[str, ...] = ()
+    fields: dict[str, str | float | None] | None = None  # the columns that the rule `fields` names
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,23 @@ class Recommendations:
     unknown: tuple[str, ...]  # ids in the request that the model does not know, and so skipped
     model_id: str
     unknown_types: tuple[str, ...] = ()  # event types in the request that the log lacks; read as having none
+    warnings: tuple[str, ...] = ()  # in words, such as for a filter's value that no item has
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shelf(Recommendations):
+    """The list of one saved request."""
+
+    name: str
+    arm: str | None = None  # of the experiment that the shelf is in
+    external: bool = False  # in this arm the shop shows its own list, so `items` is empty
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Several shelves for one person, with no item on two of them."""
+
+    shelves: tuple[Shelf, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import math
 
 from asrep.answering.engine import Engine
 from asrep.answering.requests import RANK, Request
+from asrep.answering.rules.presentation import Offset
 from asrep.answering.rules.switches import Explain
 
 _ENTRIES = 50  # of a list or of a given history, that take as long as a plain request
@@ -17,6 +18,7 @@ def cost_of(engine: Engine, request: Request) -> float:
     if not engine.prepared.issuperset(request.kinds):
         return math.inf
     snapshot, listed = engine.snapshot, len(request.items) if request.question == RANK else request.k
+    listed += sum(rule.places for rule in request.rules if isinstance(rule, Offset))
     (user,) = snapshot.users.find([request.user or ""]).tolist()
     stored = 0 if user < 0 else int(snapshot.histories.offsets[user + 1] - snapshot.histories.offsets[user])
     cost = 1 + stored / _STORED_EVENTS + (listed + len(request.items) + len(request.history)) / _ENTRIES

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from asrep.answering.constraints import Constraints
 from asrep.answering.engine import Engine
+from asrep.answering.entries import cells_of
 from asrep.answering.queries import stored_query
 from asrep.answering.requests import Request
-from asrep.data.attributes import SEPARATOR
+from asrep.data.attributes import SEPARATOR, NumberAttribute
 from asrep.data.event_types import with_negatives, with_type_codes
 from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Bools, Histories, Ints
@@ -75,6 +78,23 @@ def every_item(engine: Engine) -> Subjects:
     )
 
 
+def without_earlier(engine: Engine, subjects: Subjects, exports: Sequence[object]) -> Subjects:
+    """With the items that these earlier exports gave each subject kept off its list."""
+    if not exports:
+        return subjects
+    from asrep.reading.exports import read_pairs
+
+    pairs = read_pairs(exports, subjects.column)
+
+    def query(places: Ints) -> Query:
+        given = [pairs.get(subjects.ids[place], []) for place in places.tolist()]
+        items = engine.snapshot.items.find(chain.from_iterable(given))
+        earlier = Histories.of_items(items, np.array([len(each) for each in given], np.int64))
+        return subjects.query(places).excluding(earlier.keep(items >= 0))
+
+    return replace(subjects, query=query)
+
+
 class Export:
     """One list for each subject, all under the question and the rules of `request`."""
 
@@ -88,13 +108,13 @@ class Export:
     ) -> None:
         self.engine, self.subjects, self.request = engine, subjects, request
         self.constraints = engine.constraints(request, allowed)
-        self.columns = columns_of(subjects.column, titles=titles, explain=self.constraints.explain)
+        self.columns = columns_of(subjects.column, self.constraints, titles=titles)
         self._ids = np.array(engine.snapshot.items.ids, object)
 
     def batches(self, *, progress: bool = False) -> Iterator["Rows"]:
         """Rows of `columns`, by subject and then by rank. Under torchrun, every worker must draw them all."""
         count = len(self.subjects)
-        step = max(_ROWS_PER_BATCH // min(self.request.k, len(self._ids)), 1) * workers.count()
+        step = max(_ROWS_PER_BATCH // min(self.constraints.k, len(self._ids)), 1) * workers.count()
         with bar("Recommending", count, shown=progress) as advance:
             for start in range(0, count, step):
                 size = min(step, count - start)
@@ -123,12 +143,20 @@ class Export:
             "reason": np.array([reason for reason, _ in why], object),
             "because": np.array([SEPARATOR.join(self._ids[because]) for _, because in why], object),
         }
-        return {name: batch[name] for name in self.columns}
+        for name, column in self.constraints.fields.items():
+            batch[field_column(name)] = np.array(cells_of(column, listed), object)
+        return {name: batch[name][ranks >= self.constraints.offset] for name in self.columns}
 
 
-def columns_of(subject: str, *, titles: bool, explain: bool) -> "ColumnTypes":
+def field_column(name: str) -> str:
+    """The name in an export of a column that the rule `fields` names, which must differ from the others."""
+    return f"fields.{name}" if name.casefold() in (*COLUMNS, GIVEN, "title", "reason", "because") else name
+
+
+def columns_of(subject: str, constraints: Constraints, *, titles: bool) -> "ColumnTypes":
     """`COLUMNS` under the subject's name, and then those that were asked for."""
-    more = [*["title"] * titles, *["reason", "because"] * explain]
-    return {subject if name == "user" else name: kind for name, kind in COLUMNS.items()} | dict.fromkeys(
-        more, str
-    )
+    columns = {subject if name == "user" else name: kind for name, kind in COLUMNS.items()}
+    columns |= dict.fromkeys([*["title"] * titles, *["reason", "because"] * constraints.explain], str)
+    for name, column in constraints.fields.items():
+        columns[field_column(name)] = float if isinstance(column, NumberAttribute) else str
+    return columns

@@ -1,19 +1,22 @@
 """The one way to a list. Every question, the export, the server and `evaluate` take it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from asrep.answering.candidates import RequestBatch, batches_of, candidates_of
 from asrep.answering.constraints import Constraints
-from asrep.answering.reasons import Reason, explained
+from asrep.answering.reasons import Reason, reasons_for
 from asrep.answering.selection import selected
 from asrep.data.histories import Floats, Ints
 from asrep.scoring import ranking
 from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Query, Scorer
-from asrep.scoring.ranking import barred, chunks, eligible_scores
+
+if TYPE_CHECKING:
+    from asrep.answering.scorers import Scorers
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +26,20 @@ class Lists(ranking.Lists):
     reasons: dict[int, list[Reason]] = field(default_factory=dict)  # by row
 
     @classmethod
-    def gathered(cls, count: int, parts: Sequence[tuple[Ints, "Lists"]]) -> "Lists":
-        """`count` lists, from parts that each have some of the rows. A later part replaces an earlier one."""
-        if len(parts) == count == 1:
-            return parts[0][1]
-        shape = count, max((part.items.shape[1] for _, part in parts), default=0)
-        lists = cls(np.full(shape, -1), np.full(shape, -np.inf, np.float32))
+    def gathered(cls, lengths: Sequence[int], parts: Sequence[tuple[Ints, ranking.Lists]]) -> "Lists":
+        """Lists of at most these lengths, from parts that each have some rows. A later part wins."""
+        if len(parts) == len(lengths) == 1:
+            ((_, part),), end = parts, lengths[0]
+            return cls(part.items[:, :end], part.scores[:, :end], getattr(part, "reasons", {}))
+        shape = len(lengths), max((part.items.shape[1] for _, part in parts), default=0)
+        items, scores, reasons = np.full(shape, -1), np.full(shape, -np.inf, np.float32), {}
         for rows, part in parts:
             width = part.items.shape[1]
-            lists.items[rows, :width], lists.scores[rows, :width] = part.items, part.scores
-            lists.reasons.update({int(rows[row]): reasons for row, reasons in part.reasons.items()})
-        return lists
+            items[rows, :width], scores[rows, :width], items[rows, width:] = part.items, part.scores, -1
+            reasons.update({int(rows[row]): own for row, own in getattr(part, "reasons", {}).items()})
+        items[np.arange(shape[1]) >= np.array(lengths)[:, None]] = -1
+        end = max(lengths, default=0)
+        return cls(items[:, :end], scores[:, :end], reasons)
 
 
 def make_lists(
@@ -42,81 +48,90 @@ def make_lists(
     constraints: Sequence[Constraints],
     retriever: Retriever | None = None,
     *,
-    common_items: Callable[[], Ints] | None = None,
+    scorers: "Scorers | None" = None,
     on_scan: Callable[[Ints, Floats], object] | None = None,
 ) -> Lists:
     """The list of each request under its own constraints. It does not depend on the other requests.
 
-    Without a `retriever` the whole catalogue is scored. Reasons are measured against `common_items`.
+    Without a `retriever` the whole catalogue is scored. Boosts and reasons need the model's `scorers`.
     `on_scan` is shown the rows and their scores whenever those cover the catalogue, to rank targets in.
     """
     parts = []
-    for rows, depth in _batches(query, constraints, scorer.item_count, retriever):
-        requests, own = (
-            query if len(query) == 1 else query.take(rows),
-            [constraints[row] for row in rows.tolist()],
-        )
-        prediction = scorer.predict(requests)
-        candidates = _candidates(prediction, own[0], retriever, depth)
-        scores = _scores(prediction, requests, own, candidates)
-        lists = _lists(scores, candidates, selected(scores, candidates, requests.histories, own))
+    for batch in batches_of(query, constraints, scorer.item_count, retriever):
+        prediction = scorer.predict(batch.query)
+        candidates = candidates_of(batch, prediction, retriever)
+        scores = _eligible_scores(prediction, batch, candidates)
+        _boost(scores, batch, candidates, scorer, scorers)
+        if batch.depth and candidates is not None:
+            stage = selected(scores, candidates, batch.query, batch.constraints, batch.length)
+            parts.append((batch.rows, _finished(stage, batch, scorer, retriever, scorers)))
+            continue
+        longest = max(own.k for own in batch.constraints)
+        parts.append((batch.rows, selected(scores, candidates, batch.query, batch.constraints, longest)))
         if on_scan and candidates is None:
-            on_scan(rows, scores)
-        for row in (row for row, each in enumerate(own) if each.explain):
-            assert common_items is not None
-            listed = lists.items[row][lists.items[row] >= 0]
-            lists.reasons[row] = explained(scorer, requests.take(np.array([row])), listed, common_items())
-        parts.append((rows, lists))
-        # Where the retriever's candidates cannot fill a list, the whole catalogue can.
-        if depth and candidates is not None and len(short := rows[(lists.items >= 0).sum(1) < own[0].k]):
-            parts.append(
-                (short, make_lists(scorer, query.take(short), own[: len(short)], common_items=common_items))
-            )
-    return Lists.gathered(len(query), parts)
-
-
-def _batches(
-    query: Query, constraints: Sequence[Constraints], item_count: int, retriever: Retriever | None
-) -> Iterator[tuple[Ints, int]]:
-    """The rows that can be scored together, and how many items to retrieve for each; 0 for no retrieval."""
-    groups: dict[tuple[bool, Constraints | None, int], list[int]] = defaultdict(list)
+            on_scan(batch.rows, scores)
+    lists = Lists.gathered([own.k for own in constraints], parts)
     for row, own in enumerate(constraints):
-        depth = 0
-        if retriever and own.among is None and not (own.exact if retriever.approximate else own.capped):
-            # Rounded up, so that requests with histories of about the same length go together.
-            spare = sum(int(each.lengths[row]) for each in barred(query, repeats=own.repeats))
-            depth = own.k * (4 if own.capped else 1) + (spare and max(1 << (spare - 1).bit_length(), 8))
-        groups[own.repeats, own if depth or own.among is not None else None, depth].append(row)
-    for (_, _, depth), members in groups.items():
-        rows = np.array(members)
-        for part in chunks(query.take(rows), item_count, retriever) if len(rows) > 1 else [slice(None)]:
-            yield rows[part], depth
+        if own.explain and scorers:
+            listed = lists.items[row][lists.items[row] >= 0]
+            lists.reasons[row] = reasons_for(listed, scorer, query.take(np.array([row])), own, scorers)
+    return lists
 
 
-def _candidates(
-    prediction: Prediction, own: Constraints, retriever: Retriever | None, depth: int
-) -> Ints | None:
-    """[requests, any number] the items to score; None for the whole catalogue."""
-    if own.among is not None:
-        return np.tile(own.among, (len(prediction), 1))
-    return prediction.propose(depth, retriever, own.allowed) if retriever and depth else None
-
-
-def _scores(
-    prediction: Prediction, query: Query, own: Sequence[Constraints], candidates: Ints | None
-) -> Floats:
+def _eligible_scores(prediction: Prediction, batch: RequestBatch, candidates: Ints | None) -> Floats:
     """[requests, candidates], with -inf for an item that may not be listed."""
-    first, allowed = own[0], own[0].allowed
-    if any(each.allowed is not allowed for each in own):
+    first, allowed, h = batch.constraints[0], batch.constraints[0].allowed, batch.query.histories
+    if any(own.allowed is not allowed for own in batch.constraints):
         anything = np.ones(prediction.item_count, bool)
-        allowed = np.array([anything if each.allowed is None else each.allowed for each in own])
-    scores = eligible_scores(prediction, query, repeats=first.repeats, allowed=allowed, candidates=candidates)
-    if first.behind is not None and scores.size:
-        scores -= (np.ptp(scores) + 1) * first.behind[candidates]
+        allowed = np.array([anything if own.allowed is None else own.allowed for own in batch.constraints])
+    scores = ranking.eligible_scores(
+        prediction, batch.query, repeats=first.repeats, allowed=allowed, candidates=candidates
+    )
+    for row, own in enumerate(batch.constraints):
+        if own.only_repeats:
+            others = np.ones(prediction.item_count, bool)
+            others[h.items[h.offsets[row] : h.offsets[row + 1]]] = False
+            np.putmask(scores[row], others if candidates is None else others[candidates[row]], -np.inf)
     return scores
 
 
-def _lists(scores: Floats, candidates: Ints | None, columns: Ints) -> Lists:
-    rows, empty = np.arange(len(scores))[:, None], columns < 0
-    items = columns if candidates is None else np.where(empty, -1, candidates[rows, columns])
-    return Lists(items, np.where(empty, np.float32(-np.inf), scores[rows, columns]))
+def _boost(
+    scores: Floats, batch: RequestBatch, candidates: Ints | None, scorer: Scorer, scorers: "Scorers | None"
+) -> None:
+    for row, own in enumerate(batch.constraints):
+        if own.boosts is not None and scorers:
+            boosts = own.boosts if candidates is None else own.boosts[candidates[row]]
+            scores[row] += boosts / scorers.scale(scorer)
+        if own.behind is not None and candidates is not None and (scores[row] > -np.inf).any():
+            scores[row] -= (np.ptp(scores[row][scores[row] > -np.inf]) + 1) * own.behind[candidates[row]]
+
+
+def _finished(
+    stage: ranking.Lists,
+    batch: RequestBatch,
+    scorer: Scorer,
+    retriever: Retriever | None,
+    scorers: "Scorers | None",
+) -> ranking.Lists:
+    """The lists after a stage of retrieval: with the next stage, or a scan where candidates ran out."""
+    full, later = ((stage.items >= 0).sum(1) == batch.length).tolist(), {}
+    for row, own in enumerate(batch.constraints):
+        places = (
+            dict(zip(stage.items[row].tolist(), range(batch.length), strict=False))
+            if own.pins or own.k > batch.length
+            else {}
+        )
+        if not full[row] or any(places.get(item, place) < place for item, place in own.pins.items()):
+            later[row] = replace(own, exact=True, explain=False)
+        elif own.k > batch.length:
+            later[row] = replace(own, pins=own.pins | places, settled=batch.length, explore=0, explain=False)
+    if not later:
+        return stage
+    rows = np.array(list(later))
+    deeper = retriever if retriever and retriever.approximate else None
+    rest = make_lists(scorer, batch.query.take(rows), list(later.values()), deeper, scorers=scorers)
+    for place, row in enumerate(later):
+        own = batch.constraints[row]
+        if not own.explore and len(own.pins) == own.settled:  # an item that came late keeps the list in order
+            np.minimum.accumulate(rest.scores[place], out=rest.scores[place])
+    return Lists.gathered([own.k for own in batch.constraints], [(np.arange(len(full)), stage), (rows, rest)])

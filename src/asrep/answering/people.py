@@ -7,26 +7,27 @@ import numpy as np
 from asrep.answering.answers import Audience, AudienceMember, History, StoredEvent
 from asrep.answering.engine import Engine
 from asrep.answering.export import exported_users
+from asrep.data.events import Events
 from asrep.data.histories import NO_TIME, Ints, iso_time
 from asrep.errors import InputError
 
 MAX_AUDIENCE_ITEMS = 1_000
 
 
-def history_of(engine: Engine, user: str) -> History:
-    """Empty for a user who is unknown or was forgotten."""
-    snapshot = engine.snapshot
-    rows = snapshot.users.find([user])
+def history_of(engine: Engine, user: str, log: Events | None = None) -> History:
+    """Empty for a user who is unknown or was forgotten. `log` continues the snapshot's own events."""
+    log, titles = log or engine.snapshot.events, engine.snapshot.titles
+    rows = log.users.find([user])
     h, types = (
-        snapshot.events.histories.take(rows[rows >= 0]).without_returns(),
-        (None, *snapshot.events.types),
+        log.histories.take(rows[rows >= 0]).without_returns(),
+        (None, *log.types),
     )
     events = (
         StoredEvent(
-            snapshot.events.items.ids[item],
+            log.items.ids[item],
             None if time == NO_TIME else iso_time(time),
             types[kind],
-            snapshot.titles[item] or None,
+            titles[item] or None if item < len(titles) else None,
         )
         for item, time, kind in zip(
             h.items.tolist(), h.times.tolist(), h.column("types").tolist(), strict=True
@@ -35,7 +36,9 @@ def history_of(engine: Engine, user: str) -> History:
     return History(user, tuple(events), engine.model_id)
 
 
-def audience_of(engine: Engine, ids: Sequence[str], k: int, *, new_buyers: bool) -> Audience:
+def audience_of(
+    engine: Engine, ids: Sequence[str], k: int, *, new_buyers: bool, exclude: Sequence[str] = ()
+) -> Audience:
     """The `k` users most likely to want any of the items. Empty if the model knows none of those."""
     if not 1 <= len(ids) <= MAX_AUDIENCE_ITEMS:
         raise InputError(f"An audience is for 1 to {MAX_AUDIENCE_ITEMS:,} items, not {len(ids):,}.")
@@ -47,6 +50,8 @@ def audience_of(engine: Engine, ids: Sequence[str], k: int, *, new_buyers: bool)
     buyers, eligible = audience.buyers(items), np.zeros(len(snapshot.histories), bool)
     eligible[exported_users(engine)] = True
     eligible &= snapshot.data.histories.lengths > 0
+    unwanted = snapshot.users.find(exclude)
+    eligible[unwanted[unwanted >= 0]] = False
     returners = _returned_by(engine, items)
     eligible[returners] &= buyers[returners]  # an item is not offered back to one who kept none of it
     if new_buyers:

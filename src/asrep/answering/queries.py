@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from asrep.answering.constraints import Constraints
 from asrep.answering.requests import Request
 from asrep.data.event_types import type_code
 from asrep.data.events import REJECTED
@@ -86,3 +87,17 @@ def _history(snapshot: Snapshot, request: Request, user: int) -> tuple[Histories
     # A request is never older than its own events.
     at = newest if request.at == NO_TIME and newest > snapshot.end else request.at
     return Histories(table[2], table[4], starts, np.array([0, len(events)]), optional), at
+
+
+def with_exclusions(people: Query, constraints: Sequence[Constraints]) -> Query:
+    """With the items that each request's rules keep from that person."""
+    if not any(own.exclusions for own in constraints):
+        return people
+    if all(own is constraints[0] for own in constraints):
+        for exclusion in constraints[0].exclusions:
+            people = people.excluding(exclusion(people))
+        return people
+    rows = ([f(people.take(np.array([row]))) for f in own.exclusions] for row, own in enumerate(constraints))
+    return people.excluding(
+        Histories.of_lists([[item for h in found for item in h.items.tolist()] for found in rows])
+    )

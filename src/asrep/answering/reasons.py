@@ -1,14 +1,20 @@
-"""Why an item is on a list: the signal that lifts it most, and the history's items that it owes that to."""
+"""Why an item is on a list: a rule, or the signal that lifts it most and the history's items behind that."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from asrep.answering.constraints import Constraints
 from asrep.data.histories import Floats, Ints
 from asrep.models.blend import REPEAT_CORRECTION
 from asrep.models.signals.registry import SIGNALS
 from asrep.models.together import CO_PURCHASES, ORDER_TREND
 from asrep.scoring.query import Query, Scorer
+from asrep.scoring.ranking import eligible_scores
+
+if TYPE_CHECKING:
+    from asrep.answering.scorers import Scorers
 
 TRENDING, BOUGHT_BEFORE = "trending", "bought before"
 _REASONS = {
@@ -25,8 +31,32 @@ _LEAST_SHARE = 0.3  # of the largest drop, for another item to be named too
 Reason = tuple[str, list[int]]  # in words, and the items behind it
 
 
-def explained(scorer: Scorer, query: Query, items: Ints, common_items: Ints) -> list[Reason]:
-    """The reason for each of `items` on the list of a single request, and the items behind it.
+def reasons_for(
+    items: Ints, scorer: Scorer, query: Query, own: Constraints, scorers: "Scorers"
+) -> list[Reason]:
+    """Why each of `items` is on the list of a single request: a rule that put it there, or else a signal."""
+    reasons, raised = _by_signals(scorer, query, items, scorers.common_items), np.zeros(len(items), bool)
+    if own.boosts is not None and len(items):
+        plain = eligible_scores(scorer.predict(query), query, repeats=own.repeats, allowed=own.allowed)[0]
+        boosted, eligible = (
+            plain + own.boosts / scorers.scale(scorer),
+            slice(None) if own.among is None else own.among,
+        )
+        before, after = (
+            np.sort(each[eligible]).searchsorted(each[items], "right") for each in (plain, boosted)
+        )
+        raised = after > before
+    new = [] if own.new is None else items[own.new[items]][: own.explore].tolist()
+    for place, item in enumerate(items.tolist()):
+        if item in own.pins:
+            reasons[place] = "pinned", []
+        elif item in new or raised[place]:
+            reasons[place] = "new" if item in new else "boosted", reasons[place][1]
+    return reasons
+
+
+def _by_signals(scorer: Scorer, query: Query, items: Ints, common_items: Ints) -> list[Reason]:
+    """The signal that lifts each of `items` most, and the items of the history behind that.
 
     Scores count against the mean of `common_items`, since only differences between items make a list.
     """
@@ -44,6 +74,8 @@ def explained(scorer: Scorer, query: Query, items: Ints, common_items: Ints) -> 
     reasons = [list(leads)[best] for best in np.argmax(list(leads.values()), 0)]
     tried = np.union1d(list(dict.fromkeys(own[::-1].tolist()))[:_TRIED], items[repeated][: 4 * _TRIED])
     drops = total - _leads_without(scorer, query, tried, candidates, len(items))
+    if query.cart is not None:  # beside a product or a cart, an item is never its own reason
+        drops[tried[:, None] == items] = 0
     return [
         (reason, [] if reason == TRENDING else _largest(tried, column))
         for reason, column in zip(reasons, drops.T, strict=True)

@@ -8,11 +8,14 @@ import numpy as np
 from asrep.answering.requests import TOGETHER
 from asrep.data.histories import Histories, Ints
 from asrep.models.audience import AudienceScorer
+from asrep.models.calibration import score_scale
+from asrep.models.popular import Popular
 from asrep.models.similar import Similar
 from asrep.models.together import Together
+from asrep.models.trending import Trending
 from asrep.runtime.caching import cached_property
 from asrep.scoring.index import IndexRetriever
-from asrep.scoring.prediction import Retriever
+from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Query, Scorer
 from asrep.snapshot import AUDIENCE, INDEX, Snapshot
 
@@ -20,11 +23,24 @@ MODEL, FALLBACK, UNKNOWN = "model", "fallback", "unknown"  # the values of `sour
 _COMMON_ITEMS = 64
 
 
+class _LastItemAsCart:
+    """`together` for plain requests, as calibration makes them."""
+
+    def __init__(self, together: Together) -> None:
+        self._together, self.item_count = together, together.item_count
+
+    def predict(self, query: Query) -> Prediction:
+        h = query.histories
+        cart = Histories.of_items(h.items[h.offsets[1:] - 1], np.ones(len(h), np.int64))
+        return self._together.predict(self._together.asking(query, cart))
+
+
 class Scorers:
     """The scorers of one snapshot, on a device that `pick_device` gave."""
 
     def __init__(self, snapshot: Snapshot, device: str) -> None:
         self._snapshot, self._device = snapshot, device
+        self._scales: dict[int, float] = {}
 
     def routed(
         self, question: str, people: Query, given: Histories | None
@@ -52,7 +68,7 @@ class Scorers:
                     self.together.asking(query, given if whole else given.take(rows)),
                 )
             else:
-                yield MODEL, self.similar, rows, replace(Query.of(given.take(rows)), excluded=query.excluded)
+                yield MODEL, self.similar, rows, _about(given if whole else given.take(rows), query)
 
     @cached_property
     def similar(self) -> Similar:
@@ -65,6 +81,15 @@ class Scorers:
     @cached_property
     def audience(self) -> AudienceScorer:
         return AudienceScorer(self._snapshot.model, self._snapshot.data, self._snapshot.parts.get(AUDIENCE))
+
+    def scale(self, scorer: Scorer) -> float:
+        """The factor that turns the scores of one of its scorers into log-odds."""
+        if isinstance(scorer, Trending | Popular):  # the logarithm of a count is one already
+            return 1.0
+        if id(scorer) not in self._scales:
+            asked = _LastItemAsCart(scorer) if isinstance(scorer, Together) else scorer
+            self._scales[id(scorer)] = score_scale(asked, self._snapshot.data)
+        return self._scales[id(scorer)]
 
     @cached_property
     def common_items(self) -> Ints:
@@ -82,3 +107,8 @@ class Scorers:
         if (index := self._snapshot.parts.get(INDEX)) is None:
             return None
         return IndexRetriever(index.arrays["bytes"], index.choices, self._snapshot.fallback.counts.latest[1:])
+
+
+def _about(items: Histories, people: Query) -> Query:
+    """The query for what is like these items. Of the people, only what is kept from them matters."""
+    return replace(Query.of(items), excluded=people.excluded, cart=items).excluding(items)

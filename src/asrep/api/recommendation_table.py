@@ -13,13 +13,15 @@ _DTYPES = {str: object, int: np.int64, float: np.float64}
 class RecommendationTable:
     """Rows of user, rank, item, score and source, as in an export. The constructor is internal.
 
-    `unknown` has the ids in the histories and in `allow` that the model does not know.
+    `unknown` has the ids in the histories and the rules that the model does not know. `warnings` is as in
+    `Recommendations`.
     """
 
     def __init__(self, export: Export, unknown: tuple[str, ...]) -> None:
         self.unknown, self.model_id, batches = unknown, export.engine.model_id, list(export.batches())
+        self.warnings = tuple(export.constraints.warnings)
         self._columns = {
-            name: np.concatenate([np.empty(0, _DTYPES[kind]), *(batch[name] for batch in batches)])
+            name: np.concatenate([np.empty(0), *(batch[name] for batch in batches)]).astype(_DTYPES[kind])
             for name, kind in export.columns.items()
         }
 

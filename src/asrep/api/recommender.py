@@ -6,13 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from asrep.answering.answers import Audience, History, Priors, Recommendations
+from asrep.answering.answers import Audience, History, Page, Priors, Recommendations
 from asrep.answering.arguments import Id, Time, id_of, ids_of, switch, whole_number
 from asrep.answering.engine import Engine
-from asrep.answering.export import Export, given_histories, stored_users
+from asrep.answering.export import Export, given_histories, stored_users, without_earlier
+from asrep.answering.pages import page_of
 from asrep.answering.people import audience_of, history_of
 from asrep.answering.requests import RANK, SIMILAR, TOGETHER, Entry, Request, request_of
 from asrep.answering.rules import RULES
+from asrep.answering.shelves import ShelvesFile
 from asrep.api.recommendation_table import RecommendationTable
 from asrep.data.events import Events
 from asrep.errors import AsrepError, InputError
@@ -96,6 +98,7 @@ class Recommender:
         histories: object = None,
         repeats: bool | None = None,
         titles: bool = False,
+        exclude: object = None,
         **rules: Any,
     ) -> RecommendationTable:
         """A list for each of many users, as one table. The other arguments are as in `recommend`.
@@ -105,6 +108,7 @@ class Recommender:
             histories: In place of `users`: a table or file of events, or what `read_events` returns. Each of
                 its users gets a list for the history that it gives.
             titles: Add the column "title".
+            exclude: An earlier export as a file or a table, or a list of them. Its pairs are not listed.
 
         Example:
             >>> model.recommend_many(["user-1", "user-2"], k=2).to_pandas().shape
@@ -121,7 +125,9 @@ class Recommender:
             subjects, given = given_histories(self._engine, events), events.items.ids
         else:
             raise InputError("Pass users or histories, not both.")
-        export = Export(self._engine, subjects, request, titles=titles)
+        earlier = [] if exclude is None else exclude if isinstance(exclude, list | tuple) else [exclude]
+        tables = [each.to_arrow() if isinstance(each, RecommendationTable) else each for each in earlier]
+        export = Export(self._engine, without_earlier(self._engine, subjects, tables), request, titles=titles)
         unknown = [*self._engine.unknown(given), *export.constraints.unknown]
         return RecommendationTable(export, tuple(dict.fromkeys(unknown)))
 
@@ -185,18 +191,45 @@ class Recommender:
         """
         return self._answer(request_of(question=SIMILAR, items=[item], k=k, **rules))
 
+    def page(
+        self,
+        file: str | PathLike[str],
+        shelves: Iterable[str],
+        *,
+        user: Id | None = None,
+        history: Iterable[Entry] = (),
+        items: Iterable[Id] = (),
+        at: Time | None = None,
+    ) -> Page:
+        """The named shelves of a shelves file for one person, with no item twice. Experiments do not apply.
+
+        `items` are the page's product or the cart. The other arguments are as in `recommend`.
+        """
+        names, saved = ids_of("shelves", shelves), ShelvesFile.read(Path(file)).shelves()
+        return page_of(self._engine, saved, names, request_of(history, items=items, user=user, at=at))
+
     def _answer(self, request: Request) -> Recommendations:
         return self._engine.answer([request])[0]
 
-    def audience(self, items: Iterable[Id], k: int = 100, *, new_buyers: bool = False) -> Audience:
+    def audience(
+        self, items: Iterable[Id], k: int = 100, *, new_buyers: bool = False, exclude: Iterable[Id] = ()
+    ) -> Audience:
         """The `k` stored users most likely to want any of the items. `new_buyers` have had none of them.
+
+        `exclude` names users to leave out, such as those who opted out.
 
         Example:
             >>> len(model.audience(["mug"], k=5, new_buyers=True).users)
             5
         """
         only_new = bool(switch("new_buyers", new_buyers))
-        return audience_of(self._engine, ids_of("items", items), whole_number("k", k, 1), new_buyers=only_new)
+        return audience_of(
+            self._engine,
+            ids_of("items", items),
+            whole_number("k", k, 1),
+            new_buyers=only_new,
+            exclude=ids_of("exclude", exclude),
+        )
 
     def history(self, user: Id) -> History:
         """A user's stored events, oldest first. An unknown user has none.
@@ -213,6 +246,7 @@ class Recommender:
         trend_only: bool = False,
         *,
         catalog: object = None,
+        merge_catalog: bool = False,
         force: bool = False,
         seed: int = 0,
     ) -> "Recommender":
@@ -223,6 +257,7 @@ class Recommender:
                 overlap earlier exports. None, with a `catalog`, brings no new events.
             trend_only: Store the events and refresh the counts, without training.
             catalog: A newer catalogue, whose attributes replace the stored ones.
+            merge_catalog: The rows and cells that `catalog` lacks keep their values.
             force: Skip the checks of the export, and the comparison with this model.
 
         Raises:
@@ -237,8 +272,10 @@ class Recommender:
         from asrep.lifecycle.update import read_update, update_snapshot
 
         current, device = self._engine.snapshot, self._engine.device
-        export, described = read_update(current, events, catalog, device=device)
+        merge = bool(switch("merge_catalog", merge_catalog))
+        export, described = read_update(current, events, catalog, device=device, merge_catalog=merge)
         options = {
+            "merge_catalog": merge,
             "trend_only": bool(switch("trend_only", trend_only)),
             "force": bool(switch("force", force)),
         }

@@ -13,24 +13,12 @@ from asrep.answering.requests import Entry, Request, request_of
 from asrep.answering.rules import RULES, Rule
 from asrep.answering.rules.allow import Allow, Deny
 from asrep.cli.options import DeviceOption, JsonOption, replace_parameter
-from asrep.errors import InputError
 
 if TYPE_CHECKING:
     from asrep.answering.engine import Engine
     from asrep.data.histories import Bools
 
 _RULES = "Rules"
-
-KOption = Annotated[int, Option("-k", min=1, help="Items in a list.")]
-UserOption = Annotated[list[str] | None, Option("--user", metavar="ID", help="A user of the log.")]
-HistoryOption = Annotated[
-    Path | None,
-    Option(
-        "--history",
-        metavar="FILE",
-        help="A history, oldest first: one id a line, or a table with times and types.",
-    ),
-]
 
 
 def _file_option(rule: type[Rule]) -> object:
@@ -45,6 +33,14 @@ class Listing:
     rules: dict[str, Any]  # the flags of each rule, by its name
     allow: Annotated[Path | None, _file_option(Allow)] = None
     deny: Annotated[Path | None, _file_option(Deny)] = None
+    exclude: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE",
+            help="An earlier export, whose pairs are not listed again. May be repeated.",
+            rich_help_panel=_RULES,
+        ),
+    ] = None
     out: Annotated[
         str | None, Option("--out", metavar="FILE|URL", help="Write a .csv, .parquet or .jsonl file.")
     ] = None
@@ -91,15 +87,6 @@ def open_engine(model: Path, device: str) -> "Engine":
     return Engine(*load(model), pick_device(device))
 
 
-def one_user(users: list[str] | None) -> str | None:
-    """The value of --user, which Typer would let a second one replace."""
-    if users and len(users) > 1:
-        raise InputError(
-            "--user may be given only once. For several users' lists: asrep recommend MODEL --users FILE"
-        )
-    return users[0] if users else None
-
-
 def lists_items(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options of `Listing`, in place of its parameter `listing`."""
     _, *own = inspect.signature(Listing).parameters.values()
@@ -110,7 +97,7 @@ def lists_items(command: Callable[..., None]) -> Callable[..., None]:
         flags, others = ({each.name: values.pop(each.name) for each in kind} for kind in (rules, own))
         command(*arguments, **values, listing=Listing(rules=flags, **others))
 
-    replace_parameter(with_options, "listing", [*own[:2], *rules, *own[2:]])
+    replace_parameter(with_options, "listing", [*own[:3], *rules, *own[3:]])
     return with_options
 
 

@@ -15,8 +15,7 @@ from asrep import __version__
 from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
 from asrep.cli.inspect import inspect
-from asrep.cli.pages import audience, rank, similar, together
-from asrep.cli.recommend import priors, recommend
+from asrep.cli.questions import audience, page, priors, rank, recommend, similar, together
 from asrep.cli.reproduce import reproduce
 from asrep.cli.serve import serve
 from asrep.cli.sharing import SHARED, is_follower
@@ -60,6 +59,7 @@ app.command()(recommend)
 app.command()(together)
 app.command()(similar)
 app.command()(rank)
+app.command()(page)
 app.command()(audience)
 app.command()(priors)
 app.command()(evaluate)

@@ -3,14 +3,18 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from asrep.answering.answers import Audience, Priors, Recommendations
+from asrep.answering.answers import Audience, Page, Priors, Recommendations
 from asrep.data.events import Events
 from asrep.runtime.progress import printable, say
+
+if TYPE_CHECKING:
+    from asrep.answering.engine import Engine
 
 
 def say_log(events: Events) -> None:
@@ -30,7 +34,21 @@ def say_unknown(unknown: Sequence[str], what: str) -> None:
         say(f"Warning: the model does not know {', '.join(map(repr, unknown[:5]))}{more}, {what}.")
 
 
-def print_json(answer: Recommendations | Priors | Audience) -> None:
+def say_remarks(answer: Recommendations, skipped: str) -> None:
+    """All that an answer has to say of its request. `skipped` is what became of unknown items."""
+    say_unknown(answer.unknown, skipped)
+    say_unknown(answer.unknown_types, "so those events were read without a type")
+    for warning in answer.warnings:
+        say(f"Warning: {warning}")
+
+
+def warn_of_stranger(engine: "Engine", user: str | None) -> None:
+    """Say so if a user was named who has no stored history."""
+    if user is not None and engine.snapshot.users.find([user])[0] < 0:
+        say(f"Warning: the model has no history for the user {user!r}.")
+
+
+def print_json(answer: Recommendations | Page | Priors | Audience) -> None:
     print(json.dumps(asdict(answer)))
 
 
@@ -50,19 +68,16 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric
     console.print(table)
 
 
-def print_list(answer: Recommendations) -> None:
-    rows = [
-        (
-            str(rank),
-            entry.item,
-            entry.title or "",
-            f"{entry.score:.4f}",
-            entry.source,
-            entry.reason or "",
-            ", ".join(entry.because),
+def print_list(answer: Recommendations, offset: int = 0) -> None:
+    """`offset` is the number of places before its first item."""
+    rows = []
+    for rank, entry in enumerate(answer.items, offset + 1):
+        cells = (
+            f"{cell:.10g}" if isinstance(cell, float) else cell or ""
+            for cell in (entry.fields or {}).values()
         )
-        for rank, entry in enumerate(answer.items, 1)
-    ]
-    print_table(
-        ("rank", "item", "title", "score", "source", "reason", "because"), rows, numeric=("rank", "score")
-    )
+        why = entry.source, entry.reason or "", ", ".join(entry.because)
+        rows.append((str(rank), entry.item, entry.title or "", *cells, f"{entry.score:.4f}", *why))
+    fields = map(printable, answer.items[0].fields or () if answer.items else ())
+    header = "rank", "item", "title", *fields, "score", "source", "reason", "because"
+    print_table(header, rows, numeric=("rank", "score"))

@@ -8,15 +8,21 @@ from collections.abc import Mapping
 from asrep.answering.arguments import switch
 from asrep.answering.rules.allow import Allow, Deny
 from asrep.answering.rules.base import Rule
-from asrep.answering.rules.caps import MaxPer, MaxRepeats
+from asrep.answering.rules.boost import Boost
+from asrep.answering.rules.caps import MaxPer, MaxRepeats, OnePer
+from asrep.answering.rules.cooldown import Cooldown
+from asrep.answering.rules.explore import Explore
 from asrep.answering.rules.filter import Filter
-from asrep.answering.rules.switches import Exact, Explain
+from asrep.answering.rules.pin import Pin
+from asrep.answering.rules.presentation import Fields, Offset
+from asrep.answering.rules.switches import Exact, Explain, OnlyRepeats
 
 __all__ = ["RULES", "Rule", "rules_of", "switch"]
 
-RULES: dict[str, type[Rule]] = {
-    rule.name: rule for rule in (Allow, Deny, Filter, MaxPer, MaxRepeats, Explain, Exact)
-}
+_ELIGIBILITY = Allow, Deny, Filter, Cooldown, OnlyRepeats
+_ORDER = MaxPer, OnePer, MaxRepeats, Pin, Boost, Explore
+_ANSWER = Offset, Fields, Explain, Exact
+RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (*_ELIGIBILITY, *_ORDER, *_ANSWER)}
 
 
 def rules_of(fields: Mapping[str, object]) -> list[Rule]:

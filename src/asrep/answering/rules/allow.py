@@ -1,13 +1,9 @@
 """The rules `allow` and `deny`, which name items."""
 
-from typing import TYPE_CHECKING
-
 from asrep.answering.arguments import Id, ids_of
 from asrep.answering.constraints import Constraints
+from asrep.answering.lookup import Lookup
 from asrep.answering.rules.base import Rule
-
-if TYPE_CHECKING:
-    from asrep.answering.engine import Engine
 
 MAX_LISTED = 50_000
 
@@ -20,13 +16,13 @@ class Allow(Rule):
         self.ids = ids_of(self.name, value)
         self.cost = len(self.ids) / 400
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
-        constraints.allow(engine.mask(self.ids))
-        constraints.unknown += engine.unknown(self.ids)
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        constraints.allow(lookup.mask(self.ids))
+        constraints.unknown += lookup.unknown(self.ids)
 
 
 class Deny(Allow):
     name, description = "deny", "These items may not be listed."
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
-        constraints.allow(~engine.mask(self.ids))
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        constraints.allow(~lookup.mask(self.ids))

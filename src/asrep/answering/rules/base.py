@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import date, datetime
 from reprlib import repr as brief
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from asrep.answering.arguments import list_of, time_of
 from asrep.answering.constraints import Constraints
+from asrep.answering.lookup import Lookup
+from asrep.data.histories import DAY, NEVER, NO_TIME
 from asrep.errors import InputError
 
-if TYPE_CHECKING:
-    from asrep.answering.engine import Engine
-
 MAX_COLUMNS = 20  # that one rule names
+MAX_ENTRIES = 100  # pins, or boosts
 
 
 class Rule(ABC):
@@ -35,11 +38,14 @@ class Rule(ABC):
 
     @classmethod
     def from_flags(cls, texts: list[str]) -> object:
-        """The value that one or more uses of its flag stand for. By default, a whole number."""
-        return int(texts[-1]) if texts[-1].strip().isdecimal() else texts[-1]
+        """The value that one or more uses of its flag stand for. By default, a number."""
+        for kind in int, float:
+            with suppress(ValueError):
+                return kind(texts[-1])
+        return texts[-1]
 
     @abstractmethod
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
         """Add what it asks of the list to `constraints`."""
 
 
@@ -52,3 +58,49 @@ def by_column(name: str, given: object, example: str) -> Mapping[str, object]:
     if len(given) > MAX_COLUMNS:
         raise InputError(f"{name} may name at most {MAX_COLUMNS} columns, not {len(given):,}.")
     return given
+
+
+def entries_of(name: str, given: object, keys: tuple[str, ...], example: str) -> list[Mapping[str, object]]:
+    """The value of the rule `name`, if it is a list of mappings with these keys, and perhaps with dates."""
+    entries, known = [], {*keys, "from", "until"}
+    for entry in [None] if isinstance(given, dict) else list_of(name, given):
+        if not isinstance(entry, dict | Mapping) or not known.issuperset(entry):
+            raise InputError(
+                f'{name} is a list such as {example}, in which an entry may also have "from" and "until". '
+                f"It cannot be {brief(given)}."
+            )
+        entries.append(entry)
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(f"{name} may have at most {MAX_ENTRIES} entries, not {len(entries):,}.")
+    return entries
+
+
+def period_of(value: object) -> tuple[int, int]:
+    """The first and the last microsecond of a time. A date without a time of day is the whole day, in UTC."""
+    whole_day = (
+        len(value.strip()) == 10 and "-" in value
+        if isinstance(value, str)
+        else isinstance(value, date) and not isinstance(value, datetime)
+    )
+    start = time_of(value)
+    return start, start + (DAY - 1000) * whole_day
+
+
+class Dates(NamedTuple):
+    """When a pin or a boost is in force. Both ends count."""
+
+    first: int
+    last: int
+
+    @classmethod
+    def of(cls, entry: Mapping[str, object]) -> "Dates":
+        start, end = entry.get("from"), entry.get("until")
+        dates = cls(
+            NO_TIME if start is None else period_of(start)[0], NEVER if end is None else period_of(end)[1]
+        )
+        if dates.first > dates.last:
+            raise InputError(f'"from" ({start}) is after "until" ({end}).')
+        return dates
+
+    def cover(self, time: int) -> bool:
+        return self.first <= time <= self.last

@@ -1,16 +1,13 @@
-"""The rules `max_per` and `max_repeats`, which limit how many items of one kind a list holds."""
+"""The rules `max_per`, `one_per` and `max_repeats`, which limit how many items of one kind a list holds."""
 
 import re
-from typing import TYPE_CHECKING
+from reprlib import repr as brief
 
 from asrep.answering.arguments import whole_number
-from asrep.answering.constraints import Constraints
+from asrep.answering.constraints import Cap, Constraints
+from asrep.answering.lookup import Lookup
 from asrep.answering.rules.base import Rule, by_column
-from asrep.data.attributes import NumberAttribute
 from asrep.errors import InputError
-
-if TYPE_CHECKING:
-    from asrep.answering.engine import Engine
 
 
 class MaxPer(Rule):
@@ -31,12 +28,26 @@ class MaxPer(Rule):
             limits[match[1].strip()] = int(match[2])
         return limits
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
-        for name, limit in self.most.items():
-            column = engine.column(name)
-            constraints.caps.append(
-                (column.as_text if isinstance(column, NumberAttribute) else column, limit)
-            )
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        constraints.caps += [Cap(lookup.categories(name), limit) for name, limit in self.most.items()]
+
+
+class OnePer(Rule):
+    name, json_type, flag = "one_per", str, "COLUMN"
+    description = "One item for each value of this column, and none that shares its value with a given item."
+    cost = 0.25
+
+    def __init__(self, value: object) -> None:
+        if not isinstance(value, str):
+            raise InputError(f'one_per takes the name of a column, such as "parent", not {brief(value)}.')
+        self.columns = [value]
+
+    @classmethod
+    def from_flags(cls, texts: list[str]) -> object:
+        return texts[-1]
+
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        constraints.caps += [Cap(lookup.categories(name), 1, counts_given=True) for name in self.columns]
 
 
 class MaxRepeats(Rule):
@@ -46,5 +57,5 @@ class MaxRepeats(Rule):
     def __init__(self, value: object) -> None:
         self.most = whole_number(self.name, value, 0)
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
         constraints.max_repeats = self.most

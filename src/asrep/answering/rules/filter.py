@@ -3,19 +3,20 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from functools import reduce
 from reprlib import repr as brief
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from asrep.answering.constraints import Constraints
-from asrep.answering.rules.base import Rule, by_column
+from asrep.answering.lookup import Lookup
+from asrep.answering.rules.base import Rule, by_column, period_of
 from asrep.data.attributes import NumberAttribute, TextAttribute
-from asrep.data.histories import Bools, Ints
+from asrep.data.histories import SECOND, Bools, Ints
 from asrep.errors import InputError
-
-if TYPE_CHECKING:
-    from asrep.answering.engine import Engine
 
 MAX_VALUES = 1_000  # in one condition
 _SHOWN = 10  # values, in an error
@@ -55,21 +56,29 @@ class Filter(Rule):
             if sign in ("=", "==", "!="):
                 column.setdefault("not" if sign == "!=" else "in", []).append(value)
                 continue
-            try:
-                number = float(value)
-            except ValueError:
-                raise InputError(
-                    f"In --filter {text!r}, {sign} needs a number. Text takes = or !=."
-                ) from None
-            side, tightest, inward = ("max", min, -math.inf) if sign[0] == "<" else ("min", max, math.inf)
-            number = number if sign.endswith("=") else math.nextafter(number, inward)
-            column[side] = tightest(number, column.get(side, number))
+            side, tightest = ("max", min) if sign[0] == "<" else ("min", max)
+            bound = _flag_bound(value, sign, text)
+            column[side] = tightest(bound, column.get(side, bound))
         return columns
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
         for condition in self.conditions:
-            constraints.narrow(condition.met(engine, constraints.among))
+            constraints.narrow(condition.met(lookup, constraints.among, constraints.warnings))
             constraints.needs_attributes |= condition.needs_value
+
+
+class _Seconds(float):
+    """A bound that is a time, in seconds since 1970."""
+
+
+def _flag_bound(value: str, sign: str, flag: str) -> float:
+    """The least or the greatest value that meets a comparison."""
+    step = 0 if sign.endswith("=") else -1 if sign == "<" else 1
+    with suppress(ValueError):
+        return math.nextafter(float(value), step * math.inf) if step else float(value)
+    with suppress(InputError):
+        return _Seconds((period_of(value)[sign in ("<=", ">")] + 1000 * step) / SECOND)
+    raise InputError(f"In --filter {flag!r}, {sign} needs a number or a date. Text takes = or !=.")
 
 
 class Condition:
@@ -85,7 +94,7 @@ class Condition:
             )
         self.among = self._values(wanted["in"]) if "in" in wanted else None
         self.excluded = self._values(wanted["not"]) if "not" in wanted else []
-        self.low, self.high = self._bound(wanted.get("min")), self._bound(wanted.get("max"))
+        self.low, self.high = self._bound(wanted.get("min"), 0), self._bound(wanted.get("max"), 1)
         self.needs_value = (self.among, self.low, self.high) != (None, None, None)
 
     def _fault(self, what: str) -> InputError:
@@ -97,12 +106,20 @@ class Condition:
         if len(values) > MAX_VALUES:
             raise self._fault(f"may have at most {MAX_VALUES:,} values")
         return [
-            each if isinstance(each, str | bool) else self._number(each, "text or a number")
+            each
+            if isinstance(each, str | bool)
+            else each.isoformat()
+            if isinstance(each, date)
+            else self._number(each, "text or a number")
             for each in values
         ]
 
-    def _bound(self, given: object) -> float | None:
-        return None if given is None else self._number(given, "a number as its min or max")
+    def _bound(self, given: object, end: int) -> float | None:
+        if isinstance(given, date) or (isinstance(given, str) and given[4:5] == "-"):
+            return _Seconds(period_of(given)[end] / SECOND)
+        if given is None or isinstance(given, _Seconds):
+            return given
+        return self._number(given, "a number or an ISO date as its min or max")
 
     def _number(self, given: object, expected: str) -> float:
         if (
@@ -113,22 +130,47 @@ class Condition:
             return float(given)
         raise self._fault(f"takes {expected}, not {brief(given)}")
 
-    def met(self, engine: "Engine", items: Ints | None) -> Bools:
+    def met(self, lookup: Lookup, items: Ints | None, warnings: list[str]) -> Bools:
         """Which of `items`, or of the whole catalogue, meet it."""
-        column = engine.column(self.column)
+        column = lookup.column(self.column)
+        dated = _Seconds in (type(self.low), type(self.high))
+        if dated and not (isinstance(column, TextAttribute) and column.times):
+            raise InputError(f"The column {brief(self.column)} holds no dates to compare with.")
         if isinstance(column, NumberAttribute):
             return self._met_by_numbers(column.values if items is None else column.values[items])
         if float in map(type, (*(self.among or ()), *self.excluded, self.low, self.high)):
-            numeric = [repr(name) for name, c in engine.attributes.items() if isinstance(c, NumberAttribute)]
+            numeric = [repr(name) for name, c in lookup.attributes.items() if isinstance(c, NumberAttribute)]
             raise InputError(
                 f"The column {brief(self.column)} holds text, so it cannot be compared with a number. Its "
                 f"values include {', '.join(map(brief, column.labels[:_SHOWN]))}. Columns of numbers: "
                 f"{', '.join(numeric) or 'none'}."
             )
-        if self.among is None:
-            return ~column.has_any(_found(column, self.excluded), items)
-        mask = column.has_any(_found(column, self.among), items)
-        return mask & ~column.has_any(_found(column, self.excluded), items) if self.excluded else mask
+        masks = (
+            [] if self.among is None else [column.has_any(self._found(column, self.among, warnings), items)]
+        )
+        if self.excluded or not (masks or dated):
+            masks.append(~column.has_any(self._found(column, self.excluded, warnings), items))
+        if dated and column.times:
+            masks.append(self._within(column.times.values if items is None else column.times.values[items]))
+        return reduce(np.logical_and, masks)
+
+    def _found(self, column: TextAttribute, values: Sequence[Value], warnings: list[str]) -> list[int]:
+        """The places of these values among the column's. A value that no item has gets a warning."""
+        found, absent = [], []
+        for value in values:
+            words = _TRUTHS[value] if isinstance(value, bool) else [str(value).strip().casefold()]
+            found += (places := [place for place in column.values.find(words).tolist() if place >= 0])
+            absent += [] if places else [value]
+        if absent:
+            warnings.append(
+                f"No item has {', '.join(map(brief, absent[:_SHOWN]))} in the column "
+                f"{brief(self.column)}. Its values include {', '.join(map(brief, column.labels[:_SHOWN]))}."
+            )
+        return found
+
+    def _within(self, values: np.ndarray) -> Bools:
+        mask = np.ones(len(values), bool) if self.low is None else values >= self.low
+        return mask if self.high is None else mask & (values <= self.high)
 
     def _met_by_numbers(self, values: np.ndarray) -> Bools:
         try:
@@ -141,20 +183,7 @@ class Condition:
                 f'the text in {brief([*(self.among or ()), *self.excluded])}. Give numbers, or a "min" '
                 'and a "max".'
             ) from None
-        mask = np.ones(len(values), bool) if self.among is None else np.isin(values, among)
-        if excluded:
-            mask &= ~np.isin(values, excluded)
-        if self.low is not None:
-            mask &= values >= self.low
-        if self.high is not None:
-            mask &= values <= self.high
-        return mask
-
-
-def _found(column: TextAttribute, values: Sequence[Value]) -> list[int]:
-    words = [
-        word
-        for each in values
-        for word in (_TRUTHS[each] if isinstance(each, bool) else [str(each).strip().casefold()])
-    ]
-    return [index for index in column.values.find(words).tolist() if index >= 0]
+        mask = self._within(values)
+        if self.among is not None:
+            mask &= np.isin(values, among)
+        return mask & ~np.isin(values, excluded) if excluded else mask

@@ -1,13 +1,9 @@
-"""The switches `explain` and `exact`."""
-
-from typing import TYPE_CHECKING
+"""The switches `only_repeats`, `explain` and `exact`."""
 
 from asrep.answering.arguments import switch
 from asrep.answering.constraints import Constraints
+from asrep.answering.lookup import Lookup
 from asrep.answering.rules.base import Rule
-
-if TYPE_CHECKING:
-    from asrep.answering.engine import Engine
 
 
 class _Switch(Rule):
@@ -18,8 +14,16 @@ class _Switch(Rule):
     def __init__(self, value: object) -> None:
         self.on = bool(switch(self.name, value))
 
-    def apply(self, constraints: Constraints, engine: "Engine") -> None:
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
         setattr(constraints, self.name, self.on)
+
+
+class OnlyRepeats(_Switch):
+    name, description = "only_repeats", "List only items of the history, as for a shelf to buy again from."
+
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        super().apply(constraints, lookup)
+        constraints.repeats |= self.on
 
 
 class Explain(_Switch):

@@ -1,0 +1,69 @@
+"""A model's items by their ids, and its catalogue's columns by their names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from reprlib import repr as brief
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asrep.data.attributes import SEPARATOR, Attribute, NumberAttribute, TextAttribute
+from asrep.data.histories import Bools
+from asrep.errors import InputError
+from asrep.runtime.caching import cached_property
+
+if TYPE_CHECKING:
+    from asrep.snapshot import Snapshot
+
+_TITLE = "title"
+
+
+class Lookup:
+    """All that a rule needs of a model."""
+
+    def __init__(self, snapshot: "Snapshot") -> None:
+        self.snapshot = snapshot
+
+    def unknown(self, ids: Sequence[str]) -> list[str]:
+        """Those of the ids that the model does not know."""
+        found = self.snapshot.items.find(ids).tolist() if ids else []
+        return [name for name, item in zip(ids, found, strict=True) if item < 0]
+
+    def mask(self, ids: Iterable[str]) -> Bools:
+        """[items] true for these ids. Unknown ones have no effect."""
+        mask = np.zeros(len(self.snapshot.items) + 1, bool)  # the spare place takes the -1 of unknown ids
+        mask[self.snapshot.items.find(ids)] = True
+        return mask[:-1]
+
+    @property
+    def attributes(self) -> Mapping[str, Attribute]:
+        return self.snapshot.data.items.attributes
+
+    def column(self, name: str) -> Attribute:
+        """An attribute of the items, or their titles, by its name in any case."""
+        attributes, wanted = self.attributes, name.strip().casefold()
+        for known in name, *(each for each in attributes if each.casefold() == wanted):
+            if known in attributes:
+                return attributes[known]
+        titled = any(self.snapshot.titles)
+        if titled and wanted == _TITLE:
+            return self._titles
+        choices = ", ".join(map(repr, [*attributes, *[_TITLE] * titled]))
+        fix = "" if attributes else " To add some: asrep update MODEL --trend-only --catalog FILE"
+        raise InputError(
+            f"The model's catalogue has no column {brief(name)}. Columns: {choices or 'none'}.{fix}"
+        )
+
+    def categories(self, name: str) -> TextAttribute:
+        """A column in which each distinct number is a category too."""
+        column = self.column(name)
+        return column.as_text if isinstance(column, NumberAttribute) else column
+
+    @cached_property
+    def _titles(self) -> TextAttribute:
+        return TextAttribute.of([title.replace(SEPARATOR, " ") for title in self.snapshot.data.items.titles])
+
+    @cached_property
+    def new_items(self) -> Bools:
+        from asrep.arrivals import new_items  # `--help` reads this module, and needs no model
+
+        return new_items(self.snapshot)

@@ -1,0 +1,53 @@
+"""The rule `cooldown_days`: nothing that the person has just bought."""
+
+import math
+from numbers import Real
+from reprlib import repr as brief
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asrep.answering.constraints import Constraints
+from asrep.answering.lookup import Lookup
+from asrep.answering.rules.base import Rule
+from asrep.data.event_types import purchase_type
+from asrep.data.histories import DAY, NO_TIME, Histories
+from asrep.errors import InputError
+
+if TYPE_CHECKING:
+    from asrep.scoring.query import Query
+
+_LONGEST = 20_000  # days, which no log spans
+
+
+class Cooldown(Rule):
+    name, description = "cooldown_days", "List nothing that the person bought within so many days."
+    json_type, limits, flag = float, {"ge": 0}, "DAYS"
+    cost = 0.2
+
+    def __init__(self, value: object) -> None:
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+            raise InputError(f"cooldown_days must be a number, at least 0, not {brief(value)}.")
+        self.length = round(min(float(value), _LONGEST) * DAY)
+
+    def apply(self, constraints: Constraints, lookup: Lookup) -> None:
+        events, end = lookup.snapshot.events, lookup.snapshot.end
+        if self.length and end == NO_TIME and len(events.histories.items):
+            raise InputError("cooldown_days needs times, and the model's log has none. Use repeats=false.")
+        purchase = purchase_type(events.types)
+        bought = np.zeros(256, bool)
+        bought[
+            [0, purchase] if purchase else [0, *events.target_types] if events.target_types else slice(None)
+        ] = True
+
+        def lately_bought(people: "Query") -> Histories:
+            """An event without a type counts as a purchase, and one without a time as just made."""
+            h = people.histories
+            now = np.where(people.at == NO_TIME, np.maximum(h.last_times, end), people.at)
+            lately = (h.times > np.maximum(now, NO_TIME + self.length).repeat(h.lengths) - self.length) | (
+                h.times == NO_TIME
+            )
+            return h.keep(lately & bought[h.optional["types"]] if "types" in h.optional else lately)
+
+        if self.length:
+            constraints.exclusions.append(lately_bought)

@@ -1,0 +1,104 @@
+"""The shelves file: saved requests by name, in TOML. A fault in it is reported with its line."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+from asrep.answering.engine import Engine
+from asrep.answering.requests import RECOMMEND, SIMILAR, TOGETHER, Request, request_of
+from asrep.answering.rules import RULES
+from asrep.errors import InputError
+
+MAX_BYTES = 1 << 18
+MAX_K = 1_000
+_SECTIONS = "shelves", "experiments"
+_QUESTIONS = RECOMMEND, TOGETHER, SIMILAR
+_FIELDS = "question", "k", "repeats", *RULES
+
+
+@dataclass(frozen=True, eq=False)
+class ShelvesFile:
+    """A shelves file whose syntax and sections are sound."""
+
+    name: str
+    text: str
+    document: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "ShelvesFile":
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a shelves file.")
+            text = path.read_text(encoding="utf-8-sig")
+            file = cls(str(path), text, tomllib.loads(text))
+        except OSError as error:
+            raise InputError(f"The shelves file {path} cannot be read: {error.strerror}.") from error
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}.") from error
+        for section, entries in file.document.items():
+            with file.at(section):
+                if section not in _SECTIONS or not isinstance(entries, dict):
+                    raise InputError("A shelves file has only [shelves.NAME] and [experiments.NAME] tables.")
+            for name, fields in entries.items():
+                with file.at(section, name):
+                    if not isinstance(fields, dict):
+                        raise InputError(f"It must be a table, such as [{section}.for-you].")
+        if not file.document.get("shelves"):  # as while it is being written
+            raise InputError(f"{path} has no shelf. Start one with a line such as [shelves.for-you].")
+        return file
+
+    @contextmanager
+    def at(self, *keys: str) -> Iterator[None]:
+        """Put the file, the line and these keys ahead of the message of any fault inside."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.name}, line {self._line(keys)}, {'.'.join(keys)}: {error}") from error
+
+    def _line(self, keys: tuple[str, ...]) -> int:
+        """Where the statement starts that first gives these keys. tomllib keeps no positions."""
+        lines = self.text.split("\n")
+
+        def statement_end(count: int) -> tuple[int, bool]:
+            """The first line from `count` on that ends a statement, and whether the keys are set by then."""
+            for end in range(count, len(lines) + 1):
+                with suppress(tomllib.TOMLDecodeError):
+                    found: Any = tomllib.loads("\n".join([*lines[:end], ""]))
+                    for key in keys:
+                        found = found.get(key) if isinstance(found, dict) else None
+                    return end, found is not None
+            return len(lines), True
+
+        before, after = 0, len(lines)  # by bisection
+        while after - before > 1:
+            middle = (before + after) // 2
+            before, after = (before, middle) if statement_end(middle)[1] else (middle, after)
+        return after
+
+    def request(
+        self, fields: Mapping[str, Any], keys: tuple[str, ...], engine: Engine | None = None
+    ) -> Request:
+        """The saved request with the `fields` found at `keys`. With `engine`, it must suit that model."""
+        for name, value in fields.items():
+            with self.at(*keys, name):
+                if name not in _FIELDS:
+                    raise InputError(f"A shelf has no such field. Fields: {', '.join(_FIELDS)}.")
+                if name == "question" and value not in _QUESTIONS:
+                    raise InputError(f"It is one of {', '.join(_QUESTIONS)}, not {brief(value)}.")
+                alone = request_of(**{name: value})
+                if alone.k > MAX_K:
+                    raise InputError(f"A shelf holds at most {MAX_K:,} items.")
+                if engine:
+                    engine.constraints(alone)
+        return request_of(**fields)
+
+    def shelves(self, engine: Engine | None = None) -> dict[str, Request]:
+        """Every saved request by its name. With `engine`, each must suit that model."""
+        found = self.document["shelves"].items()
+        return {name: self.request(fields, ("shelves", name), engine) for name, fields in found}

@@ -1,0 +1,246 @@
+"""The commands that ask a model: recommend, together, similar, rank, page, audience and priors."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from asrep.answering.arguments import ids_of
+from asrep.answering.requests import RANK, SIMILAR, TOGETHER, Entry, request_of
+from asrep.cli.listing import Listing, lists_items, open_engine
+from asrep.cli.options import DeviceOption, JsonOption, ModelArgument
+from asrep.cli.sharing import shared
+from asrep.errors import InputError
+from asrep.runtime.progress import printable, say
+
+_ITEMS = Argument(metavar="ITEM...", help="Items' ids.", show_default=False)
+_HISTORY = Argument(metavar="ITEM...", help="A history, oldest first.", show_default=False)
+EveryItemOption = Annotated[bool, Option("--all", help="One list for every item.")]
+KOption = Annotated[int, Option("-k", min=1, help="Items in a list.")]
+UserOption = Annotated[list[str] | None, Option("--user", metavar="ID", help="A user of the log.")]
+HistoryOption = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A history, oldest first: one id a line, or a table with times and types."),
+]
+RepeatsOption = Annotated[
+    bool | None,
+    Option(
+        "--repeats/--no-repeats",
+        help="Whether items of the history may be listed.",
+        show_default="as in training",
+    ),
+]
+
+
+def _one(users: list[str] | None) -> str | None:
+    """The value of --user, which Typer would let a second one replace."""
+    if users and len(users) > 1:
+        raise InputError(
+            "--user may be given only once. For several users' lists: asrep recommend MODEL --users FILE"
+        )
+    return users[0] if users else None
+
+
+def _entries(path: Path | None) -> list[Entry]:
+    """The history in the file of --history."""
+    if path is None:
+        return []
+    from asrep.reading.log.history_files import read_entries
+
+    return list(read_entries(path))
+
+
+@shared
+@lists_items
+def recommend(
+    model: ModelArgument,
+    listing: Listing,
+    items: Annotated[list[str] | None, _HISTORY] = None,
+    user: UserOption = None,
+    history: HistoryOption = None,
+    everyone: Annotated[bool, Option("--all", help="One list for every user of the log.")] = False,
+    users: Annotated[
+        Path | None, Option(metavar="FILE", help="One list for each of these users, one id a line.")
+    ] = None,
+    k: KOption = 10,
+    repeats: RepeatsOption = None,
+) -> None:
+    """Recommend for a history, for one user, or for many. Any ITEMs follow the user's stored history."""
+    from asrep.cli.answering import show_list, write_export
+
+    if (everyone or users) and (items or user or history or (everyone and users)):
+        raise InputError(
+            f"{'--all' if everyone else '--users'} takes no ITEM and no --user, --history or other "
+            "list of users."
+        )
+    request = listing.request([*_entries(history), *(items or ())], user=_one(user), k=k, repeats=repeats)
+    if everyone or users:
+        write_export(model, listing, request, users)
+    else:
+        show_list(model, listing, request, history, "skipped")
+
+
+@lists_items
+def together(
+    model: ModelArgument,
+    listing: Listing,
+    items: Annotated[list[str] | None, _ITEMS] = None,
+    user: UserOption = None,
+    history: HistoryOption = None,
+    every: EveryItemOption = False,
+    k: KOption = 10,
+    repeats: RepeatsOption = None,
+) -> None:
+    """List what else goes in a basket with these items, for a product page or the cart."""
+    from asrep.cli.answering import show_list, write_export
+
+    if every == bool(items) or (every and (user or history)):
+        raise InputError("Name at least one ITEM, or pass --all without any and without --user or --history.")
+    request = listing.request(
+        _entries(history), question=TOGETHER, items=items or (), user=_one(user), k=k, repeats=repeats
+    )
+    if items:
+        show_list(model, listing, request, history, "skipped")
+    else:
+        write_export(model, listing, request)
+
+
+@lists_items
+def similar(
+    model: ModelArgument,
+    listing: Listing,
+    item: Annotated[str | None, Argument(metavar="ITEM", help="An item's id.", show_default=False)] = None,
+    every: EveryItemOption = False,
+    k: KOption = 10,
+) -> None:
+    """List the items most like one item."""
+    from asrep.cli.answering import show_list, write_export
+
+    if every == (item is not None):
+        raise InputError("Name one ITEM, or pass --all.")
+    request = listing.request(question=SIMILAR, items=[] if item is None else [item], k=k)
+    if item is None:
+        write_export(model, listing, request)
+    else:
+        show_list(model, listing, request, None, "so this is the fallback")
+
+
+@lists_items
+def rank(
+    model: ModelArgument,
+    listing: Listing,
+    items: Annotated[list[str], _ITEMS],
+    user: UserOption = None,
+    history: HistoryOption = None,
+) -> None:
+    """Put these items in order, for search results or a category page."""
+    from asrep.cli.answering import show_list
+
+    request = listing.request(_entries(history), question=RANK, items=items, user=_one(user))
+    show_list(model, listing, request, history, "put last, or skipped in the history")
+
+
+def page(
+    model: ModelArgument,
+    shelves: Annotated[Path, Option(metavar="FILE.toml", help="The shelves file.")],
+    names: Annotated[
+        list[str] | None, Argument(metavar="SHELF...", show_default="all that suit the page")
+    ] = None,
+    items: Annotated[
+        list[str] | None, Option("--item", metavar="ID", help="The product, or an item of the cart.")
+    ] = None,
+    user: UserOption = None,
+    history: HistoryOption = None,
+    as_json: JsonOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Show shelves of a shelves file for one person, with no item twice. This also checks the file."""
+    from asrep.answering.pages import page_of
+    from asrep.answering.shelves import ShelvesFile
+    from asrep.cli.showing import print_json, print_list, say_remarks, warn_of_stranger
+
+    engine, person = (
+        open_engine(model, device),
+        request_of(_entries(history), items=items or (), user=_one(user)),
+    )
+    saved = ShelvesFile.read(shelves).shelves(engine)
+    warn_of_stranger(engine, person.user)
+    suited = [name for name, shelf in saved.items() if items or shelf.question == person.question]
+    answer = page_of(engine, saved, names or suited, person)
+    for shelf in answer.shelves:
+        say_remarks(shelf, "skipped")
+        if not as_json:
+            print(f"\n{printable(shelf.name)}")
+            print_list(shelf)
+    if as_json:
+        print_json(answer)
+
+
+def audience(
+    model: ModelArgument,
+    items: Annotated[list[str], _ITEMS],
+    k: Annotated[int, Option("-k", min=1, help="Users in the audience.")] = 100,
+    new_buyers: Annotated[
+        bool, Option("--new-buyers", help="Only users who have had none of the items.")
+    ] = False,
+    exclude: Annotated[
+        Path | None, Option(metavar="FILE", help="Users to leave out, such as those who opted out.")
+    ] = None,
+    out: Annotated[
+        str | None, Option("--out", metavar="FILE|URL", help="Write a .csv, .parquet or .jsonl file.")
+    ] = None,
+    as_json: JsonOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """List the users most likely to want these items, for a campaign."""
+    from asrep.answering.people import audience_of
+    from asrep.cli.showing import print_json, print_table, say_unknown
+    from asrep.reading.id_lists import read_user_ids
+    from asrep.reading.sources.addresses import display_name
+    from asrep.writing import check_table_path, write_table
+
+    if out:
+        check_table_path(out)
+    engine, unwanted = open_engine(model, device), read_user_ids(exclude) if exclude else []
+    answer = audience_of(engine, ids_of("items", items), k, new_buyers=new_buyers, exclude=unwanted)
+    say_unknown(answer.unknown, "skipped")
+    ranks, users, scores = (
+        range(1, len(answer.users) + 1),
+        [each.user for each in answer.users],
+        [each.score for each in answer.users],
+    )
+    if out:
+        rows = write_table(
+            out, {"rank": int, "user": str, "score": float}, [{"rank": ranks, "user": users, "score": scores}]
+        )
+        say(f"Wrote {rows:,} users to {display_name(out)}")
+    if as_json:
+        print_json(answer)
+    elif not out:
+        cells = [
+            (str(place), user, f"{score:.4f}")
+            for place, user, score in zip(ranks, users, scores, strict=True)
+        ]
+        print_table(("rank", "user", "score"), cells, numeric=("rank", "score"))
+
+
+def priors(
+    model: ModelArgument,
+    items: Annotated[list[str], _HISTORY],
+    as_json: JsonOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Show the items that the model generates ahead of a short history."""
+    from asrep.cli.showing import print_json, print_table, say_unknown
+
+    answer = open_engine(model, device).priors(request_of(items))
+    say_unknown(answer.unknown, "skipped in the history")
+    if as_json:
+        print_json(answer)
+    elif answer.items:
+        rows = [
+            (str(at), each.item, each.title or "") for at, each in enumerate(answer.items, -len(answer.items))
+        ]
+        print_table(("position", "item", "title"), rows, numeric=("position",))
+    else:
+        print("No priors: this history has no known item, or is long enough without them.")
