@@ -4,7 +4,7 @@
 # The first stage has the C compiler for the kernels. tests/test_serving_install.py runs its steps.
 FROM python:3.11 AS build
 WORKDIR /source
-COPY pyproject.toml README.md constraints.txt requirements-serve.txt ./
+COPY pyproject.toml setup.py README.md constraints.txt requirements-serve.txt ./
 COPY src src
 RUN python -m venv /opt/asrep
 RUN /opt/asrep/bin/pip install -q -c constraints.txt -r requirements-serve.txt

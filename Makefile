@@ -19,7 +19,7 @@ test-install: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard src/asrep/kernels/*.[ch])
+INSTALLED_FROM := pyproject.toml setup.py constraints.txt $(wildcard src/asrep/kernels/*.[ch])
 
 .venv/installed: $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e .

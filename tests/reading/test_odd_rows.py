@@ -7,8 +7,14 @@ from reading.logs import baskets, contents, csv_of, refused, shop_rows
 
 from asrep import read_events
 from asrep.data.histories import DAY, Histories, offsets_of
-from asrep.data.odd_rows import odd_times
+from asrep.data.odd_rows import usual_period
 from asrep.data.summary import repeat_rate
+
+
+def odd_times(histories):
+    start, end = usual_period(histories)
+    return (histories.times < start) | (histories.times > end)
+
 
 ROWS = shop_rows()
 END = ROWS[-1][2]
@@ -94,6 +100,7 @@ STEADY = list(range(100)) * 40
         ([0] * 200, [30]),
         ([0, 1, 400], []),  # a tiny export
         (STEADY + [220] * 35, []),  # the first day of a new season
+        (STEADY + [121] * 6, []),  # a quiet first day after three closed weeks
         (STEADY + [111] * 2, []),  # the morning after a holiday
         (STEADY + [99] * 5000 + [100, 101], []),  # a sale
         ([-2500, -2000, -1400, -900, -500, -200, -90, -30, *STEADY], []),  # a slow start

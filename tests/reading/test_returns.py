@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from reading.logs import baskets, refused
 
 from asrep.data.histories import DAY, NEVER, Histories, offsets_of
-from asrep.data.k_core import without_unused_ids
 from asrep.data.returns import count_unmatched, with_returns
 from asrep.data.summary import summarise
 
@@ -69,8 +68,6 @@ def test_ids_that_are_only_in_returns_do_not_count(read):
     assert (summary.events, summary.returned, summary.users, summary.items) == (2, 1, 1, 2)
     assert summary.repeat_rate == 0
     assert (events.users.ids, events.returns.to_lists()) == (("u", "v"), [[1, 2], [0]])
-    used = without_unused_ids(events)
-    assert (used.users.ids, used.items.ids, used.returns.to_lists()) == (("u",), ("mug", "pot"), [[0, 1]])
 
 
 def test_an_export_of_only_returns(read):

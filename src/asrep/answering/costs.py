@@ -6,6 +6,7 @@ from asrep.answering.engine import Engine
 from asrep.answering.requests import RANK, Request
 from asrep.answering.rules.presentation import Offset
 from asrep.answering.rules.switches import Explain
+from asrep.data.histories import NO_TIME
 
 _ENTRIES = 50  # of a list or of a given history, that take as long as a plain request
 _STORED_EVENTS = 1_000  # likewise
@@ -14,8 +15,12 @@ _SCANNED = 100_000  # items that a rule passes over in the time of a plain reque
 
 
 def cost_of(engine: Engine, request: Request) -> float:
-    """The request's work in plain requests; infinite for the first of a kind, which may build tables."""
-    if not engine.prepared.issuperset(request.kinds):
+    """The request's work in plain requests.
+
+    It is infinite for the first of a kind, which may build tables, and for a time inside the log, which sorts
+    the events once and then counts up to that time.
+    """
+    if not engine.prepared.issuperset(request.kinds) or NO_TIME < request.at <= engine.snapshot.end:
         return math.inf
     snapshot, listed = engine.snapshot, len(request.items) if request.question == RANK else request.k
     listed += sum(rule.places for rule in request.rules if isinstance(rule, Offset))

@@ -14,7 +14,7 @@ from asrep.models.similar import Similar
 from asrep.models.together import Together
 from asrep.models.trending import Trending
 from asrep.runtime.caching import cached_property
-from asrep.scoring.index import IndexRetriever
+from asrep.scoring.index import IndexRetriever, faiss_is_safe
 from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Query, Scorer
 from asrep.snapshot import AUDIENCE, INDEX, Snapshot
@@ -104,7 +104,7 @@ class Scorers:
             from asrep.scoring.gpu import GpuRetriever
 
             return GpuRetriever(self._device)
-        if (index := self._snapshot.parts.get(INDEX)) is None:
+        if (index := self._snapshot.parts.get(INDEX)) is None or not faiss_is_safe():
             return None
         return IndexRetriever(index.arrays["bytes"], index.choices, self._snapshot.fallback.counts.latest[1:])
 

@@ -253,7 +253,7 @@ class Recommender:
         """A new model that has taken in a later export, as `asrep update` makes it. This one stays as it is.
 
         Args:
-            events: What `read_events` returns, or a file or table to read as the first log was. It may
+            events: What `read_events` returns, a journal, or a log to read as the first was. It may
                 overlap earlier exports. None, with a `catalog`, brings no new events.
             trend_only: Store the events and refresh the counts, without training.
             catalog: A newer catalogue, whose attributes replace the stored ones.
@@ -269,17 +269,12 @@ class Recommender:
             >>> len(model.update(later, trend_only=True).history("new"))
             1
         """
-        from asrep.lifecycle.update import read_update, update_snapshot
+        from asrep.lifecycle.update import update_snapshot
 
         current, device = self._engine.snapshot, self._engine.device
-        merge = bool(switch("merge_catalog", merge_catalog))
-        export, described = read_update(current, events, catalog, device=device, merge_catalog=merge)
-        options = {
-            "merge_catalog": merge,
-            "trend_only": bool(switch("trend_only", trend_only)),
-            "force": bool(switch("force", force)),
-        }
-        result = update_snapshot(current, export, Run(seed=seed, device=device), catalog=described, **options)
+        given = {"trend_only": trend_only, "merge_catalog": merge_catalog, "force": force}
+        switches = {name: bool(switch(name, value)) for name, value in given.items()}
+        result = update_snapshot(current, events, Run(seed=seed, device=device), catalog=catalog, **switches)
         if result.refused:
             raise AsrepError(" ".join(result.notes[-2:]) + " Pass force=True to update all the same.")
         return Recommender(Engine(result.snapshot, device=device))

@@ -7,14 +7,17 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from asrep import __version__
 from asrep.cli.demo import demo
 from asrep.cli.evaluate import evaluate
 from asrep.cli.inspect import inspect
+from asrep.cli.journal import expire, history
 from asrep.cli.questions import audience, page, priors, rank, recommend, similar, together
 from asrep.cli.reproduce import reproduce
 from asrep.cli.serve import serve
@@ -28,8 +31,24 @@ from asrep.runtime.progress import say
 _USER_FAULTS = InputError, PermissionError, FileNotFoundError, IsADirectoryError, NotADirectoryError
 _NOT_IN_SERVING = "torch", "scipy", "matplotlib", "jinja2", "pooch"
 
+
+class _Commands(TyperGroup):
+    """Typer's help would show `<bool>` beside every flag, as if it took a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        own = super().get_params(ctx)
+        for param in chain(own, *(command.get_params(ctx) for command in self.commands.values())):
+            if getattr(param, "is_flag", False):
+                param.metavar = ""
+        return own
+
+
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
 )
 
 
@@ -68,6 +87,8 @@ app.command()(reproduce)
 app.command()(update)
 app.command()(rollback)
 app.command()(forget)
+app.command()(history)
+app.command()(expire)
 app.command()(serve)
 
 

@@ -23,7 +23,7 @@ class Events:
     negative_types: tuple[int, ...] = ()  # those that speak against an item; see `with_negatives`
     # Rows with a negative quantity, with one history for each of `histories` and positive "quantities".
     # They are no events: they only fill in the column "returned". None for a log without any.
-    # `users` and `items` include those that occur only here; see `without_unused_ids`.
+    # `users` and `items` include those that occur only here, as an update needs them.
     returns: Histories | None = None
     titles: tuple[str, ...] = ()  # for each of `items`, where the log itself has titles
     # A published benchmark keeps its order and its catalogue, and has no baskets.

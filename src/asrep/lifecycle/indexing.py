@@ -9,7 +9,7 @@ from asrep.answering.lists import make_lists
 from asrep.answering.scorers import Scorers
 from asrep.models.base import State
 from asrep.models.calibration import usual_requests
-from asrep.scoring.index import build_index, embedded_terms
+from asrep.scoring.index import build_index, embedded_terms, faiss_is_safe
 from asrep.snapshot import INDEX, Snapshot
 
 INDEXED_FROM = 50_000  # items. Below this, scoring them all takes little longer; see docs/performance.md.
@@ -27,6 +27,11 @@ def with_index(snapshot: Snapshot, *, trained: bool) -> Snapshot:
     query = usual_requests(snapshot.data, 512)
     if not embedded_terms(prediction := snapshot.model.predict(query)):
         return snapshot
+    unindexed = replace(
+        snapshot, parts={name: part for name, part in snapshot.parts.items() if name != INDEX}
+    )
+    if not faiss_is_safe():
+        return _noted(unindexed, "On macOS no index is built beside PyTorch, so every item is scored.")
     (stored, facts), constraints = build_index(prediction), [Constraints(10, snapshot.repeats)] * len(query)
     exact = make_lists(snapshot.model, query, constraints).items
     for effort in _EFFORTS:
@@ -36,9 +41,6 @@ def with_index(snapshot: Snapshot, *, trained: bool) -> Snapshot:
         facts["kept"] = kept = float(np.mean((exact[:, :, None] == found[:, None]).any(2)))
         if kept >= (1 + LEAST_KEPT) / 2 or (kept >= LEAST_KEPT and effort == _EFFORTS[-1]):
             return _noted(indexed, f"The index of the catalogue finds {kept:.1%} of the exact top ten.")
-    unindexed = replace(
-        snapshot, parts={name: part for name, part in snapshot.parts.items() if name != INDEX}
-    )
     return _noted(unindexed, f"An index found only {kept:.1%} of the exact top ten, so every item is scored.")
 
 

@@ -1,7 +1,9 @@
 """Approximate retrieval for large catalogues, by a faiss index of the item embeddings."""
 
 import math
+import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,11 @@ _FROM_HEAD, _FROM_INDEX, _FROM_SPARSE = 2, 6, 3  # candidates from each source, 
 _NARROW = 16_384  # allowed items up to which all of them are scored
 _TRAINED_ON = 40  # items a cell
 _BATCH = 1 << 16
+
+
+def faiss_is_safe() -> bool:
+    """On macOS, faiss and PyTorch each bring an OpenMP, and a process that loads both may crash."""
+    return sys.platform != "darwin" or find_spec("torch") is None
 
 
 def embedded_terms(prediction: Prediction) -> dict[str, tuple[DotProducts, Floats]]:
