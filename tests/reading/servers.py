@@ -59,7 +59,7 @@ def _running(command, folder, ready, stop=signal.SIGKILL, **options):
 
 
 @contextmanager
-def postgresql():
+def postgresql(fsync=False):
     """Its URL. Its time zone is not UTC."""
     pytest.importorskip("psycopg")
     initdb, port = Path(_program("initdb")).resolve(), _free_port()
@@ -81,7 +81,15 @@ def postgresql():
             "-N",
         ]
         subprocess.run(create, cwd=folder, user=user, check=True, capture_output=True)
-        serve = [initdb.with_name("postgres"), "-Ddata", "-h127.0.0.1", f"-p{port}", "-k", "", "-F"]
+        serve = [
+            initdb.with_name("postgres"),
+            "-Ddata",
+            "-h127.0.0.1",
+            f"-p{port}",
+            "-k",
+            "",
+            f"--fsync={fsync}",
+        ]
         with _running(
             [*serve, "--timezone=Asia/Tokyo"], folder, "ready to accept", signal.SIGQUIT, user=user
         ):
