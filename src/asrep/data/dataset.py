@@ -78,7 +78,7 @@ class Dataset:
     def bounded(self) -> Histories:
         """The histories, each cut to its `longest` newest events."""
         h = self.histories
-        if h.lengths.max() <= self.longest:
+        if h.lengths.max(initial=0) <= _LONG_LEAST or h.lengths.max() <= self.longest:
             return h
         long, kept = np.flatnonzero(h.lengths > self.longest), np.ones(len(h.items), bool)
         kept[ranges(h.offsets[long], h.lengths[long] - self.longest)] = False

@@ -1,12 +1,13 @@
 """Fitters of the models that need no gradients: the simple baselines and `linear`."""
 
 import math
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from asrep.data.dataset import are_targets
-from asrep.data.histories import Histories, Ints
+from asrep.data.histories import DAY, Histories, Ints
 from asrep.evaluation.metrics import ndcg
 from asrep.fitting.base import Fitter
 from asrep.fitting.task import Task
@@ -20,7 +21,7 @@ from asrep.models.trending import Trending, TrendingConfig
 from asrep.runtime.run import Run
 from asrep.scoring.ranking import ranks_of
 
-_CASES = 2048  # enough to choose one number on
+_CASES, _FEW_CASES = 2048, 300  # enough to choose one number on, and too few
 _COUNTS = 1 << 24  # over all distinct request times and items, for each half-life
 _MOMENTS_A_CHUNK = 32
 _CHOSEN: WeakKeyDictionary[Task, dict[int, tuple[float, float]]] = WeakKeyDictionary()  # by seed
@@ -59,6 +60,16 @@ def _best_half_life(counts: FadedCounts, at: Ints, targets: Histories, random: n
 def _chosen_half_lives(task: Task, ladder: list[float], run: Run) -> tuple[float, float]:
     """For requests at the cut-off, and for those with nightly counts. Either stands in for the other."""
     found, random = [], run.random("trending")
+    if task.replay and len(task.replay) < _FEW_CASES:
+        # A small log is asked about all its baskets, as of the start of their day and of a longer period.
+        h = task.replay.histories
+        h = h.keep(are_targets(h, task.target_types))
+        counts = FadedCounts(h, len(task.replay.items), ladder)
+        baskets = replace(h, offsets=h.basket_offsets).distinct()
+        baskets = baskets.take(random.permutation(len(baskets))[:_CASES])
+        at, periods = baskets.last_times, (max(round(ladder[3] * DAY), 1), DAY)
+        later, live = (_best_half_life(counts, at - at % each, baskets, random) for each in periods)
+        return later, live
     if task.validation:
         cases = task.validation.sample(_CASES, random)
         counts = FadedCounts(task.targets, task.item_count, ladder)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asrep.data.histories import DAY, NO_TIME, VISIT, Floats
+from asrep.data.histories import DAY, NO_TIME, VISIT, Floats, days_between
 from asrep.kernels import dense
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
@@ -18,13 +18,22 @@ from asrep.scoring.query import Query
 
 Contexts = Mapping[str, NDArray[Any]]  # by name: [requests] a fact of each request that weights depend on
 # Those that a new blend of `auto` is fitted on. Stored weights refer to them, so none may change its meaning.
-CONTEXTS = ("always", "short history", "same visit", "days away", "no times", "later", "age of counts")
+CONTEXTS = (
+    "always",
+    "short history",
+    "same visit",
+    "days away",
+    "no times",
+    "later",
+    "age of counts",
+    "large basket",
+)
 REPEAT_CORRECTION = "repeat_correction"  # its name among the terms of a prediction
 
 
 def contexts_of(query: Query, end: int) -> Contexts:
     """The contexts of `auto`, for a log that ends at `end`. Spans of time are on a logarithmic scale."""
-    last, at = query.histories.last_times, query.at
+    last, at, recent = query.histories.last_times, query.at, query.recent
     timed, now = last != NO_TIME, np.where(at == NO_TIME, end, at)
     away = np.where(timed, np.maximum(now - last, 0), 0)
     return {
@@ -34,7 +43,8 @@ def contexts_of(query: Query, end: int) -> Contexts:
         "days away": np.log1p(away / DAY) / 4,
         "no times": ~timed,
         "later": timed & (at == NO_TIME),  # the request is about some time after the log, as an export is
-        "age of counts": np.log1p(np.maximum(now // 2 - end // 2, 0) / (DAY / 2)) / 2,
+        "age of counts": np.log1p(np.maximum(days_between(end, now), 0)) / 2,
+        "large basket": 1 - recent.basket_sizes[recent.offsets[1:] - 1] ** -0.5,  # the newest
     }
 
 

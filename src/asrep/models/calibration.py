@@ -5,17 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from asrep.data.dataset import Dataset
-from asrep.data.histories import NO_TIME
+from asrep.data.histories import NO_TIME, Histories
 from asrep.scoring.query import Query, Scorer
 
 _SPREAD = 9.0  # in log-odds, between the first item of a list and a middling one
 
 
 def usual_requests(data: Dataset, count: int) -> Query:
-    """The stored histories of at most `count` users, evenly spread, as an export asks about them."""
-    rows = np.flatnonzero(data.histories.lengths)
+    """The stored histories of at most `count` users, evenly spread, as an export asks about them.
+
+    A shop without events has none, so single items of its catalogue stand in.
+    """
+    h = data.histories
+    if not len(h.items):
+        h = Histories.of_items(np.arange(data.item_count), np.ones(data.item_count, np.int64))
+    rows = np.flatnonzero(h.lengths)
     rows = rows[:: -(-len(rows) // count)]
-    return Query(data.histories.take(rows), np.full(len(rows), NO_TIME), np.full(len(rows), -1))
+    return Query(h.take(rows), np.full(len(rows), NO_TIME), np.full(len(rows), -1))
 
 
 def score_scale(model: Scorer, data: Dataset) -> float:

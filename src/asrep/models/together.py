@@ -3,6 +3,8 @@
 A blend of co-purchases with what any model expects after the cart.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from asrep.data.dataset import Dataset
@@ -46,7 +48,7 @@ class Together:
             cart = Histories.of_items(cart.items[np.lexsort((cart.items, cart.owners))], cart.lengths)
             basket_starts = np.diff(cart.owners, prepend=-1) != 0
         cart = Histories(cart.items, now[cart.owners], basket_starts, cart.offsets)
-        return Query(query.histories, now, query.users, excluded=query.excluded).with_cart(cart)
+        return replace(query, at=now).with_cart(cart)
 
     def terms(self, query: Query) -> dict[str, Term]:
         assert query.cart is not None

@@ -12,9 +12,9 @@ from asrep.fitting.auto.sampling import LEADERS, SampledCases
 from asrep.models.blend import Blend, RepeatCorrection
 from asrep.models.signals.recency import Recency
 
-SHARPNESS = 1.5
+SHARPNESS = 2.5
 LIKELIHOOD = 0.03  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
-_PULL, _CONTEXT_PULL = 1.0, 10.0  # towards the default weights, against the sum of the gain over the cases
+_PULL, _CONTEXT_PULL = 4.0, 30.0  # towards the default weights, against the sum of the gain over the cases
 STEPS, _BATCH, _RATE = 300, 256, 0.05
 _HIDDEN, _CORRECTED_FROM = 16, 500  # own items among the targets, for a correction to be fitted
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrep.data.dataset import has_sequences
+from asrep.fitting.auto.defaults import default_blend
 from asrep.fitting.auto.efforts import EFFORTS
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
@@ -75,7 +76,7 @@ class AutoFitter(Fitter[Auto]):
             notes.append(
                 "No history has two baskets, so there is no order for a network to learn, and auto uses none."
             )
-        model = Auto(config, signals, Blend.default(signals), content, task)
+        model = Auto(config, signals, default_blend(signals, len(task.histories.items)), content, task)
         if validation:
             if run.progress:
                 say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from asrep.data.histories import NO_TIME, Ints
+from asrep.fitting.auto.defaults import SMALL
 from asrep.fitting.task import Task
 from asrep.models.sasrec import architecture_of
 from asrep.models.settings import NetworkConfig
@@ -27,6 +28,7 @@ _HORIZON, _FADE = 4, 0.6  # the baskets ahead that each position predicts, and h
 _AVERAGED_EPOCHS = 4.0  # a long average gives part of what an ensemble does
 # A network below this share of the other signals' score gets this many events, over all its epochs.
 _TRAILING, TRAILING_EVENTS = 0.9, 1_400_000
+_SMALL_EPOCHS = 3  # in place of that on a small log, where a network seldom catches up
 
 
 class NetworkTrainer:
@@ -79,7 +81,8 @@ class NetworkTrainer:
             architecture, task.item_count, self._config, self._own_run(number), task.items.content
         )
         ema, epochs = EmaSchedule(_AVERAGED_EPOCHS), self._config.epochs
-        give_up = max(TRAILING_EVENTS // len(task.histories.items), 2), _TRAILING * rival
+        events = len(task.histories.items)
+        give_up = max(TRAILING_EVENTS // events, 2) if events > SMALL else _SMALL_EPOCHS, _TRAILING * rival
         return self._member(network, self._train(network, number, "training", epochs, ema, cases, give_up))
 
     def _continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:

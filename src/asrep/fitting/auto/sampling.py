@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from asrep.data.histories import Floats, Histories, Ints
+from asrep.data.histories import Bools, Floats, Histories, Ints
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.kernels.sparse import Pairs
 from asrep.models.blend import Blend, Contexts
@@ -115,7 +115,14 @@ def targets_a_case(targets: Histories) -> int:
 
 
 def sample(
-    model: Blended, blend: Blend, cases: Cases, random: np.random.Generator, *, repeats: bool, most: int
+    model: Blended,
+    blend: Blend,
+    cases: Cases,
+    random: np.random.Generator,
+    *,
+    repeats: bool,
+    most: int,
+    allowed: Bools | None = None,
 ) -> SampledCases:
     """The features of each case's targets, and of negatives drawn under `blend`. `cases` is not empty.
 
@@ -127,7 +134,7 @@ def sample(
         chunk, places = cases.take(rows), np.arange(len(rows))[:, None]
         terms, contexts, held = model.terms(chunk.query), model.contexts(chunk.query), chunk.targets
         scores = eligible_scores(
-            blend.predict(terms, contexts, model.item_count), chunk.query, repeats=repeats
+            blend.predict(terms, contexts, model.item_count), chunk.query, repeats=repeats, allowed=allowed
         )
         leaders = best(scores, LEADERS)
         quality = ndcg(ranks_within(leaders, scores, held.owners, held.items), held, 10)

@@ -15,8 +15,8 @@ _MOST_REFRESHES = 24  # a longer period is refreshed on this many nights, and as
 _LEAST_REPLAYED = 100  # cases, for the verdict to rest on replay
 _VERDICT_SHARE = 0.4
 # As shares of the nightly cases: requests to a model that is never refreshed, requests at the cut-off, and
-# for every kind, copies without times.
-_STALE, _AT_CUTOFF, _UNTIMED = 0.25, 0.4, 0.12
+# for every kind, copies without times and copies without the user's own items.
+_STALE, _AT_CUTOFF, _UNTIMED, _DISCOVERY = 0.25, 0.4, 0.12, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +67,8 @@ class ValidationSet:
         times = np.append(np.full(len(cases), replay.cutoff), times)
         cases = cases.stacked(nightly.cases())
         choosing = len(cases) - count + first_judged
-        copied = np.flatnonzero(random.random(choosing) < _UNTIMED)
-        cases, times = _untimed(cases.take(copied)).stacked(cases), np.append(times[copied], times)
+        others, copied = other_requests(cases.take(np.arange(choosing)), task, random)
+        cases, times = others.stacked(cases), np.append(times[copied], times)
         rows = np.arange(len(cases))
         users = np.append(np.full(len(cases) - count, -1), nightly.users)
         judged = rows >= len(copied) + choosing
@@ -92,8 +92,20 @@ class ValidationSet:
                     yield current, side
 
 
-def _untimed(cases: Cases) -> Cases:
-    """As a caller who sends ids alone would ask."""
-    query = cases.query
-    histories = Histories.of_items(query.histories.items, query.histories.lengths)
-    return replace(cases, query=replace(Query.of(histories), excluded=query.excluded))
+def other_requests(cases: Cases, task: Task, random: np.random.Generator) -> tuple[Cases, Ints]:
+    """Some of the cases as other callers would ask them, and the row of each.
+
+    One sends ids without times. Another wants only items that are new to the user.
+    """
+    untimed = np.flatnonzero(random.random(len(cases)) < _UNTIMED)
+    copies, h = cases.take(untimed), cases.query.histories.take(untimed)
+    query = replace(Query.of(Histories.of_items(h.items, h.lengths)), excluded=copies.query.excluded)
+    copies = replace(copies, query=query)
+    if not task.repeats:
+        return copies, untimed
+    own, targets, excluded = cases.query.histories, cases.targets, cases.query.excluded
+    width = max(own.items.max(initial=0), targets.items.max(initial=0)) + 1
+    targets = targets.keep(~np.isin(targets.owners * width + targets.items, own.owners * width + own.items))
+    rows = np.flatnonzero((targets.lengths > 0) & (random.random(len(cases)) < _DISCOVERY))
+    query = replace(cases.query, excluded=own if excluded is None else own.followed_by(excluded))
+    return copies.stacked(Cases(query, targets).take(rows)), np.append(untimed, rows)

@@ -9,6 +9,7 @@ from asrep.data.histories import NO_TIME
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.periods import earlier_samples
 from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.counting import TrendingFitter
@@ -86,9 +87,9 @@ def chosen_blend(
     """The verdict is on a blend fitted before its cases. The blend returned is fitted on those too."""
     task, random, default = validation.task, run.random("blend"), model.blend
     trending = TrendingFitter().fit(task, TrendingConfig(), run)
-    samples: list[SampledCases] = []
     results: dict[str, list[PerRequest]] = {}
     users, blend, most = [], default, targets_a_case(validation.cases.targets)
+    samples = earlier_samples(model, task, len(validation.cases), random, most)
 
     def fit() -> Blend:
         return workers.of_leader(

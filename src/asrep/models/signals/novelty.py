@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from asrep.data.dataset import Dataset
-from asrep.data.histories import DAY, NEVER, Bools, Floats
+from asrep.data.histories import NEVER, Bools, Floats, days_between
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
 from asrep.scoring.prediction import ItemFeatures
@@ -29,7 +29,7 @@ class Novelty(Signal):
     def _of(cls, trained: Floats, data: Dataset) -> Self:
         first = np.full(data.item_count, NEVER)
         np.minimum.at(first, data.histories.items, data.histories.times)
-        days = (data.end // 2 - np.minimum(first, data.end) // 2) / (DAY / 2)
+        days = days_between(np.minimum(first, data.end), data.end)
         # Against the oldest items, so that the scale holds as the log grows.
         return cls(np.stack([trained, trained == 0, np.log((1 + days) / (1 + days.max()))], dtype=np.float32))
 

@@ -1,0 +1,149 @@
+"""How `auto` fares with few events, and the default weights that it then starts from.
+
+    python benchmarks/small_shops.py ids e-shop ta-feng tmall retail deskdrop movietweetings beauty phones
+    python benchmarks/small_shops.py titles
+    python benchmarks/small_shops.py defaults
+
+A small shop is a random sample of a log's users, with their events before the test period. Model and rules
+learn from it as `train` does, and are asked about everyone's baskets in the test period, without a refresh.
+The rule to beat is the best on everyone's baskets in the tenth before, from shops that end where that starts.
+`ids` uses no content. `titles` is Beauty with its catalogue, from no events up. `defaults` prints the table
+SMALL_WEIGHTS, fitted on shops and baskets from before the test period.
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+from logs import LOGS, before, by_date, catalog_of, small_shop
+from recording import record
+
+from asrep.data.catalog import Catalog
+from asrep.data.events import Events
+from asrep.data.splits import time_at_share
+from asrep.evaluation.case_results import score_replay
+from asrep.evaluation.folds import candidates, validation_fold
+from asrep.evaluation.replay import Replay
+from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.defaults import SMALL_CONTEXTS, SMALL_WEIGHTS, default_blend
+from asrep.fitting.auto.sampling import SampledCases, sample
+from asrep.fitting.procedure import Procedure, TrainingSet
+from asrep.models.auto import Auto, with_features
+from asrep.models.base import Model
+from asrep.models.blend import CONTEXTS, Blend
+from asrep.models.choice import choose
+from asrep.models.content import ContentEncoder
+from asrep.models.signals.registry import SIGNALS
+from asrep.runtime.run import Run
+from asrep.studies.compare import SIMPLE_BASELINES
+
+SIZES, SAMPLES, CASES = (1000, 3000, 10_000), 5, 2000
+TITLED_SIZES, TITLED_SAMPLES, TITLED_CASES = (0, 300, 1000, 3000, 10_000, 30_000), 3, 6000
+AUTO = choose("auto", None, {})
+
+
+class Shop:
+    """A sample of the events before `share` of a log, and everyone's baskets in the tenth after that."""
+
+    def __init__(self, log: str, size: int, seed: int, share: float, catalog: Catalog | None = None) -> None:
+        whole, self.run = replace(by_date(log), titles=()), Run(seed=seed, device="cpu")
+        events = small_shop(before(whole, share), size, np.random.default_rng([seed, size]))
+        listed = catalog.items if catalog else None
+        items = candidates(events, events.histories, listed)
+        self.procedure = Procedure.of(events, catalog, None)
+        self.fold = validation_fold(events, listed) if size else None
+        self.final = TrainingSet(
+            items, events.histories.renumbered(items.find(events.items.ids)).without_returns()
+        )
+        later: Events = whole if share >= 0.9 else before(whole, share + 0.1)
+        self.replay = Replay.of(later, items, time_at_share(whole.histories.times, share))
+
+    def model(self, name: str) -> Model:
+        return self.procedure.choose_then_refit(choose(name, None, {}), self.fold, self.final, self.run)[1]
+
+    def ndcg(self, names: list[str], cases: int) -> list[float]:
+        replay, fallback, found = (
+            self.replay.sample(cases, np.random.default_rng(0)),
+            self.model("trending"),
+            [],
+        )
+        for name in names:
+            task = self.procedure.task(choose(name, None, {}), self.final)
+            found.append(score_replay(self.model(name), fallback, task, replay, None).full["ndcg@10"].mean())
+        return found
+
+
+def from_ids(log: str, size: int) -> dict:
+    rules = list(SIMPLE_BASELINES)
+    earlier = [Shop(log, size, seed, 0.8).ndcg(rules, CASES // 2) for seed in range(SAMPLES)]
+    rule = rules[np.mean(earlier, 0).argmax()]
+    own, theirs = np.mean(
+        [Shop(log, size, seed, 0.9).ndcg(["auto", rule], CASES) for seed in range(SAMPLES)], 0
+    )
+    return {"rule": rule, "rule's": float(theirs), "auto": float(own)}
+
+
+def with_titles(size: int, share: float = 0.9) -> float:
+    shops = (
+        Shop("beauty", size, seed, share, catalog_of("beauty"))
+        for seed in range(TITLED_SAMPLES if size else 1)
+    )
+    return float(np.mean([shop.ndcg(["auto"], TITLED_CASES) for shop in shops]))
+
+
+def drawn_from(shop: Shop, start: Blend) -> SampledCases:
+    """The features of `start` for some later baskets, with zeros for a signal that the shop lacks."""
+    task, random = shop.procedure.task(AUTO, shop.final), np.random.default_rng(0)
+    content = ContentEncoder.fit(task.items)
+    data = with_features(task, content)
+    signals = {name: SIGNALS[name].fit(data) for name in start.weights if SIGNALS[name].suits(data)}
+    blend = default_blend(signals, 0)
+    cases = shop.replay.sample(3000, random).cases().answerable(task.item_count)[0].sample(700, random)
+    drawn = sample(
+        Auto(AUTO.config, signals, blend, content, task), blend, cases, random, repeats=task.repeats, most=6
+    )
+    features = np.zeros((*drawn.counts.shape, start.matrix.shape[1]), np.float32)
+    for name in signals:
+        features[..., start.columns[name]] = drawn.features[..., blend.columns[name]][
+            ..., : len(SMALL_WEIGHTS[name])
+        ]
+    return replace(
+        drawn, features=features, contexts=drawn.contexts[:, list(map(CONTEXTS.index, SMALL_CONTEXTS))]
+    )
+
+
+def samples_for_defaults() -> tuple[Blend, list[SampledCases]]:
+    """Where the fit starts, and a sample for each log, with gains scaled so that logs count about alike."""
+    weights = {
+        name: np.array(rows, np.float32).T
+        for name, rows in SMALL_WEIGHTS.items()
+        if rows and name != "network"
+    }
+    start, samples = Blend(weights, np.empty(0), contexts=SMALL_CONTEXTS), []
+    for log, catalog in [
+        *((log, None) for log in LOGS),
+        *((log, catalog_of(log)) for log in ("beauty", "e-shop")),
+    ]:
+        shops = (Shop(log, size, seed, 0.8 - seed / 10, catalog) for seed in range(3) for size in SIZES)
+        whole = SampledCases.joined([drawn_from(shop, start) for shop in shops])
+        samples.append(replace(whole, gains=whole.gains * np.float32(0.1 / max(whole.ndcg.mean(), 0.06))))
+    return start, samples
+
+
+def defaults() -> dict:
+    start, samples = samples_for_defaults()
+    blend = fitted(start, SampledCases.joined(samples), np.random.default_rng(0), 600)
+    return {name: each.T.astype(float).round(2).tolist() for name, each in blend.weights.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["ids", "titles", "defaults"])
+    parser.add_argument("logs", nargs="*")
+    options = parser.parse_args()
+    for log in options.logs:
+        record(f"small-{log}", {size: from_ids(log, size) for size in SIZES})
+    if options.study == "titles":
+        record("first-day", {size: with_titles(size) for size in TITLED_SIZES})
+    if options.study == "defaults":
+        print(defaults())
