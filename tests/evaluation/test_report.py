@@ -1,19 +1,20 @@
 import shutil
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 from evaluation.logs import TINY, log_of
 
 from asrep.cli.main import main
 from asrep.data.catalog import Catalog
+from asrep.data.synthetic import shop
 from asrep.data.vocabulary import Vocabulary
 from asrep.report.charts import line_panels
-from asrep.report.evaluation import write_report
+from asrep.report.evaluation import _stages, write_report
 from asrep.report.questions import questions_of
 from asrep.report.terminal import print_evaluation
 from asrep.runtime.run import Run
-from asrep.snapshot import Training
-from asrep.studies.compare import compare
+from asrep.studies.compare import compare, example_cases
 from asrep.studies.figures import summarise
 from asrep.studies.plan import Splitting, plan_for
 
@@ -41,78 +42,140 @@ def hostile(small_shop):
     return comparison, summarise(comparison)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-def test_the_page_works_offline_and_keeps_hostile_text_as_text(hostile, tmp_path):
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("needs Chromium")
     from playwright.sync_api import sync_playwright
 
-    comparison, evaluation = hostile
-    write_report(comparison, evaluation, tmp_path / "report.html")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
-        happened = []
-        for event in "request", "console", "pageerror":
-            page.on(event, lambda what: happened.append(getattr(what, "url", what)))
-        page.goto((tmp_path / "report.html").as_uri())
-
-        assert happened == [page.url]
-        assert page.locator("script, img").count() == 0
-        assert page.title() == page.inner_text("h1") == "Recommendation accuracy: <img src=x>&amp;.csv"
-        assert HOSTILE in page.inner_text("ul")
-        assert questions_of(comparison, evaluation)[0].verdict()[0] in page.inner_text(".verdict")
-        for name, figures in evaluation.models.items():
-            row = page.locator("#full tbody tr", has_text=name).inner_text()
-            assert f"{figures.full['ndcg@10']:.4f}" in row
-        charts = page.locator("figure svg:visible").all()
-        assert len(charts) == 5
-        assert all(chart.bounding_box()["height"] > 100 for chart in charts)
-        assert "fine-tuning" in charts[4].text_content()
-
-        card = page.locator(".card").first
-        assert f"{HOSTILE}user-" in card.locator("h3").inner_text()
-        assert card.locator("dt").all_text_contents() == ["Priors", "History", "Recommended", "Chosen next"]
-        for row in card.locator("dd").all_text_contents():
-            assert f"Title {HOSTILE[:50]}" in row
-            assert f"{HOSTILE}sku-" in row
-        for width in 1200, 380:
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-def test_the_page_reads_on_a_phone_on_paper_and_in_the_dark(hostile, tmp_path):
-    from playwright.sync_api import sync_playwright
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    """A run with every default, and its report."""
+    comparison = compare(plan_for(shop(users=400, items=60)[0], repeats=True), Run())
+    evaluation, path = summarise(comparison), tmp_path_factory.mktemp("usual") / "report.html"
+    write_report(comparison, evaluation, path)
+    return comparison, evaluation, path
 
+
+def opened(browser, path, width):
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto(path.as_uri())
+    return page
+
+
+def test_the_page_works_offline_and_keeps_hostile_text_as_text(browser, hostile, tmp_path):
     write_report(*hostile, tmp_path / "report.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(
-            viewport={"width": 360, "height": 700}
-        )
-        page.goto((tmp_path / "report.html").as_uri())
-        opening = page.inner_text("main section")
-        assert all(
-            words in opening for words in ("Out of 100 visits", "best simple rule", "How sure", "What to do")
-        )
-        assert "NDCG" not in opening
-        sizes = (
-            "texts => texts.map(t => parseFloat(getComputedStyle(t).fontSize) * "
-            "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"
-        )
-        assert min(page.locator("svg:visible text").evaluate_all(sizes)) >= 10
+    page, happened = browser.new_page(offline=True), []
+    for event in "request", "console", "pageerror":
+        page.on(event, lambda what: happened.append(getattr(what, "url", what)))
+    page.goto((tmp_path / "report.html").as_uri())
 
-        colours = (
-            "() => [getComputedStyle(document.body).backgroundColor, "
-            "getComputedStyle(document.querySelector('.narrow text')).fill]"
-        )
-        light = page.evaluate(colours)
-        page.emulate_media(color_scheme="dark")
-        assert all(one != other for one, other in zip(light, page.evaluate(colours), strict=True))
+    assert happened == [page.url]
+    assert page.locator("script, img").count() == 0
+    assert page.title() == page.inner_text("h1") == "Recommendation accuracy: <img src=x>&amp;.csv"
+    assert HOSTILE in page.inner_text("ul")
+    card = page.locator(".card").first
+    assert f"{HOSTILE}user-" in card.locator("h3").inner_text()
+    assert card.locator("dt").all_text_contents() == ["Priors", "History", "asrep", "popular", "Chosen next"]
+    for row in card.locator("dd").all_text_contents():
+        assert f"Title {HOSTILE[:50]}" in row
+        assert f"{HOSTILE}sku-" in row
+    for width in 1200, 380:
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
 
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": 680, "height": 1000})  # A4, within its margins
-        assert (
-            max(page.locator("table").evaluate_all("all => all.map(t => t.getBoundingClientRect().right)"))
-            <= 680
-        )
+
+def test_the_page_opens_with_the_terminals_verdict_and_its_figure_is_in_a_table(browser, usual, capsys):
+    comparison, evaluation, path = usual
+    print_evaluation(comparison, evaluation)
+    page, printed, auto = opened(browser, path, 1200), capsys.readouterr().out, evaluation.models["auto"]
+    verdict = page.locator(".summary p").all_inner_texts()
+    assert printed.strip().endswith("\n".join(verdict))
+    assert printed.count("What to do") == page.inner_text("main").count("What to do") == 1
+    assert f"{max(each.replay['ndcg@10'] for each in evaluation.models.values()):.4f}" in verdict[0]
+    assert f"That is {auto.replay['cases']} cases of {auto.replay['users']} users" in page.inner_text("main")
+    rows = page.locator("#overview tbody tr").all_inner_texts()
+    for row, figures in zip(rows, (auto.replay, auto.discovery, auto.full, auto.first), strict=True):
+        assert f"{figures['ndcg@10']:.4f}" in row
+    gains = page.locator("#replay-events td:last-child small").all_inner_texts()
+    assert len(gains) > 2
+    assert all(" to " in gain for gain in gains)
+
+
+def test_on_a_desktop_every_panel_is_wide_and_the_default_models_line_is_on_top(browser, usual):
+    page = opened(browser, usual[2], 1200)
+    curves = page.locator("[aria-label='Learning curves of auto'] .wide")
+    # A panel's grid lines run across it.
+    grid = "all => all.map(p => p.getBoundingClientRect()).filter(r => r.height < 2).map(r => r.width)"
+    widths = curves.locator("path[clip-path][style*='--line']").evaluate_all(grid)
+    assert min(widths) > 300
+    assert "NDCG on validation" in curves.text_content()
+    lines = page.locator("[aria-label='Accuracy by length of history'] .wide path[style*='stroke: #']")
+    drawn = [each for each in lines.evaluate_all("all => all.map(p => p.style.strokeWidth)") if each]
+    assert drawn[: len(usual[1].models)] == ["1.6"] * (len(usual[1].models) - 1) + ["2.6"]
+
+
+def test_on_a_phone_nothing_is_cut_off_and_no_labels_collide(browser, usual):
+    page = opened(browser, usual[2], 340)
+    assert page.locator(".scroll").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+    assert page.locator("td").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+    size = (
+        "t => parseFloat(getComputedStyle(t).fontSize) * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b)"
+    )
+    assert min(page.locator("svg:visible text").evaluate_all(f"all => all.map({size})")) >= 10
+    boxes = page.locator("svg:visible text").evaluate_all(
+        "all => all.map(t => t.getBoundingClientRect().toJSON())"
+    )
+    for one, other in combinations(boxes, 2):
+        across = min(one["right"], other["right"]) - max(one["left"], other["left"])
+        down = min(one["bottom"], other["bottom"]) - max(one["top"], other["top"])
+        assert across < 0 or down < 2
+
+
+def test_the_page_reads_in_the_dark_and_on_paper(browser, usual):
+    assert "light-dark(" not in usual[2].read_text(encoding="utf-8")  # older browsers lack it
+    page = opened(browser, usual[2], 680)  # A4, within its margins
+    colours = (
+        "[getComputedStyle(document.body).backgroundColor, "
+        "getComputedStyle(document.querySelector('text')).fill]"
+    )
+    light = page.evaluate(colours)
+    page.emulate_media(color_scheme="dark")
+    assert all(one != other for one, other in zip(light, page.evaluate(colours), strict=True))
+    page.emulate_media(media="print")
+    assert page.evaluate(colours) == light
+    assert (
+        max(page.locator("table").evaluate_all("all => all.map(t => t.getBoundingClientRect().right)")) <= 680
+    )
+    assert "effort=default" in page.inner_text("#settings")
+    kept = (
+        "all => all.map(e => e.closest('.keep') || e.closest('figure'))"
+        ".every(e => e.querySelector('h2, h3') && getComputedStyle(e).breakInside == 'avoid')"
+    )
+    assert page.locator("svg:visible").evaluate_all(kept)
+
+
+def test_low_effort_is_named_and_credits_no_network(small_shop, tmp_path):
+    comparison = compare(plan_for(small_shop), Run(), models=["auto", "popular"], settings={"effort": "low"})
+    evaluation = summarise(comparison)
+    write_report(comparison, evaluation, tmp_path / "report.html")
+    assert "None is a neural network" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "use auto (effort=low)." in questions_of(comparison, evaluation)[0].verdict()[-1]
+
+
+def test_groups_and_examples_follow_the_logs_own_lengths():
+    users = {f"u{user}": " ".join(f"{'ab'[day % 2]}{day}" for day in range(22 + user)) for user in range(40)}
+    comparison = compare(plan_for(log_of(**users), Splitting("last")), Run(), models=["popular"])
+    groups = questions_of(comparison, summarise(comparison))[0].by_length()
+    assert {name: len(each.cases) for name, each in groups.items()} == dict.fromkeys(
+        ["20-27", "28-35", "36-43", "44-51", "52+"], 8
+    )
+    fold = comparison.plan.periods[0].test
+    assert fold.lengths[example_cases(fold)[1]].tolist() == [25, 35, 45, 55]
 
 
 def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
@@ -123,14 +186,8 @@ def test_hostile_text_stays_text_in_the_terminal_and_in_charts(hostile, capsys):
     assert svg.count("$^$") == 6  # three labels, wide and narrow
 
 
-def test_a_stage_that_runs_twice_has_two_curves(hostile, tmp_path):
-    comparison, evaluation = hostile
-    (attempt,) = comparison.attempts["asrep"]
-    attempts = comparison.attempts | {
-        "asrep": [replace(attempt, training=Training(epochs=attempt.training.epochs * 2))]
-    }
-    write_report(replace(comparison, attempts=attempts), evaluation, tmp_path / "report.html")
-    assert "fine-tuning (2)" in (tmp_path / "report.html").read_text(encoding="utf-8")
+def test_a_stage_that_runs_twice_has_two_curves(hostile):
+    assert "fine-tuning (2)" in _stages(hostile[0].latest("asrep").training.epochs * 2)
 
 
 def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
@@ -147,8 +204,17 @@ def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
 @pytest.mark.parametrize(
     ("loyal", "baseline", "expected"),
     [
-        (30, "popular", ["buy-again does best", "above the baseline, popular", ": a significant"]),
-        (2, "popular", ["buy-again is ahead, but not clearly", "not a significant"]),
+        (
+            30,
+            "popular",
+            [
+                "buy-again does best",
+                "above the baseline, popular",
+                ": a significant",
+                "rule buy-again will do",
+            ],
+        ),
+        (2, "popular", ["buy-again is ahead, but not clearly", "not a significant", "will do for now"]),
         (30, None, ["No model beats the baseline, buy-again", "runner-up, popular", ": a significant"]),
         (0, None, ["No model does better"]),
     ],

@@ -13,11 +13,13 @@ from asrep.data.events import Events
 from asrep.errors import InputError
 from asrep.evaluation.results import Evaluation
 from asrep.lifecycle.inputs import given_catalog
+from asrep.reading.exported_lists import read_lists
 from asrep.runtime import workers
 from asrep.runtime.devices import pick_device
 from asrep.runtime.run import Run
 from asrep.store import folder
 from asrep.studies.compare import Comparison, Questions, compare, days_of
+from asrep.studies.exported import with_lists
 from asrep.studies.figures import summarise, write_per_user
 from asrep.studies.plan import Splitting, plan_for
 from asrep.studies.saved import saved_plan
@@ -48,6 +50,7 @@ def evaluate(
     device: str = "auto",
     per_user: str | PathLike[str] | None = None,
     progress: bool = False,
+    lists: object = None,
 ) -> Evaluation:
     """Split the log, train each model, and score it on events that it has not seen.
 
@@ -68,6 +71,8 @@ def evaluate(
         baseline: The model that the others are tested against. By default, the strongest simple baseline.
         seeds: How many seeds to average over, counting up from `seed`.
         per_user: A .csv, .parquet or .jsonl file to write each user's metrics to.
+        lists: Another recommender's lists, as a file or data frame of user, rank and item. They are scored at
+            the cut-off under the name "lists", and there every model is scored on their users alone.
 
     Example:
         >>> result = evaluate(events, models=["next-item", "popular"], refresh=1)
@@ -99,6 +104,8 @@ def comparison_of(arguments: Mapping[str, Any], **catalog_options: str | None) -
         plan = plan_for(events, splitting, catalog=catalog, repeats=repeats)
     else:
         plan = saved_plan(events, splitting, given.saved[0], given.saved[1], catalog, repeats)
+    if given.lists is not None:
+        plan = with_lists(plan, read_lists(given.lists), catalog_only=catalog_only)
     choices = {name: arguments[name] for name in ("models", "config", "settings", "baseline", "seeds")}
     comparison = compare(plan, run, questions=questions, **choices)
     if given.per_user is not None and workers.leads():

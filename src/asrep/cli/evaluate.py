@@ -31,12 +31,16 @@ def evaluate(
         Path | None,
         Option(metavar="MODEL", help="Score this model folder on the events that are newer than it."),
     ] = None,
+    lists: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Score another recommender's lists too: a table of user, rank and item."),
+    ] = None,
     baseline: Annotated[
         str | None,
         Option(
             metavar="NAME",
             help="The model that the others are tested against.",
-            show_default="the strongest simple baseline",
+            show_default="--lists, or the strongest simple baseline",
         ),
     ] = None,
     as_json: options.JsonOption = False,
@@ -96,7 +100,7 @@ def evaluate(
     if report:
         splitting.check_output(report, ".html", ".htm")
     if per_user:
-        splitting.check_not_read(per_user, [*log, catalog])
+        splitting.check_not_read(per_user, [*log, catalog, lists])
     shipped = None if saved is None else folder.load(saved)
     remembered = dict(shipped[0].events.reading) if shipped else {}
     if shipped and shipped[0].events.negative_types:  # the model knows them, and this log need not have them

@@ -142,6 +142,22 @@ def score_cases(
     )
 
 
+def score_lists(lists: Ints, cases: Cases) -> CaseResults:
+    """For ready-made lists, of which only the full ranking can be scored. An unlisted target is a miss."""
+    rows, histories = np.arange(len(cases)), cases.query.histories
+    top = np.pad(lists, ((0, 0), (0, LIST_LENGTH)), constant_values=-1)[:, :LIST_LENGTH]
+    return CaseResults(
+        full=all_metrics(_places(lists, cases.targets), cases.targets),
+        sampled={},
+        discovery={},
+        own_share=holds(histories, rows[:, None], top).sum(1) / np.maximum((top >= 0).sum(1), 1),
+        lists=top,
+        lengths=histories.lengths,
+        users=rows,
+        gaps=np.zeros_like(rows),
+    )
+
+
 def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool, known: int | None) -> Floats:
     """[targets, 3] the full rank, the sampled rank, and the rank among items that are new to the user."""
     targets, own = cases.targets, (cases.query.histories.owners, cases.query.histories.items)

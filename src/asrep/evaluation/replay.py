@@ -40,7 +40,7 @@ class Replay:
     # The fitted model's items, then the new ones by first event: those known at any time are a prefix.
     items: Vocabulary
     known: int  # how many of `items` the fitted model has
-    user_count: int  # the histories past these are guests' orders
+    user_ids: Vocabulary  # the histories past these are guests' orders
     cutoff: int
     target_types: tuple[int, ...]
     baskets: Ints  # [cases] the basket of `histories` that each predicts
@@ -64,7 +64,7 @@ class Replay:
             histories=h,
             items=every,
             known=len(items),
-            user_count=len(events.users),
+            user_ids=events.users,
             cutoff=cutoff,
             target_types=target_types,
             baskets=baskets[later][early],
@@ -73,6 +73,10 @@ class Replay:
 
     def __len__(self) -> int:
         return len(self.baskets)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.user_ids)
 
     def take(self, rows: Ints) -> Self:
         """With only these cases."""
@@ -114,8 +118,10 @@ class Replay:
 
     def cases(self) -> Cases:
         """The requests and their targets. Use `Query.within` to leave out the items that a model lacks."""
-        starts, stops = self.histories.basket_offsets[[self.baskets, self.baskets + 1]]
-        return Cases(self.query_before(starts, self.at), self.targets_between(starts, stops))
+        return Cases(self.query_before(self.histories.basket_offsets[self.baskets], self.at), self.targets())
+
+    def targets(self) -> Histories:
+        return self.targets_between(*self.histories.basket_offsets[[self.baskets, self.baskets + 1]])
 
     def query_before(self, events: Ints, at: Ints) -> Query:
         """For each of `events`, a request with all that its user did before it."""

@@ -3,7 +3,7 @@
 import functools
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ParamSpec
 
 import matplotlib.style
@@ -22,6 +22,7 @@ _WIDE, _NARROW = 9.0, 3.9  # inches
 _INK, _MUTED, _FAINT = "#1d2733", "#5d6b7a", "#e3e8ee"
 # Okabe and Ito's colours, which stay distinct to colour-blind readers. Markers tell the rest apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#888888")
+_GREY = "#9aa7b5"
 _MARKERS = "osD^v"
 _STYLE = {
     "svg.fonttype": "none",
@@ -94,37 +95,45 @@ def _colour(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 
-def _draw_lines(axes: Axes, curves: Iterable[tuple[str, Curve]], label: str, size: float = 5) -> None:
-    for place, (name, (x, y)) in enumerate(curves):
-        marker = _MARKERS[place % len(_MARKERS)]
-        axes.plot(x, y, label=name, color=_colour(place), marker=marker, ms=size, lw=1.8, clip_on=False)
+def _draw_lines(
+    axes: Axes, curves: Mapping[str, Curve], names: Sequence[str], label: str, size: float = 5
+) -> None:
+    """A curve's place in `names` gives its colour and marker. The first lies on top, and is the thickest."""
+    for name, (x, y) in curves.items():
+        place = names.index(name)
+        look = {"color": _colour(place), "marker": _MARKERS[place % len(_MARKERS)], "ms": size}
+        axes.plot(
+            x, y, label=name, lw=1.6 if place else 2.6, zorder=2.5 + 1 / (place + 1), clip_on=False, **look
+        )
     axes.set_ylabel(label)
     axes.grid(axis="y")
 
 
-def _legend(figure: Figure, axes: Axes) -> None:
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(
-        handles,
-        labels,
-        loc="outside upper center",
-        ncols=1 if _is_narrow() and max(map(len, labels), default=0) > 12 else 2 if _is_narrow() else 4,
-    )
+def _legend(figure: Figure) -> None:
+    lines = {
+        name: line
+        for axes in figure.axes
+        for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    longest = max(map(len, lines), default=0)
+    columns = (1 if longest > 16 else 2) if _is_narrow() else 3 if longest > 20 else 6 if longest < 12 else 4
+    figure.legend(list(lines.values()), list(lines), loc="outside upper center", ncols=columns)
 
 
 @chart
-def interval_bars(estimates: Mapping[str, Estimate], label: str) -> Figure:
-    """One bar for each name, from the top down, with a whisker over its interval."""
+def interval_bars(estimates: Mapping[str, Estimate], label: str, highlight: str | None = None) -> Figure:
+    """One bar for each name, from the top down, with its interval. With a `highlight`, the rest are grey."""
     figure = _figure(0.7 + 0.4 * len(estimates))
     axes = figure.subplots()
-    for place, each in enumerate(estimates.values()):
-        axes.barh(place, each.mean, height=0.62, color=_colour(place))
+    for place, (name, each) in enumerate(estimates.items()):
+        axes.barh(place, each.mean, height=0.62, color=_COLOURS[0] if highlight in (None, name) else _GREY)
         axes.errorbar(
             each.mean, place, xerr=[[each.mean - each.low], [each.high - each.mean]], c=_INK, capsize=3
         )
         axes.annotate(f"{each.mean:.4f}", (each.high, place), (7, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(estimates)), list(estimates), color=_INK)
     axes.set_xlim(0, (1.35 if _is_narrow() else 1.1) * max(each.high for each in estimates.values()) or 1)
+    axes.xaxis.set_major_locator(MaxNLocator(3 if _is_narrow() else 8, steps=[1, 2, 5, 10]))
     axes.invert_yaxis()
     axes.set_xlabel(label)
     axes.grid(axis="x")
@@ -138,16 +147,16 @@ def lines_over_histogram(
     """Each series has a value for each length group of `counts`, whose sizes are drawn underneath."""
     figure = _figure(4.6)
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    places = range(len(counts))
-    _draw_lines(above, ((name, (places, values)) for name, values in series.items()), label)
+    places, crowded = range(len(counts)), _is_narrow() and len(counts) * max(map(len, counts)) > 35
+    _draw_lines(above, {name: (places, values) for name, values in series.items()}, list(series), label)
     above.set_ylim(bottom=0)
-    bars = below.bar(places, list(counts.values()), width=0.7, color="#c5cfda")
-    below.bar_label(bars, fmt="{:,.0f}", color=_MUTED, padding=2, rotation=90 * _is_narrow())
+    bars = below.bar(places, list(counts.values()), width=0.7, color=_GREY)
+    below.bar_label(bars, fmt="{:,.0f}", color=_MUTED, padding=2, rotation=90 * crowded)
     below.set(yticks=[], ylabel=counted, xlabel="Events in the history")
-    below.set_xticks(places, list(counts), rotation=90 * _is_narrow())
-    below.margins(y=1.5 if _is_narrow() else 0.3)
+    below.set_xticks(places, list(counts), rotation=90 * crowded)
+    below.margins(y=1.5 if crowded else 0.5)
     figure.align_ylabels()
-    _legend(figure, above)
+    _legend(figure)
     return figure
 
 
@@ -159,9 +168,9 @@ def line_panels(panels: Mapping[str, Mapping[str, Curve]], x_label: str) -> Figu
     figure = _figure(2.6 * len(panels) + 0.25 * len(names) if _is_narrow() else 3.2 + 0.07 * len(names))
     row = np.atleast_1d(figure.subplots(*((len(panels), 1) if _is_narrow() else (1, len(panels)))))
     for axes, (label, curves) in zip(row, panels.items(), strict=True):
-        _draw_lines(axes, ((name, curves.get(name, ((), ()))) for name in names), label, size=3)
+        _draw_lines(axes, curves, list(names), label, size=3)
         axes.set_xlabel(x_label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    _legend(figure, row[0])
+    _legend(figure)
     return figure

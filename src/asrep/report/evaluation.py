@@ -8,17 +8,16 @@ from pathlib import Path, PurePath
 from markupsafe import Markup
 
 from asrep.data.histories import Ints
-from asrep.evaluation.case_results import GROUPS
 from asrep.evaluation.metrics import HEADLINE
 from asrep.evaluation.results import Evaluation
 from asrep.evaluation.statistics import SIGNIFICANCE
 from asrep.report import wording
 from asrep.report.charts import Curve, interval_bars, line_panels, lines_over_histogram
 from asrep.report.page import write_page
-from asrep.report.questions import Question, questions_of
+from asrep.report.questions import Question, overview, questions_of
 from asrep.runtime.run import Epoch
 from asrep.studies.compare import Comparison, example_cases
-from asrep.studies.figures import CUTOFF
+from asrep.studies.figures import CUTOFF, REPLAY
 
 
 @dataclass(frozen=True)
@@ -33,15 +32,15 @@ class _Example:
     user: str
     priors: list[_Item]
     history: list[_Item]
-    recommended: list[_Item]
+    lists: dict[str, list[_Item]]  # by model
     targets: list[_Item]
 
 
 def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> None:
     """One self-contained page."""
     questions = questions_of(comparison, evaluation)
-    at_cutoff = next((each for each in questions if each.measure == CUTOFF), None)
-    models = {name: evaluation.models[name] for name in (at_cutoff or questions[0]).scores}
+    models = {name: evaluation.models[name] for name in questions[0].board.scores}
+    epochs = {name: comparison.latest(name).training.epochs for name in models}
     generator = next((name for name in models if _has_priors(comparison, name)), None)
     write_page(
         path,
@@ -49,28 +48,31 @@ def write_report(comparison: Comparison, evaluation: Evaluation, path: Path) -> 
         protocol=evaluation.protocol,
         log=PurePath(evaluation.protocol.log).name,  # the page is for sending on, and the folder is private
         models=models,
-        # A manager asks about visits, unless too few could be replayed.
-        summary=max(questions, key=lambda each: len(each.board.cases)).for_managers(),
-        questions=[(each, *_charts(each)) for each in questions],
+        about={name: wording.about(name, has_network=bool(epochs[name])) for name in models},
+        verdict=questions[0].verdict(),
+        counted=questions[0].what_is_counted(),
+        overview=overview(questions),
+        questions=[(each, _bars(each)) for each in questions],
+        length_chart=_by_length(questions[0]),
         tasks=[sentence for name, m in models.items() for sentence in wording.task_sentences(name, m)],
-        headline=HEADLINE,
         significance=SIGNIFICANCE,
         wording=wording,
-        curves={
-            name: _curves(record) for name in models if (record := comparison.latest(name).training.epochs)
-        },
+        curves={name: _curves(record) for name, record in epochs.items() if record},
         generator=generator,
-        examples=_examples(comparison, next(iter(models)), generator) if at_cutoff else [],
+        examples=_examples(comparison, questions, generator),
     )
 
 
-def _charts(question: Question) -> tuple[Markup, Markup]:
-    label, board = f"{wording.metric_name(HEADLINE)}, full ranking", question.board
-    groups = board.split(board.cases.groups, GROUPS)
+def _bars(question: Question) -> Markup:
+    estimates = {name: question.board.estimate(name) for name in question.board.scores}
+    return interval_bars(estimates, wording.metric_name(HEADLINE), highlight=question.subject)
+
+
+def _by_length(question: Question) -> Markup:
+    groups, names = question.by_length(), dict.fromkeys([question.subject, *question.board.scores])
     counts = {group: len(each.cases) for group, each in groups.items()}
-    lines = {name: [each.estimate(name).mean for each in groups.values()] for name in question.scores}
-    bars = interval_bars({name: board.estimate(name) for name in question.scores}, label)
-    return bars, lines_over_histogram(counts, lines, label, counted="Cases")
+    lines = {name: [each.scores[name] for each in groups.values()] for name in names}
+    return lines_over_histogram(counts, lines, wording.metric_name(HEADLINE), counted="Cases")
 
 
 def _has_priors(comparison: Comparison, name: str) -> bool:
@@ -91,7 +93,7 @@ def _stages(record: Sequence[Epoch]) -> dict[str, list[Epoch]]:
 
 def _curves(record: Sequence[Epoch]) -> Markup:
     panels: dict[str, dict[str, Curve]] = {}
-    for label, field in ("Training loss", "loss"), ("Validation NDCG", "validation"):
+    for label, field in ("Training loss", "loss"), ("NDCG on validation", "validation"):
         for stage, epochs in _stages(record).items():
             if measured := [each for each in epochs if getattr(each, field) is not None]:
                 curve = [each.epoch for each in measured], [getattr(each, field) for each in measured]
@@ -99,10 +101,17 @@ def _curves(record: Sequence[Epoch]) -> Markup:
     return line_panels(panels, "Epoch")
 
 
-def _examples(comparison: Comparison, best: str, generator: str | None) -> list[_Example]:
-    plan, attempt = comparison.plan, comparison.latest(best)
-    fold = attempt.fold
-    ids = fold.items.ids + fold.outside.ids
+def _examples(comparison: Comparison, questions: list[Question], generator: str | None) -> list[_Example]:
+    """With the lists of the subject and of its baseline."""
+    plan, fold = comparison.plan, comparison.plan.periods[-1].test
+    (cases, rows), replay = example_cases(fold), None if fold.lengths.any() else fold.replay
+    question = next(each for each in questions if each.measure == (REPLAY if replay else CUTOFF))
+    attempts = {name: comparison.latest(name) for name in (question.subject, question.compared_with) if name}
+    results = {
+        name: (each.replayed if replay and each.replayed else each.results).take(rows)
+        for name, each in attempts.items()
+    }
+    ids = replay.items.ids if replay else fold.items.ids + fold.outside.ids
     known, catalog = plan.procedure.items, plan.procedure.catalog
     titles = dict(zip(known.ids.ids, known.titles, strict=True))
     titles |= (
@@ -114,17 +123,16 @@ def _examples(comparison: Comparison, best: str, generator: str | None) -> list[
     def named(items: Ints | list[int], hits: Sequence[int] = ()) -> list[_Item]:
         return [_Item(ids[item], titles.get(ids[item], ""), item in hits) for item in items if item >= 0]
 
-    places = example_cases(fold)
-    cases, lists = fold.everyone.take(places), attempt.results.lists[places].tolist()
     priors = comparison.latest(generator).priors if generator else None
+    users = (replay.user_ids if replay else plan.events.users).take(results[question.subject].users).ids
+    histories, chosen = cases.query.histories.to_lists(), cases.targets.to_lists()
     return [
-        _Example(user, named(prior), named(history), named(listed, targets), named(targets, listed))
-        for user, prior, history, listed, targets in zip(
-            plan.events.users.take(fold.rows[places]).ids,
-            priors.to_lists() if priors else [[]] * len(places),
-            cases.query.histories.to_lists(),
-            lists,
-            cases.targets.to_lists(),
-            strict=True,
+        _Example(
+            user,
+            named(priors.to_lists()[row] if priors else []),
+            named(histories[row]),
+            {name: named(each.lists[row], chosen[row]) for name, each in results.items()},
+            named(chosen[row], results[question.subject].lists[row].tolist()),
         )
+        for row, user in enumerate(users)
     ]

@@ -6,14 +6,16 @@ from typing import Any
 from asrep.evaluation.metrics import HEADLINE
 from asrep.evaluation.replay import CASES_A_USER
 from asrep.evaluation.results import ModelFigures, Protocol
-from asrep.studies.compare import SAVED
+from asrep.studies.compare import LISTS, SAVED
 
 _FEW_USERS = 100
+NOTES = "Notes from training. Their figures are from the validation period, not from the test."
 
 # For a reader who has not met them.
 ABOUT = {
     SAVED: "The model as it was shipped.",
-    "auto": "A blend of a neural network with simpler signals, weighted on validation.",
+    LISTS: "Another recommender's exported lists.",
+    "auto": "A blend of signals such as the trend and what follows what, weighted on validation.",
     "asrep": "A transformer that lengthens short histories with items that it imagines came before.",
     "retrain": "As asrep, but the network that recommends starts afresh.",
     "itemcor": "A transformer whose short histories are lengthened with similar items.",
@@ -28,6 +30,12 @@ ABOUT = {
     "recent": "The user's own items, newest first, then what is trending.",
     "next-item": "What most often came after the user's last item, then what is trending.",
 }
+
+
+def about(name: str, *, has_network: bool) -> str:
+    """What a model is, in a sentence."""
+    text = ABOUT.get(name, "")
+    return f"{text} {'One is' if has_network else 'None is'} a neural network." if name == "auto" else text
 
 
 def metric_name(metric: str) -> str:
@@ -119,7 +127,7 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     ]
     if protocol.unreachable:
         sentences.append(
-            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for every model: "
+            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for our models: "
             f"{_reasons(protocol.unreachable)}."
         )
     if protocol.dropped:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,22 @@ from asrep.answering.scorers import Scorers
 from asrep.data.histories import Histories, Ints, iso_time
 from asrep.errors import InputError
 from asrep.evaluation.audience_task import score_audience
-from asrep.evaluation.case_results import CaseResults, score_cases, score_replay
+from asrep.evaluation.case_results import LIST_LENGTH, CaseResults, score_cases, score_lists, score_replay
 from asrep.evaluation.folds import Fold, Folds
 from asrep.evaluation.together_task import score_together
 from asrep.fitting.questions import question_weights
 from asrep.lifecycle.indexing import with_index
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
+from asrep.models.settings import Config
 from asrep.models.trending import Trending
 from asrep.runtime.progress import say
 from asrep.runtime.run import Run
 from asrep.scoring.prediction import Retriever
+from asrep.scoring.query import Cases
 from asrep.snapshot import AUDIENCE, TOGETHER, Snapshot, Training
 from asrep.studies.plan import Plan
 
-SAVED = "saved"
+SAVED, LISTS = "saved", "lists"  # the names of a shipped model, and of another recommender's lists
 SIMPLE_BASELINES = ("popular", "trending", "buy-again", "recent", "next-item")
 NEXT = "next"
 TASKS = NEXT, TOGETHER, AUDIENCE
@@ -33,7 +35,6 @@ _OWN_ITEM_RULES = "buy-again", "recent"
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "": 86_400}
 _RARE_REPEATS = "Repeats are rare in this log, so only this model, which learns when, may list them."
 _EXAMPLES = 4
-_SHORT = 4  # events; histories up to this long are equally good examples
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,12 +44,12 @@ class Attempt:
     fold: Fold
     seed: int
     results: CaseResults  # at the cut-off, for `fold.everyone`
-    replayed: CaseResults | None  # for `fold.replay`
-    first: CaseResults | None  # for `fold.replay.newcomers`
-    tasks: Mapping[str, Mapping[str, Any] | None]  # the figures of `together` and `audience`, if asked for
-    settings: Mapping[str, object]
-    training: Training
-    priors: Histories | None  # of the fold's `example_cases`
+    replayed: CaseResults | None = None  # for `fold.replay`
+    first: CaseResults | None = None  # for `fold.replay.newcomers`
+    tasks: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)  # `together` and `audience`
+    config: Config = field(default_factory=Config)
+    training: Training = field(default_factory=Training)
+    priors: Histories | None = None  # of the fold's `example_cases`
 
 
 def days_of(refresh: float | str | None) -> float | None:
@@ -97,7 +98,7 @@ class Comparison:
 
     def tasks_of(self, name: str) -> tuple[str, ...]:
         """Which of `together` and `audience` a model is asked. They have simple methods of their own."""
-        spared = name in SIMPLE_BASELINES and set(self.attempts) - set(SIMPLE_BASELINES)
+        spared = name in SIMPLE_BASELINES and set(self.attempts) - {*SIMPLE_BASELINES, LISTS}
         return tuple(task for task in (TOGETHER, AUDIENCE) if task in self.questions.tasks and not spared)
 
     def latest(self, name: str) -> Attempt:
@@ -105,11 +106,18 @@ class Comparison:
         return self.attempts[name][len(self.plan.periods) - 1]
 
 
-def example_cases(fold: Fold) -> Ints:
-    """A few cases of `fold.everyone` to show, drawn blind to how any model does. Short ones come first."""
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(fold.lengths))
-    lengths = np.maximum(fold.everyone.query.histories.lengths[shuffled], _SHORT)
-    return shuffled[np.argsort(lengths, kind="stable")[:_EXAMPLES]]
+def example_cases(fold: Fold) -> tuple[Cases, Ints]:
+    """A few cases to show and their rows: one from each quarter by length of history, blind to the results.
+
+    They are of `fold.everyone`, or of the replay where nobody has a history at the cut-off.
+    """
+    replay, lengths = None if fold.lengths.any() else fold.replay, fold.lengths
+    if replay:
+        lengths = replay.histories.basket_offsets[replay.baskets] - replay.histories.offsets[replay.users]
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(lengths))
+    parts = np.array_split(shuffled[np.argsort(lengths[shuffled], kind="stable")], _EXAMPLES)
+    rows = np.array([part[len(part) // 2] for part in parts if len(part)], np.int64)
+    return replay.take(rows).cases() if replay else fold.everyone.take(rows), rows
 
 
 def compare(
@@ -129,11 +137,12 @@ def compare(
     questions = questions or Questions()
     questions.check(plan)
     names = list(models or _usual_models(plan, config))
-    if baseline is not None and not (plan.saved and baseline == SAVED):
+    given = [SAVED] * bool(plan.saved), [LISTS] * (plan.lists is not None)
+    if baseline is not None and baseline not in (*given[0], *given[1]):
         names.append(baseline)
     choices = choose_many(names, config, settings or {})
     runs = [replace(run, seed=run.seed + step) for step in range(seeds)]
-    scored = [SAVED] * bool(plan.saved) + [choice.name for choice in choices]
+    scored = [*given[0], *(choice.name for choice in choices), *given[1]]
     comparison = Comparison(
         plan, questions, [each.seed for each in runs], baseline, {name: [] for name in scored}
     )
@@ -141,6 +150,10 @@ def compare(
         for folds in plan.periods:
             for name, snapshot in deployed(comparison, choices, folds, each):
                 comparison.attempts[name].append(_attempt(comparison, name, snapshot, folds.test, each.seed))
+            if plan.lists is not None:
+                results = score_lists(plan.lists, folds.test.everyone)
+                results = replace(results, lengths=folds.test.lengths, users=folds.test.rows)
+                comparison.attempts[LISTS].append(Attempt(fold=folds.test, seed=each.seed, results=results))
     return comparison
 
 
@@ -208,6 +221,10 @@ def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, 
         offered=offered,
         retriever=retriever_of(fallback),
     )
+    if (theirs := comparison.plan.lists) is not None and theirs.shape[1] < LIST_LENGTH:
+        results = replace(
+            score_lists(results.lists[:, : theirs.shape[1]], fold.everyone), sampled=results.sampled
+        )
     replayed, first, tasks = None, None, {}
     if replay:
         replayed = score_replay(
@@ -237,7 +254,7 @@ def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, 
         replayed=replayed,
         first=first,
         tasks=tasks,
-        settings=model.config.model_dump(mode="json"),
+        config=model.config,
         training=snapshot.training,
-        priors=model.priors(fold.everyone.query.histories.take(example_cases(fold))),
+        priors=model.priors(example_cases(fold)[0].query.within(model.item_count).histories),
     )

@@ -15,7 +15,7 @@ from asrep.evaluation.metrics import HEADLINE, NEGATIVES
 from asrep.evaluation.replay import GAPS
 from asrep.evaluation.results import Evaluation, Figures, ModelFigures, Protocol
 from asrep.evaluation.statistics import Difference, Estimate, corrected_tests, estimate, paired_test
-from asrep.studies.compare import SIMPLE_BASELINES, Attempt, Comparison
+from asrep.studies.compare import LISTS, SIMPLE_BASELINES, Attempt, Comparison
 from asrep.writing import ColumnTypes, Rows, write_table
 
 RANKINGS = ("full", "sampled")
@@ -43,6 +43,12 @@ class Scoreboard:
         """The results of any one model, for what all share: the users, lengths and gaps."""
         return next(iter(self.results.values()))
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """Each model's headline figure, the best first. The baseline wins a tie."""
+        means = {name: float(each.full[HEADLINE].mean()) for name, each in self.results.items()}
+        return dict(sorted(means.items(), key=lambda each: (-each[1], each[0] != self.baseline)))
+
     def take(self, rows: Ints | Bools) -> Self:
         return replace(self, results={name: each.take(rows) for name, each in self.results.items()})
 
@@ -60,8 +66,13 @@ class Scoreboard:
 
     def tests(self, metric: str = HEADLINE, ranking: str = "full") -> dict[str, Difference]:
         """Every other model against the baseline, corrected for their number."""
-        values = {name: getattr(each, ranking)[metric] for name, each in self.results.items()}
-        return corrected_tests(values, values.pop(self.baseline), self.cases.users) if self.baseline else {}
+        rankings = {name: getattr(each, ranking) for name, each in self.results.items()}
+        values = {name: metrics[metric] for name, metrics in rankings.items() if metrics}
+        return (
+            corrected_tests(values, values.pop(self.baseline), self.cases.users)
+            if self.baseline in values
+            else {}
+        )
 
 
 def _pooled(attempts: Sequence[Attempt], measure: str) -> CaseResults | None:
@@ -84,7 +95,8 @@ def _pooled(attempts: Sequence[Attempt], measure: str) -> CaseResults | None:
 def scoreboards(comparison: Comparison) -> dict[str, Scoreboard]:
     """For each measure that has cases.
 
-    The baseline is by default the strongest simple one, so that no gain is claimed over a weak one.
+    The baseline is by default another recommender's lists, or else the strongest simple one, so that no gain
+    is claimed over a weak one.
     """
     boards = {}
     for measure in _MEASURES:
@@ -94,9 +106,8 @@ def scoreboards(comparison: Comparison) -> dict[str, Scoreboard]:
         if results:
             simple = [name for name in results if name in SIMPLE_BASELINES] or list(results)[-1:]
             strongest = simple[np.argmax([results[name].full[HEADLINE].mean() for name in simple])]
-            boards[measure] = Scoreboard(
-                results, (comparison.baseline or strongest) if len(results) > 1 else None
-            )
+            baseline = next(name for name in (comparison.baseline, LISTS, strongest) if name in results)
+            boards[measure] = Scoreboard(results, baseline if len(results) > 1 else None)
     return boards
 
 
@@ -108,12 +119,12 @@ def summarise(comparison: Comparison) -> Evaluation:
     }
     models = {}
     for name, attempts in comparison.attempts.items():
-        own = {measure: board.results[name] for measure, board in boards.items()}
+        own = {measure: board.results[name] for measure, board in boards.items() if name in board.results}
         cutoff, latest = own.get(CUTOFF), comparison.latest(name)
         replayed: dict[str, Any] = {
             measure: _replay_figures(boards[measure], name, tests[measure].get(name))
             for measure in (REPLAY, DISCOVERY)
-            if measure in boards
+            if measure in own
         }
         replayed |= latest.tasks
         if REPLAY in own:
@@ -133,7 +144,7 @@ def summarise(comparison: Comparison) -> Evaluation:
             coverage=coverage,
             popularity=popularity,
             own_share=float(cutoff.own_share.mean()) if cutoff else 0.0,
-            settings=latest.settings,
+            settings=latest.config.model_dump(mode="json"),
             notes=latest.training.notes,
             first=_flat(own[FIRST]) if FIRST in own else None,
             **replayed,
@@ -184,14 +195,14 @@ def _all_tests(board: Scoreboard) -> dict[str, Tests]:
     for ranking in RANKINGS:
         for metric in getattr(board.cases, ranking):
             for name, test in board.tests(metric, ranking).items():
-                found.setdefault(name, {}).setdefault(ranking, {})[metric] = test
+                found.setdefault(name, {each: {} for each in RANKINGS})[ranking][metric] = test
     return found
 
 
 def _reach(attempt: Attempt) -> tuple[float, float]:
     """The coverage and the popularity of the lists."""
     lists = attempt.results.lists[attempt.results.returning]
-    listed = lists[lists >= 0]
+    listed = lists[(lists >= 0) & (lists < len(attempt.fold.items))]
     counts = np.bincount(attempt.fold.histories.items, minlength=len(attempt.fold.items))
     return len(np.unique(listed)) / len(counts), counts[listed].sum() / max(len(listed), 1)
 
@@ -254,7 +265,11 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
             "cutoff": ["" if fold.cutoff is None else iso_time(fold.cutoff)] * count,
             "length": fold.lengths,
             "targets": fold.everyone.targets.lengths,
-            **{f"{r}_{metric}": getattr(attempt.results, r)[metric] for r in RANKINGS for metric in metrics},
+            **{
+                f"{r}_{metric}": getattr(attempt.results, r).get(metric, np.full(count, np.nan))
+                for r in RANKINGS
+                for metric in metrics
+            },
         }
 
     columns: ColumnTypes = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from asrep.data.catalog import Catalog
 from asrep.data.events import Events
+from asrep.data.histories import Ints
 from asrep.data.summary import require_learnable
 from asrep.errors import InputError
 from asrep.evaluation.cutoffs import Cutoff
@@ -38,6 +39,7 @@ class Plan:
     periods: Sequence[Folds]  # oldest cut-off first
     procedure: Procedure
     saved: Snapshot | None = None  # a shipped model, which is scored as it is
+    lists: Ints | None = None  # [cases, places] another recommender's, for the one test fold's `everyone`
 
     @property
     def repeats(self) -> bool:

@@ -1,0 +1,87 @@
+"""Reading another recommender's lists from a table of user, rank and item."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from asrep.data.histories import Histories
+from asrep.data.vocabulary import Vocabulary
+from asrep.errors import InputError
+from asrep.reading.sources.column_names import ITEM, USER, find_one, match_names, name_tiers
+from asrep.reading.sources.numbers import as_number
+from asrep.reading.sources.opening import open_tables
+from asrep.reading.sources.table import (
+    ReadOptions,
+    Session,
+    Table,
+    listed,
+    open_session,
+    reading,
+    shown,
+    trimmed,
+)
+
+_RANK = name_tiers("rank ranking position pos", "place slot")
+_SCORE = name_tiers("score prediction relevance")
+_FIX = "The lists need a header, and a row for each user, rank and item."
+
+
+@dataclass(frozen=True, eq=False)
+class ExportedLists:
+    """A list for each of `users`, best first, in the indices of `items`. No list has an item twice."""
+
+    users: Vocabulary
+    items: Vocabulary
+    lists: Histories
+    notes: tuple[str, ...]
+
+
+def read_lists(source: object) -> ExportedLists:
+    """From any file or data frame. Without a rank, a score gives the order, or else the rows do."""
+    options = ReadOptions(named=lambda row: sum(bool(match_names(row, role)) for role in (USER, ITEM)))
+    with open_session() as session:
+        parts = [_rows(session, table) for table in open_tables(session, source, options)]
+    rows, notes = [row for part, _ in parts for row in part], [note for _, note in parts if note][:1]
+    filled = [row for row in rows if row[0] and row[1]]
+    if not filled:
+        raise InputError(f"No row of the lists has both a user and an item. {_FIX}")
+    if empty := len(rows) - len(filled):
+        notes.append(f"Rows of the lists that have no user or no item: {empty:,}.")
+    user_ids, item_ids, places = zip(*filled, strict=True)
+    users, items = (Vocabulary(tuple(dict.fromkeys(ids))) for ids in (user_ids, item_ids))
+    owners, numbers = users.find(user_ids), items.find(item_ids)
+    order = np.lexsort((places, owners))
+    owners, numbers, ranks = owners[order], numbers[order], np.array(places)[order]
+    if not any(note for _, note in parts):
+        for row in np.flatnonzero((np.diff(owners) == 0) & (np.diff(ranks) == 0) & (np.diff(numbers) != 0)):
+            raise InputError(
+                f"The lists give the user {shown(users.ids[owners[row]])} two items at rank {ranks[row]:g}. "
+                "Pass one list a user, from one export."
+            )
+    lists = Histories.of_items(numbers, np.bincount(owners)).distinct()
+    if repeated := len(numbers) - len(lists.items):
+        notes.append(f"Rows that repeat an item of the same list, and are left out: {repeated:,}.")
+    return ExportedLists(users, items, lists, tuple(notes))
+
+
+def _rows(session: Session, table: Table) -> tuple[list[tuple[str, str, float]], str]:
+    """The user, item and place of each row; and a note, unless the table has ranks."""
+    user, item = find_one(table, USER, "user", _FIX), find_one(table, ITEM, "item", _FIX)
+    if not (user and item and table.headed) or item in table.nested:
+        raise InputError(f"{table.name} has the columns {listed(list(table.columns))}. {_FIX}")
+    rank = find_one(table, _RANK, "rank", _FIX)
+    column = rank or find_one(table, _SCORE, "score", _FIX)
+    place = (
+        ("" if rank else "-") + as_number(trimmed(table.columns[column]), ".") if column else "0.0::DOUBLE"
+    )
+    ids = ", ".join(trimmed(table.columns[name]) for name in (user, item))
+    with reading(table.name):
+        rows = session.rows(f"SELECT {ids}, {place} FROM {table.source}")
+    for owner, listed_item, value in rows:
+        if owner and listed_item and (value is None or math.isnan(value)):
+            raise InputError(
+                f"In {table.name}, the {column} of an item of the user {shown(owner)} is no number."
+            )
+    by = f"by the column {shown(column)}, highest first" if column else "as their rows are"
+    return rows, "" if rank else f"The lists have no rank, so they are ordered {by}."
