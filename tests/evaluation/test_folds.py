@@ -156,7 +156,11 @@ def test_train_validates_by_date_where_that_gives_enough_cases():
     large = shop(users=3000)[0]
     assert validation_fold(large).cutoff is not None
     assert validation_fold(replace(large, benchmark=True)).cutoff is None
-    assert validation_fold(shop(users=60, items=20)[0]).cutoff is None
+    small = shop(users=150, items=20)[0]
+    fold = validation_fold(small)
+    assert fold.size >= 100
+    assert (small.histories.times >= fold.cutoff).mean() > 0.15
+    assert validation_fold(log_of(ann="a1 b2 c3", bob="b1 a2 c3", cy="a9", di="b9", eve="c9")).cutoff is None
     assert validation_fold(log_of(ann="a1 b2", bob="b1 a2")) is None
 
 

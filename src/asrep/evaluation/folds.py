@@ -157,9 +157,9 @@ def splits_by_date(events: Events) -> bool:
 def validation_fold(events: Events, catalog_items: Vocabulary | None = None) -> Fold | None:
     """What `train` holds out to choose on, or None if the log can spare nothing."""
     by_date = None
-    if splits_by_date(events):
-        cutoff = time_at_share(events.histories.times, TEST_SHARE)
-        by_date = _if_usable(_held_out(events, catalog_items, cutoff))
+    for share in (TEST_SHARE, 0.8, 0.7) if splits_by_date(events) else ():  # a small log holds out more
+        cutoff = time_at_share(events.histories.times, share)
+        by_date = _if_usable(_held_out(events, catalog_items, cutoff)) or by_date
         if by_date and by_date.size >= _ENOUGH_CASES:
             return by_date
     usable = filter(None, [by_date, _if_usable(_held_out(events, catalog_items))])
