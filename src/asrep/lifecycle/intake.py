@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from asrep.arrivals import with_arrivals
 from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
 from asrep.data.event_types import negative_names, type_code, with_negatives
@@ -32,7 +33,7 @@ class Intake:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Intake":
-        return cls(snapshot, np.zeros(len(snapshot.events.histories.items), bool))
+        return cls(with_arrivals(snapshot), np.zeros(len(snapshot.events.histories.items), bool))
 
     def refreshed(self) -> Snapshot:
         """With counts and trend brought up to date, and nothing trained."""
