@@ -1,4 +1,4 @@
-"""Parts of a log: its k-core, a sample of its users, and what is left without the unused ids."""
+"""Parts of a log: its k-core, and a sample of its users."""
 
 from dataclasses import replace
 
@@ -35,11 +35,6 @@ def limit_to_k_core(events: Events, k: int) -> Events:
     note = f"Only the training events were limited to their {k}-core. The held-out events are all kept."
     whole = replace(events, training_k_core=k, notes=(*events.notes, note))
     return _with_used_ids(replace(events, histories=histories, dropped=dropped, unfiltered=whole))
-
-
-def without_unused_ids(events: Events) -> Events:
-    """Without the users and items that occur only in returns. An update needs those; a new model does not."""
-    return events if events.returns is None else _with_used_ids(events)
 
 
 def _with_used_ids(events: Events) -> Events:

@@ -19,12 +19,6 @@ _ROBOT_DAY = 1_000  # baskets
 _ORDER_SECONDS = 3_600  # the longest that the lines of a day's orders take to enter
 
 
-def odd_times(histories: Histories) -> Bools:
-    """[events] which lie outside `usual_period`."""
-    start, end = usual_period(histories)
-    return large_arrays.elementwise(lambda times: (times < start) | (times > end), histories.times)
-
-
 def usual_period(histories: Histories) -> tuple[int, int]:
     """The first and last time that belong to the log. What lies outside is cut off by an unusual silence.
 

@@ -30,10 +30,6 @@ class Update:
     refused: bool = False
 
 
-def read_update(current: Snapshot, log: object, catalog: object, **_: Any) -> tuple[object, object]:
-    return log, catalog  # SHIM
-
-
 def update_snapshot(
     current: Snapshot,
     log: object,
