@@ -66,6 +66,10 @@ def test_a_simple_rule_lists_a_users_own_unknown_items_and_nobody_elses(rule):
     assert (replay["cases"], replay["mrr"], replay["recall@20"]) == (2, 1 / 2, 1 / 2)
     assert figures_of(events, rule, refresh=1).replay["recall@20"] == 1
     assert figures_of(events, "trending").replay["mrr"] == 0
+    # Under leave-one-out, the basket before the last is in the history but not in training.
+    events = log_of(ann="a1 b2 z3 z4", bob="a1 b2 y3 z4", cy="b1 a2 b3 q4")
+    recall = figures_of(events, rule, split="last", test_cutoff=None).full["recall@20"]
+    assert recall == pytest.approx(1 / 3)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from asrep.answering.constraints import Constraints
 from asrep.answering.lists import make_lists
 from asrep.data.dataset import Dataset
 from asrep.data.histories import Bools, Floats, Histories, Ints, ranges
+from asrep.data.vocabulary import Vocabulary
 from asrep.evaluation.metrics import PerRequest, all_metrics, draw_negatives, sampled_ranks
 from asrep.evaluation.replay import Replay
 from asrep.models.base import Model
@@ -102,7 +103,9 @@ def score_cases(
         def read_ranks(group: Ints, part: Ints, scores: Floats) -> None:
             rows, chunk = group[part], cases.take(group[part])
             negatives = (
-                None if seed is None else draw_negatives(chunk, rows, item_count, seed, repeats=repeats)
+                None
+                if seed is None
+                else draw_negatives(chunk, rows, known or item_count, seed, repeats=repeats)
             )
             places = ranges(targets.offsets[rows], chunk.targets.lengths)
             ranks[places] = _ranks(scores, chunk, negatives, repeats, known)
@@ -161,7 +164,7 @@ def score_lists(lists: Ints, cases: Cases) -> CaseResults:
 def _ranks(scores: Floats, cases: Cases, negatives: Ints | None, repeats: bool, known: int | None) -> Floats:
     """[targets, 3] the full rank, the sampled rank, and the rank among items that are new to the user."""
     targets, own = cases.targets, (cases.query.histories.owners, cases.query.histories.items)
-    if known is not None:
+    if known is not None and known < scores.shape[1]:
         kept = scores[own]
         scores[:, known:] = -np.inf
         scores[own] = kept
@@ -197,6 +200,12 @@ def _metrics_of_some(ranks: Floats, targets: Histories, counted: Bools) -> dict[
     return {name: np.append(values, np.nan)[places] for name, values in found.items()}
 
 
+def widened(data: Dataset, items: Vocabulary, *models: Model) -> tuple[Dataset, list[Model]]:
+    """The data and its models with more items, which have no events."""
+    data = replace(data, items=data.items.aligned(items))
+    return data, [model.refreshed(data, None) for model in models]
+
+
 def score_replay(
     model: Model,
     fallback: Model,
@@ -216,8 +225,7 @@ def score_replay(
     parts, order, times, played = [], [], replay.refresh_times(refresh_days), replay
     if any_own_item:
         played = replace(replay, known=len(replay.items))
-        fitted_on = replace(fitted_on, items=fitted_on.items.aligned(replay.items))
-        model, fallback = model.refreshed(fitted_on, None), fallback.refreshed(fitted_on, None)
+        fitted_on, (model, fallback) = widened(fitted_on, replay.items, model, fallback)
     for (current, trending), rows in played.rounds(fitted_on, [model, fallback], times):
         known = replay.known_before(int(times[rows[0]])) if any_own_item else None
         for part in np.array_split(rows, -(-len(rows) // _CASES_AT_ONCE)):

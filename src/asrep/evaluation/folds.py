@@ -28,13 +28,18 @@ class Fold:
 
     items: Vocabulary
     histories: Histories  # to train on; one row for each history of the log
-    everyone: Cases  # all who are scored, with the newcomers, whose histories are empty
+    asked: Cases  # all who are scored; a history may hold items of `outside`, and a newcomer's is empty
     rows: Ints  # [everyone] the user of each case, as the log numbers them
     lengths: Ints  # [everyone] that user's events in `histories`
-    outside: Vocabulary  # targets that are not candidates, numbered on from `items`
+    outside: Vocabulary  # the cases' items that are not candidates, numbered on from `items`
     skipped: Mapping[str, int]  # histories that are not scored, by reason
     cutoff: int | None  # None where the last baskets are held out
     replay: Replay | None = None  # every later basket, for a fold by date that has one
+
+    @cached_property
+    def everyone(self) -> Cases:
+        """All who are scored, as a model sees them: with only candidates in their histories."""
+        return Cases(self.asked.query.within(len(self.items)), self.asked.targets)
 
     @cached_property
     def cases(self) -> Cases:
@@ -79,18 +84,17 @@ def fold_of(
     `users` are that model's, where it numbers them otherwise than the log does.
     """
     numbers = items.find(events.items.ids)
-    before = cut.before.renumbered(numbers)
     # A return counts once it has happened: by the cut-off, or else by the user's held-out basket.
     until = (
         np.where(cut.target.last_times == NO_TIME, NEVER, cut.target.last_times)
         if cutoff is None
-        else np.full(len(before), cutoff)
+        else np.full(len(cut.before), cutoff)
     )
-    histories = before.without_returns(until)
+    histories = cut.before.renumbered(numbers).without_returns(until)
     rows = np.flatnonzero(cut.target.lengths[: len(events.users)])
 
-    targets = cut.target.take(rows).distinct()
-    outside = np.unique(targets.items[numbers[targets.items] < 0])
+    before, targets = cut.before.take(rows), cut.target.take(rows).distinct()
+    outside = np.unique(np.concatenate([each.items[numbers[each.items] < 0] for each in (before, targets)]))
     numbers[outside] = len(items) + np.arange(len(outside))
 
     lengths = histories.lengths[rows]
@@ -102,8 +106,10 @@ def fold_of(
     return Fold(
         items=items,
         histories=histories,
-        everyone=Cases(
-            Query.after_returns(before.take(rows), at, np.where(lengths > 0, known, -1), until[rows]),
+        asked=Cases(
+            Query.after_returns(
+                before.renumbered(numbers), at, np.where(lengths > 0, known, -1), until[rows]
+            ),
             targets.renumbered(numbers),
         ),
         rows=rows,

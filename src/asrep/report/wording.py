@@ -127,7 +127,7 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     ]
     if protocol.unreachable:
         sentences.append(
-            f"Of {counted(protocol.targets, 'hidden item')}, these count as misses for our models: "
+            f"Of {counted(protocol.targets, 'hidden item')}, no trained model can list these: "
             f"{_reasons(protocol.unreachable)}."
         )
     if protocol.dropped:

@@ -11,7 +11,14 @@ from asrep.answering.scorers import Scorers
 from asrep.data.histories import Histories, Ints, iso_time
 from asrep.errors import InputError
 from asrep.evaluation.audience_task import score_audience
-from asrep.evaluation.case_results import LIST_LENGTH, CaseResults, score_cases, score_lists, score_replay
+from asrep.evaluation.case_results import (
+    LIST_LENGTH,
+    CaseResults,
+    score_cases,
+    score_lists,
+    score_replay,
+    widened,
+)
 from asrep.evaluation.folds import Fold, Folds
 from asrep.evaluation.together_task import score_together
 from asrep.fitting.questions import question_weights
@@ -151,7 +158,7 @@ def compare(
             for name, snapshot in deployed(comparison, choices, folds, each):
                 comparison.attempts[name].append(_attempt(comparison, name, snapshot, folds.test, each.seed))
             if plan.lists is not None:
-                results = score_lists(plan.lists, folds.test.everyone)
+                results = score_lists(plan.lists, folds.test.asked)
                 results = replace(results, lengths=folds.test.lengths, users=folds.test.rows)
                 comparison.attempts[LISTS].append(Attempt(fold=folds.test, seed=each.seed, results=results))
     return comparison
@@ -212,18 +219,23 @@ def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, 
     def retriever_of(trending: Trending) -> Retriever | None:
         return Scorers(replace(snapshot, fallback=trending), "cpu").retriever
 
+    any_own_item = name in _OWN_ITEM_RULES and data.repeats
+    scorers, known = [model, fallback], data.item_count
+    if any_own_item and fold.asked.query.histories.items.max(initial=0) >= known:
+        scorers = widened(data, fold.items.extended(fold.outside.ids), model, fallback)[1]
     results = score_cases(
-        model,
-        fallback,
-        fold.everyone,
+        scorers[0],
+        scorers[1],
+        fold.asked,
         repeats=data.repeats,
         seed=seed,
         offered=offered,
+        known=known,
         retriever=retriever_of(fallback),
     )
     if (theirs := comparison.plan.lists) is not None and theirs.shape[1] < LIST_LENGTH:
         results = replace(
-            score_lists(results.lists[:, : theirs.shape[1]], fold.everyone), sampled=results.sampled
+            score_lists(results.lists[:, : theirs.shape[1]], fold.asked), sampled=results.sampled
         )
     replayed, first, tasks = None, None, {}
     if replay:
@@ -234,7 +246,7 @@ def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, 
             replay,
             days,
             offered,
-            any_own_item=name in _OWN_ITEM_RULES,
+            any_own_item=any_own_item,
             retriever_of=retriever_of,
         )
         first = (

@@ -38,7 +38,7 @@ def with_lists(plan: Plan, exported: ExportedLists, *, catalog_only: bool) -> Pl
     items = fold.items.extended((*fold.outside.ids, *exported.items.ids))
     whole, cases = (
         exported.lists.take(places[kept]).renumbered(items.find(exported.items.ids)),
-        fold.everyone.take(kept),
+        fold.asked.take(kept),
     )
     barred: Bools = np.zeros(len(whole.items), bool)
     if not (plan.repeats or plan.procedure.rare_repeats):
@@ -73,7 +73,7 @@ def with_lists(plan: Plan, exported: ExportedLists, *, catalog_only: bool) -> Pl
     lacking = {"not in the lists": len(users) - len(kept)} if len(kept) < len(users) else {}
     fold = replace(
         fold,
-        everyone=cases,
+        asked=cases,
         rows=fold.rows[kept],
         lengths=fold.lengths[kept],
         outside=items.take(np.arange(len(fold.items), len(items))),

@@ -65,10 +65,10 @@ def saved_plan(
             "two baskets. Check with `asrep inspect` that the log has the same user ids, or pass a longer "
             "period."
         )
-    query = test.everyone.query
+    query = test.asked.query
     query = replace(query, users=np.where(query.users < snapshot.learned_users, query.users, -1))
     test = replace(
-        test, histories=snapshot.histories.without_returns(), everyone=replace(test.everyone, query=query)
+        test, histories=snapshot.histories.without_returns(), asked=replace(test.asked, query=query)
     )
     known = replace(snapshot.events, histories=snapshot.histories, items=snapshot.items)
     repeats = snapshot.repeats if repeats is None else repeats
