@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from asrep.errors import AsrepError, InputError
 from asrep.reading.sources import addresses
+from asrep.reading.sources.table import identifier
 from asrep.runtime.progress import printable, say
 from asrep.runtime.scratch import scratch_folder
 
@@ -79,7 +80,7 @@ def write_csv(file: TextIO, columns: ColumnTypes, batches: Iterable[Rows], *, es
         # Or the standard output of Windows writes cp1252, and turns each \r\n into \r\r\n.
         file.reconfigure(encoding="utf-8", newline="")
     writer = csv.writer(file)
-    writer.writerow(columns)
+    writer.writerow(f"'{name}" if escape and _FORMULA.match(name) else printable(name) for name in columns)
     rows = escaped = 0
     for batch in batches:
         values = []
@@ -105,9 +106,9 @@ def _converted(source: Path, columns: ColumnTypes, file_format: str) -> Path:
     target = source.with_name("converted")
     # JSON has no infinity or NaN.
     select = ", ".join(
-        f'CASE WHEN isfinite("{name}") THEN "{name}" END AS "{name}"'
+        f"CASE WHEN isfinite({identifier(name)}) THEN {identifier(name)} END AS {identifier(name)}"
         if kind is float and file_format == "json"
-        else f'"{name}"'
+        else identifier(name)
         for name, kind in columns.items()
     )
     rows = (

@@ -10,7 +10,9 @@ class RecommendedItem:
 
     item: str
     score: float  # higher is better; comparable only within one list
-    source: str  # "model"; "fallback" where nothing is known of the user; in `rank` also "unknown"
+    # "model", or "content" while it has a catalogue but no events; "fallback" where nothing is known of the
+    # user; in `rank` also "unknown".
+    source: str
     title: str | None = None  # from the catalogue, or else from the log
     # With `explain`: "bought before", "follows", "goes with", "similar", "trending", "pinned", "boosted" or
     # "new", and the given items or those of the history that raise the score most.

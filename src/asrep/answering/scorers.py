@@ -19,7 +19,7 @@ from asrep.scoring.prediction import Prediction, Retriever
 from asrep.scoring.query import Query, Scorer
 from asrep.snapshot import AUDIENCE, INDEX, Snapshot
 
-MODEL, FALLBACK, UNKNOWN = "model", "fallback", "unknown"  # the values of `source`
+MODEL, CONTENT, FALLBACK, UNKNOWN = "model", "content", "fallback", "unknown"  # the values of `source`
 _COMMON_ITEMS = 64
 
 
@@ -40,6 +40,7 @@ class Scorers:
 
     def __init__(self, snapshot: Snapshot, device: str) -> None:
         self._snapshot, self._device = snapshot, device
+        self._source = MODEL if len(snapshot.events.histories.items) else CONTENT
         self._scales: dict[int, float] = {}
 
     def routed(
@@ -59,16 +60,16 @@ class Scorers:
             if members is with_neither:
                 yield FALLBACK, self._snapshot.fallback, rows, query
             elif members is with_history or given is None:
-                yield MODEL, self._snapshot.model, rows, query
+                yield self._source, self._snapshot.model, rows, query
             elif question == TOGETHER:
                 yield (
-                    MODEL,
+                    self._source,
                     self.together,
                     rows,
                     self.together.asking(query, given if whole else given.take(rows)),
                 )
             else:
-                yield MODEL, self.similar, rows, _about(given if whole else given.take(rows), query)
+                yield self._source, self.similar, rows, _about(given if whole else given.take(rows), query)
 
     @cached_property
     def similar(self) -> Similar:

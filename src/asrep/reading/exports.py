@@ -11,7 +11,10 @@ from asrep.reading.sources.table import EmptyFileError, ReadOptions, listed, ope
 
 def read_pairs(sources: Iterable[object], subject: str) -> dict[str, list[str]]:
     """The items of each subject in these files or tables. `subject` is "user", or the name of its column."""
-    tiers, pairs = (USER if subject == "user" else name_tiers(subject), ITEM), defaultdict(list)
+    tiers, pairs = (
+        (USER if subject == "user" else name_tiers(subject), ITEM),
+        defaultdict[str, list[str]](list),
+    )
     options = ReadOptions(named=lambda row: sum(bool(match_names(row, names)) for names in tiers))
     for source in sources:
         with open_session() as session:

@@ -5,7 +5,6 @@ Python's keyword arguments, the commands' flags and the fields over HTTP are all
 
 from collections.abc import Mapping
 
-from asrep.answering.arguments import switch
 from asrep.answering.rules.allow import Allow, Deny
 from asrep.answering.rules.base import Rule
 from asrep.answering.rules.boost import Boost
@@ -17,7 +16,7 @@ from asrep.answering.rules.pin import Pin
 from asrep.answering.rules.presentation import Fields, Offset
 from asrep.answering.rules.switches import Exact, Explain, OnlyRepeats
 
-__all__ = ["RULES", "Rule", "rules_of", "switch"]
+__all__ = ["RULES", "Rule", "rules_of"]
 
 _ELIGIBILITY = Allow, Deny, Filter, Cooldown, OnlyRepeats
 _ORDER = MaxPer, OnePer, MaxRepeats, Pin, Boost, Explore
