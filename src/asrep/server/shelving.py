@@ -1,0 +1,155 @@
+"""The shelves file in force, and the requests that it makes of a page."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from asrep.answering.answers import Shelf
+from asrep.answering.pages import page_requests
+from asrep.answering.requests import Request
+from asrep.answering.shelves import ShelvesFile
+from asrep.errors import AsrepError, InputError, JournalError
+from asrep.live.experiments import Experiment, experiments_of
+from asrep.server.metrics import Metrics
+from asrep.server.reloading import WatchedFile
+from asrep.server.served import Served
+
+if TYPE_CHECKING:
+    from asrep.live.recording import Entries, Recorder
+
+log = logging.getLogger(__name__)
+
+
+class Filling(NamedTuple):
+    """A request for one list, and the model that is to answer it."""
+
+    request: Request
+    model: Served
+
+
+@dataclass(slots=True)
+class Slot:
+    """The place of one list on a page."""
+
+    name: str
+    fillings: Mapping[str | None, Filling]  # by arm, or under None outside experiments; none if external
+    experiment: Experiment | None = None
+    arm: str | None = None  # once the person has entered the experiment
+
+    @property
+    def filling(self) -> Filling | None:
+        """Someone without an id enters no experiment, and sees its control."""
+        return self.fillings.get(self.arm or (self.experiment and self.experiment.arms[0].name))
+
+
+@dataclass(slots=True)
+class Visit:
+    """The lists that one call asks for, all for one person. A plain request is a visit with one list."""
+
+    person: Request
+    slots: Sequence[Slot]
+    time: int = 0  # at which it is recorded
+    keys: Sequence[str] = ()  # the person's ids, once the journal has told them
+
+
+class _InForce(NamedTuple):
+    file: ShelvesFile
+    shelves: dict[str, Request]
+    slots: dict[str, Slot]  # for nobody in particular
+
+
+class Shelving:
+    """A faulty file is refused, and the last good one stays in force. `serve` opens another model folder."""
+
+    def __init__(self, path: Path, main: Served, serve: Callable[[Path], Served], metrics: Metrics) -> None:
+        self._main, self._serve = main, serve
+        self.others: dict[Path, Served] = {}  # the arms' own models
+        self.recorder: Recorder | None = None
+        if main.follower:
+            from asrep.live import recording  # a stateless server need not load SQLAlchemy
+
+            self.recorder = recording.Recorder(main.follower.journal)
+        self._checked = self._model_ids()
+        self.watched = WatchedFile(path, self._read, metrics, "shelves")
+
+    def _read(self, path: Path) -> _InForce:
+        file = ShelvesFile.read(path)
+        shelves, experiments = file.shelves(self._main.live.engine), experiments_of(file)
+        slots = {name: Slot(name, {None: Filling(request, self._main)}) for name, request in shelves.items()}
+        for experiment in experiments:
+            if not self.recorder:
+                with file.at("experiments", experiment.name):
+                    raise InputError("An experiment needs a journal. Start the server with --journal.")
+            slots |= {name: self._slot(path, file, experiment, name) for name in experiment.shelves}
+        if self.recorder:
+            self.recorder.start(experiments, file)
+        used = [filling.model for slot in slots.values() for filling in slot.fillings.values()]
+        for folder in [folder for folder, model in self.others.items() if model not in used]:
+            self.others.pop(folder).close()
+        self._checked = self._model_ids()
+        log.info("Shelves: %d. Experiments: %d.", len(shelves), len(experiments))
+        return _InForce(file, shelves, slots)
+
+    def _slot(self, path: Path, file: ShelvesFile, experiment: Experiment, shelf: str) -> Slot:
+        fillings: dict[str | None, Filling] = {}
+        for arm in experiment.arms:
+            keys, model = ("experiments", experiment.name, "arms", arm.name), self._main
+            if arm.model is not None:
+                with file.at(*keys, "model"):
+                    model = self._other((path.parent / Path(arm.model).expanduser()).absolute())
+            if not arm.external:
+                own = {k: v for k, v in file.document["shelves"][shelf].items() if k not in arm.fields}
+                file.request(own, ("shelves", shelf), model.live.engine)
+                file.request(arm.fields, keys, model.live.engine)
+                fillings[arm.name] = Filling(file.request({**own, **arm.fields}, keys), model)
+        return Slot(shelf, fillings, experiment)
+
+    def _other(self, folder: Path) -> Served:
+        if folder not in self.others:
+            try:
+                self.others[folder] = self._serve(folder)
+            except AsrepError as error:
+                raise InputError(str(error)) from error
+        return self.others[folder]
+
+    def _model_ids(self) -> list[str]:
+        return [model.live.engine.model_id for model in (self._main, *list(self.others.values()))]
+
+    def refresh(self) -> None:
+        """Read the file if it has changed. Whether it is sound also depends on the models and the journal."""
+        self.watched.refresh(anyway=bool(self.watched.fault) or self._checked != self._model_ids())
+
+    def slots(self, names: Sequence[str], person: Request) -> list[Slot]:
+        """The named shelves for this person, in every arm: so what is refused is refused in all of them."""
+        _, shelves, saved = self.watched.value
+        slots = []
+        for name, plain in zip(names, page_requests(shelves, names, person), strict=True):
+            own = {
+                arm: Filling(page_requests({name: request}, [name], person)[0] if arm else plain, model)
+                for arm, (request, model) in saved[name].fillings.items()
+            }
+            slots.append(Slot(name, own, saved[name].experiment))
+        return slots
+
+    def enter(self, visits: Sequence[Visit]) -> None:
+        """Give the people of these visits their arms."""
+        tested = [(v, s) for v in visits if v.keys for s in v.slots if s.experiment]
+        if not (tested and (recorder := self.recorder) and (follower := self._main.follower)):
+            return
+        stored: Entries = {}
+        with suppress(JournalError):  # the draw gives the same arm to all but some of those who logged in
+            stored = follower.read(lambda: recorder.stored({key for v, _ in tested for key in v.keys}))
+        for visit, slot in tested:
+            assert slot.experiment
+            slot.arm = recorder.enter(slot.experiment, visit.keys, visit.time, stored).name
+
+    def record(self, visit: Visit, shelves: Sequence[Shelf]) -> None:
+        """Note that the shelves were shown."""
+        if self.recorder:
+            person = next(iter(visit.keys), None)
+            for slot, shelf in zip(visit.slots, shelves, strict=True):
+                name = slot.experiment.name if slot.experiment and slot.arm else None
+                self.recorder.show(person, visit.time, name, shelf)
