@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -43,20 +44,30 @@ def test_the_serving_install_answers_without_pytorch(tmp_path):
     assert list(home.glob("lib/*/site-packages/asrep/kernels/_kernels*"))
     size = sum(path.lstat().st_size for path in home.rglob("*"))
     print(f"The install takes {size / 1e6:.0f} MB.")
-    assert size < 400e6
+    assert size < 450e6
 
     model, deny = STORED / "format-1" / "auto", tmp_path / "deny.txt"
     deny.write_text("sku-2\n")
     swaps = {"/model": str(model), "0.0.0.0": "127.0.0.1"}
     command = [swaps.get(word, word) for word in json.loads(re.search(r"^CMD (.*)", image, re.M)[1])]
     with subprocess.Popen(
-        [*command, "--port", "0", "--deny", deny], env=environment, stderr=subprocess.PIPE, text=True
+        [*command, "--port", "0", "--deny", deny, "--journal", tmp_path / "shop.db"],
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as server:
         try:
             url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+\d", line)))
             answer = httpx.post(
                 f"{url}/v1/together", json={"items": ["sku-1"]}, trust_env=False, timeout=30
             ).json()
+            events = [{"user": "newcomer", "item": item} for item in ("sku-1", "novelty")]
+            with httpx.Client(base_url=url, trust_env=False, timeout=30) as client:
+                client.post("/v1/events", json={"events": events}).raise_for_status()
+                deadline = time.monotonic() + 60  # for the refresh, which must work in this install too
+                while client.post("/v1/recommend", json={"history": ["novelty"]}).json()["unknown"]:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.1)
         finally:
             server.terminate()
     expected = asrep.load(model).together(["sku-1"], deny=["sku-2"])

@@ -52,7 +52,7 @@ def answer_pages(
     )
     for place in range(max(map(len, pages))):
         rows = [row for row, page in enumerate(pages) if place < len(page)]
-        requests = [_without(pages[row][place], answers[row]) for row in rows]
+        requests = [without(pages[row][place], answers[row]) for row in rows]
         query = people if len(rows) == len(pages) else people.take(np.array(rows))
         for row, answer in zip(rows, engine.answer(requests, allowed, query), strict=True):
             answers[row].append(answer)
@@ -65,7 +65,8 @@ def page_of(engine: Engine, shelves: Mapping[str, Request], names: Sequence[str]
     return Page(tuple(map(shelf_of, names, answers)))
 
 
-def _without(request: Request, earlier: Sequence[Recommendations]) -> Request:
+def without(request: Request, earlier: Sequence[Recommendations]) -> Request:
+    """The request, less the items of these lists."""
     shown = [entry.item for answer in earlier for entry in answer.items]
     return replace(request, rules=[*request.rules, Deny(shown)]) if shown else request
 
