@@ -179,6 +179,21 @@ def test_pre_orders_hide_no_row_of_a_database(cli, tmp_path):
     assert f"New events: {len(NEW)} " in said and "were left in the database" in said
 
 
+def test_a_pre_order_does_not_stop_the_check(cli, tmp_path):
+    ahead = [("eager", "007", OLD[-1][2] + timedelta(days=11))]
+    asrep.train(asrep.read_events(table(OLD + ahead)), model="popular").save(tmp_path / "model")
+    export = write_csv(tmp_path / "export.csv", season(2000, datetime(2024, 3, 7), 4))
+    assert "On the next baskets" in cli("update", tmp_path / "model", export).err
+
+
+def test_a_visitor_who_has_logged_in_since_is_not_stored_again():
+    anonymous = [(f"(visitor) {user}", *rest) for user, *rest in OLD]
+    model = asrep.train(asrep.read_events(table(anonymous)), model="popular")
+    assert len(model.update(table(OVERLAPPING), trend_only=True)._engine.snapshot.histories.items) == len(
+        OLD + NEW
+    )
+
+
 def test_a_small_shops_updates_are_checked_together(cli, shipped, tmp_path):
     shipped.save(tmp_path / "model")
     said = []

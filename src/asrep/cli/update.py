@@ -121,7 +121,7 @@ def forget(
             with Journal(journal) as opened:
                 model_id, _ = writer.forget(privacy.forget(opened, keys))
                 privacy.wipe(opened)
-            absent = []  # the journal may have had them, where the model did not yet
+            absent: list[str] = []  # the journal may have had them, where the model did not yet
         else:
             model_id, absent = writer.forget(keys)
     for user in absent:

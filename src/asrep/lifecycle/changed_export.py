@@ -29,13 +29,13 @@ _ROWS = 300_000  # of the export, nearest to the end of the stored log
 _HOUR = 3600 * SECOND
 _UNITS = {"days": DAY, "hours": _HOUR, "minutes": 60 * SECOND, "seconds": SECOND, "microseconds": 1000}
 _USER, _ITEM, _TYPE, _TIME = range(4)  # see `Merge.fields`
+_LOOSE = re.compile(r"(?<=\d)[.,]0+$|[\s,'_-]")
 _SPELLINGS: dict[str, Callable[[str], str]] = {
     "as decimal numbers, or no longer so": lambda name: re.sub(r"(?<=\d)[.,]0+$", "", name),
     "with other leading zeros": lambda name: name.lstrip("0"),
     "in another case": str.casefold,
     "in another way": lambda name: _LOOSE.sub("", name.casefold()).lstrip("0"),
 }
-_LOOSE = re.compile(r"(?<=\d)[.,]0+$|[\s,'_-]")
 
 
 def refuse_changed_export(stored: Events, export: Events) -> None:

@@ -26,7 +26,10 @@ class Gate:
 
     def __init__(self, events: Events, fresh: Bools, learned_until: int, run: Run) -> None:
         h, self._events, self._run = events.histories, events, run
-        later = h.times[h.times > learned_until]
+        # A few pre-orders may have put `learned_until` past the whole export. They do not stop the check.
+        middle = np.median(h.times[fresh]) if fresh.any() else learned_until
+        overtaken = 50 * np.count_nonzero(~fresh & (h.times >= middle)) <= fresh.sum()
+        later = h.times[(h.times > learned_until) | (fresh & overtaken)]
         for share in _SHARES:
             self._replay = None
             if events.timed:

@@ -10,6 +10,7 @@ from asrep.data.event_types import negative_names, purchase_type, type_code, wit
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NEVER, NO_TIME, SECOND, Bools, Histories, Ints, offsets_of, ranges
 from asrep.data.returns import with_returns
+from asrep.data.visitors import VISITOR
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 
@@ -118,7 +119,8 @@ class Merge:
     def copies(self, old: Histories, new: Histories) -> Ints:
         """[new events] the stored event that each repeats, or -1. No two repeat the same one.
 
-        The column "live" marks the events that a journal gave. A journal never repeats itself.
+        Each pass pairs what the stricter ones left. The column "live" marks the events that a journal gave,
+        and a journal never repeats itself.
         """
         first, last = int(new.times.min(initial=NEVER)) - DAY, int(new.times.max(initial=NO_TIME)) + DAY
         near = (old.times >= first) & (old.times <= last)
@@ -135,9 +137,15 @@ class Merge:
             return self.fields(old, free, stored=True), self.fields(new, left, stored=False)
 
         if "quantities" in new.optional:  # so that, of two lines of one item, the edited one is replaced
-            sizes = (h.column("quantities")[at].view(np.int32) for h, at in ((old, free), (new, left)))
-            match(_paired(*map(np.vstack, zip(keys(), sizes, strict=True))))
+            (old_keys, new_keys), sizes = keys(), (old.column("quantities"), new.column("quantities"))
+            old_sizes, new_sizes = sizes[0][free].view(np.int32), sizes[1][left].view(np.int32)
+            match(_paired(np.vstack([old_keys, old_sizes]), np.vstack([new_keys, new_sizes])))
         match(_paired(*keys()))
+        if self.export.timed and "live" not in new.optional:
+            # A tracker's file gives a visitor's events to the user who logs in later.
+            old_keys, new_keys = keys()
+            old_keys[0], new_keys[0] = self._are_visitors(old_keys[0]), 1 + self._are_visitors(new_keys[0])
+            match(_paired(old_keys, new_keys))
         if self.export.timed and ("live" in old.optional or "live" in new.optional):
             # The tracker's clock is not the shop's, so an order's two times may differ.
             exported = old.times[~old.column("live")] if "live" in new.optional else new.times
@@ -148,6 +156,10 @@ class Merge:
             while len(free) and match(_paired_nearby(*keys())):
                 pass
         return found
+
+    def _are_visitors(self, users: Ints) -> Bools:
+        rows, places = np.unique(users, return_inverse=True)
+        return np.array([row >= 0 and self.users.ids[row].startswith(VISITOR) for row in rows], bool)[places]
 
     def _exportable(self, h: Histories, events: Ints, exported: Ints) -> Bools:
         """Which events are live purchases that an export with these times would hold."""

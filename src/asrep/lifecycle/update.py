@@ -107,7 +107,8 @@ def _has_more(grown: Snapshot, current: Snapshot) -> bool:
     same = (
         old.histories is new.histories and old.returns is new.returns and len(new.items) == len(current.items)
     )
-    return not (same and np.array_equal(*(np.asarray(each.item_table.content) for each in (grown, current))))
+    before, after = current.item_table.content, grown.item_table.content
+    return not (same and (before is None or after is None or np.array_equal(before, after)))
 
 
 def _checked(current: Snapshot, grown: Snapshot, fresh: Bools, run: Run) -> tuple[Snapshot, bool, str]:
