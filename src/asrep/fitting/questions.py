@@ -19,6 +19,7 @@ from asrep.runtime.run import Run
 from asrep.snapshot import AUDIENCE, TOGETHER
 
 _LEAST_CARTS, _CARTS, _NIGHTS = 100, 1500, 5
+_STALE = 0.5  # the share of the carts that meet counts which were never refreshed
 _LEAST_BUYS, _USERS, _ITEMS = 200, 3000, 300
 _SCORES = 1 << 25  # over the cases and the catalogue, so that a large catalogue gets fewer cases
 PULL = 1000.0  # towards the default weights of `audience`, against the sum of the log-likelihood
@@ -52,14 +53,14 @@ def _together(model: Model, task: Task, run: Run) -> State | None:
     rows = np.flatnonzero(
         np.isin(nights, order[: int(np.clip(np.searchsorted(totals, most) + 1, _NIGHTS, 4 * _NIGHTS))])
     )
-    carts = carts.take(np.sort(random.permutation(rows)[:most]))
+    fresh = carts.take(np.sort(random.permutation(rows)[: int((1 - _STALE) * most)]))
+    # Without refreshes, carts of every day cost no more than those of a few.
+    stale = carts.take(np.sort(random.permutation(len(carts))[: int(_STALE * most)]))
     if len(carts) < _LEAST_CARTS:
         return None
     samples, default, targets = [], None, targets_a_case(carts.hidden)
-    # Every fourth cart meets counts that were never refreshed.
-    stale = np.arange(len(carts)) % 4 == 0
-    for part, days in (stale, None), (~stale, 1):
-        for current, data, own in carts.take(np.flatnonzero(part)).refreshes(replay, model, task, days):
+    for part, days in (stale, None), (fresh, 1):
+        for current, data, own in part.refreshes(replay, model, task, days):
             together = Together(current, data, default.state() if default else None)
             default = together.blend
             for each in filter(len, [own.as_guests(), own.customers()]):

@@ -12,9 +12,9 @@ from asrep.fitting.auto.sampling import LEADERS, SampledCases
 from asrep.models.blend import Blend, RepeatCorrection
 from asrep.models.signals.recency import Recency
 
-SHARPNESS = 2.5
+SHARPNESS = 1.5
 LIKELIHOOD = 0.03  # the weight of cross-entropy beside NDCG: it steadies the fit and keeps scores log-odds
-_PULL, _CONTEXT_PULL = 4.0, 30.0  # towards the default weights, against the sum of the gain over the cases
+_CONTEXT_PULL = 10.0  # times the pull on the weights that always hold
 STEPS, _BATCH, _RATE = 300, 256, 0.05
 _HIDDEN, _CORRECTED_FROM = 16, 500  # own items among the targets, for a correction to be fitted
 
@@ -107,13 +107,20 @@ def gain_gradient(scores: Floats, gains: Floats, counts: Floats) -> Floats:
     return gradient
 
 
-def fitted(default: Blend, sample: SampledCases, random: np.random.Generator, steps: int = STEPS) -> Blend:
-    """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few."""
+def fitted(
+    default: Blend, sample: SampledCases, random: np.random.Generator, steps: int = STEPS, pull: float = 1.0
+) -> Blend:
+    """The blend that ranks the sample's targets best, drawn towards `default` where the cases are few.
+
+    `pull` is the strength of that, against the sum of the gain over the cases.
+    """
     features, contexts, origin = sample.features, sample.contexts, default.matrix
     leaders = features[:: len(features) // 512 + 1, : sample.gains.shape[1] + LEADERS]
     by_feature = _whitening((leaders - leaders.mean(1, keepdims=True)).reshape(-1, features.shape[2]), 0.02)
     by_context = _whitening(contexts, 0.1)
-    pulls = np.array([_PULL, *[_CONTEXT_PULL] * (contexts.shape[1] - 1)], np.float32)[:, None] / len(features)
+    pulls = np.array([1, *[_CONTEXT_PULL] * (contexts.shape[1] - 1)], np.float32)[:, None] * (
+        pull / len(features)
+    )
     shift, correction, own = np.zeros_like(origin), None, np.zeros(features.shape[:2], bool)
     optimiser = AdamW([shift], _RATE, 0.0)
     if Recency.name in default.weights:

@@ -9,6 +9,7 @@ from asrep.models.blend import CONTEXTS, Blend
 from asrep.models.signals.base import Signal
 
 SMALL, LARGE = 10_000, 100_000  # events; in between, the weights move from the first set to the second
+_SMALL_PULL = 4.0
 SMALL_CONTEXTS = "always", "short history", "same visit", "days away", "large basket"
 # For a small log: a row for each of a signal's first features, and a column for each of those contexts. Its
 # other features weigh nothing. `benchmarks/small_shops.py defaults` fits all but the network's. Those of
@@ -41,9 +42,18 @@ SMALL_WEIGHTS: Mapping[str, list[list[float]]] = {
 }
 
 
+def _largeness(event_count: int) -> float:
+    return min(math.log(max(event_count / SMALL, 1), LARGE / SMALL), 1)
+
+
+def default_pull(event_count: int) -> float:
+    """How firmly a fit is drawn to the defaults. A small log's cases come from few users, and say less."""
+    return _SMALL_PULL + (1 - _SMALL_PULL) * _largeness(event_count)
+
+
 def default_blend(signals: Mapping[str, Signal], event_count: int) -> Blend:
     """Each signal's own default weights for a large log, and SMALL_WEIGHTS for a small one."""
-    share = min(math.log(max(event_count / SMALL, 1), LARGE / SMALL), 1)
+    share = _largeness(event_count)
     weights, places = dict(Blend.default(signals).weights), list(map(CONTEXTS.index, SMALL_CONTEXTS))
     for name, rows in SMALL_WEIGHTS.items():
         # The trend of a log without times has fewer features.

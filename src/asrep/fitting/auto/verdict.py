@@ -9,6 +9,7 @@ from asrep.data.histories import NO_TIME
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
 from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.defaults import default_pull
 from asrep.fitting.auto.periods import earlier_samples
 from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
@@ -92,9 +93,8 @@ def chosen_blend(
     samples = earlier_samples(model, task, len(validation.cases), random, most)
 
     def fit() -> Blend:
-        return workers.of_leader(
-            lambda: fitted(default, SampledCases.joined(samples), run.random("blend steps"), steps)
-        )
+        joined, pull = SampledCases.joined(samples), default_pull(len(task.histories.items))
+        return workers.of_leader(lambda: fitted(default, joined, run.random("blend steps"), steps, pull))
 
     models: list[Model] = [model, trending]
     for (current, fresh_trending), rows in validation.rounds(models):
