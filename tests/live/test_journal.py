@@ -1,18 +1,25 @@
 import json
 import sqlite3
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from asrep import InputError
-from asrep.data.histories import DAY, NEVER, SECOND
+from asrep.data.events import Events
+from asrep.data.histories import DAY, NEVER, SECOND, Histories
 from asrep.data.visitors import visitor_key, with_logins
+from asrep.data.vocabulary import Vocabulary
 from asrep.errors import JournalError
+from asrep.lifecycle.merge import merged
 from asrep.live import tables
 from asrep.live.database import insert
 from asrep.live.journal import Event, Journal
 from asrep.live.log import is_journal, read_journal
 from asrep.live.privacy import expire, forget, stored_of, wipe
+from asrep.live.rows import COLUMNS, events_of
 
 T = 1_700_000_000 * SECOND
 
@@ -184,3 +191,37 @@ def test_a_wrong_password_is_not_repeated(database_server):
     with pytest.raises(JournalError) as caught:
         Journal(database_server.replace("hunter2", "hunter3"))
     assert "hunter" not in str(caught.value) and "127.0.0.1" not in str(caught.value)
+
+
+@settings(max_examples=6, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.builds(
+            Event,
+            user=st.sampled_from(["ann", "bob", None]),
+            visitor=st.sampled_from(["pc", "phone"]),
+            item=st.sampled_from("abc"),
+            time=st.integers(0, 9).map(lambda hour: T + hour * 3600 * SECOND),
+            type=st.sampled_from(["purchase", "purchase", "cart", "refund", "dislike", None]),
+            quantity=st.sampled_from([None, 2, -1]),
+            order=st.sampled_from([None, "o1", "o2"]),
+        ),
+        min_size=25,
+    )
+)
+def test_a_tail_is_read_as_the_reader_of_files_reads_it(tmp_path_factory, sent):
+    def lines(events):
+        h, names = events.histories, (None, *events.types)
+        columns = h.owners, h.items, h.column("types"), h.times, h.column("quantities"), h.column("returned")
+        rows = zip(*columns, h.basket_sizes, strict=True)
+        return Counter(
+            (events.users.ids[user], events.items.ids[item], names[kind], *rest)
+            for user, item, kind, *rest in rows
+        )
+
+    every_type = [Event("cy", item="a", time=T, type=name) for name in ("purchase", "cart", "dislike")]
+    with Journal(tmp_path_factory.mktemp("tail") / "shop.db", create=True) as journal:
+        journal.append([every_type + sent])
+        whole, nothing = read_journal(journal), Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()))
+        tail = events_of(journal.rows(tables.events, 0, whole.position, *COLUMNS), whole.logins, nothing)
+    assert lines(merged(nothing, tail)[0]) == lines(whole.events)

@@ -17,6 +17,7 @@ from asrep.data.items import Items
 from asrep.data.visitors import visitor_key, with_logins
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
+from asrep.live.rows import COLUMNS, events_of
 from asrep.models.base import State
 from asrep.reading.catalog.reader import catalog_of
 from asrep.reading.log.details import MAX_TYPES
@@ -110,12 +111,19 @@ def read_journal(source: "str | Path | Journal", after: Snapshot | None = None, 
         for visitor, user, first, _ in page
         if first and user
     }
-    options = {key: value for key, value in reading.items() if key in _OPTIONS}
-    if after and len(after.events.histories.items):
-        # A `where` is not carried over, since it names the columns of the shop's export.
-        options = {key: value for key, value in after.events.reading.items() if key in _OPTIONS[2:]} | options
-        options["time_col"] = "time" if after.events.timed else "none"
-    events = _read_events(source, start, end, logins, options)
+    options = {key: value for key, value in reading.items() if key in _OPTIONS and value}
+    if after and not options and not after.events.reading.get("guest"):
+        events = events_of(source.rows(tables.events, start, end, *COLUMNS), logins, after.events)
+    else:
+        if after:  # a `where` is not carried over, since it names the columns of the shop's export
+            options = {
+                key: value for key, value in after.events.reading.items() if key in _OPTIONS[2:]
+            } | options
+            options["time_col"] = (
+                "time" if after.events.timed or not len(after.events.histories.items) else "none"
+            )
+        events = _read_events(source, start, end, logins, options)
+    events = replace(events, name=source.database.name)
     if expired > start:
         events = replace(events, notes=(*events.notes, "Some of the journal's old events have expired."))
     forgotten = frozenset(
@@ -172,18 +180,18 @@ def checked_changes(table: Items, rows: Sequence[ItemChange]) -> tuple[list[Item
 def _read_events(
     journal: "Journal", after: int, until: int, logins: Mapping[str, str], options: Mapping[str, Any]
 ) -> Events:
-    """By way of a file, so that orders, returns, types and odd rows are understood as in any other log."""
+    """By way of a file, so that the options, the odd rows and the notes are those of any other log."""
     with scratch_folder() as folder:
         path = folder / "journal.csv"
         if not (filled := _write_events(journal, after, until, logins, path)):
-            return Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()), name=journal.database.name)
+            return Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()))
         named = {f"{name}_col": name for name in ("user", "item", "time", "order")}
         named |= {f"{name}_col": name if name in filled else "none" for name in ("type", "quantity")}
         layout: dict[str, Any] = {"time_format": "ns", "separator": ",", "encoding": "utf-8", "header": True}
         events = read_events(path, **{**named, **layout, **options})
     # How the scratch file was laid out says nothing of a shop's later exports.
     kept = {key: value for key, value in events.reading.items() if key in _OPTIONS}
-    return replace(events, name=journal.database.name, reading=kept)
+    return replace(events, reading=kept)
 
 
 def _write_events(

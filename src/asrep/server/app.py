@@ -152,7 +152,7 @@ def _add_status(app: FastAPI, service: Service) -> None:
         user = id_of(user or "")
         if not follower:
             return history_of(engine, user)
-        events = follower.events_of(engine, (user, id_of(visitor or "")))
+        events = follower.log_of(engine, (user, id_of(visitor or "")))
         return history_of(engine, next(iter(events.users.ids), user), events)
 
     @app.get(

@@ -24,7 +24,7 @@ from asrep.errors import AsrepError, JournalError
 from asrep.lifecycle.intake import refreshed_from
 from asrep.live.journal import Journal
 from asrep.live.log import item_changes, position_of, read_journal, with_changes
-from asrep.live.recent import Asker, Person, events_of, history_of, look_up, unjoined
+from asrep.live.recent import Asker, Person, history_of, log_of, look_up, unjoined
 from asrep.server.metrics import Metrics
 from asrep.server.reloading import LiveModel, try_out
 from asrep.store.head import read_head
@@ -49,6 +49,7 @@ class Follower(LiveModel):
         self._late: Future[Any] | None = None  # a read that outlasted its request
         self._cost = self._started = self._process_time = 0.0  # of the last refresh
         self._faults: set[str] = set()
+        self._asked = {TOGETHER}  # the questions since the last refresh, whose tables the next one builds
         metrics.add_journal()
         super().__init__(path, device, metrics)
         metrics.stale.labels("journal").set(0)
@@ -94,7 +95,7 @@ class Follower(LiveModel):
             tail, counted = read_journal(self.journal, base.snapshot), base
             if tail.position > self._position(base):
                 counted = Engine(refreshed_from(base.snapshot, tail), base.model_id, base.device)
-            asked = self.engine.prepared if hasattr(self, "engine") else {TOGETHER}
+            asked, self._asked = self._asked, set()
             try_out(counted, [question for question in (TOGETHER, SIMILAR) if question in asked])
             with self._publishing:
                 self._publish(counted, counted, tail.position)
@@ -136,6 +137,7 @@ class Follower(LiveModel):
 
     def continued(self, engine: Engine, requests: list[Request]) -> list[Request]:
         """The requests, each with its person and their history up to this moment."""
+        self._asked.update(request.question for request in requests)
         askers = [(request.user, request.visitor) for request in requests]
         if not any(map(any, askers)):
             return requests
@@ -146,12 +148,10 @@ class Follower(LiveModel):
             continued.append(request if same else replace(request, user=user, visitor=None, stored=stored))
         return continued
 
-    def events_of(self, engine: Engine, asker: Asker) -> Events:
+    def log_of(self, engine: Engine, asker: Asker) -> Events:
         """A log of one person up to this moment, with the items that the engine does not know yet."""
         (person,), stored = self._people(engine, [asker]), engine.snapshot.events
-        return events_of(
-            replace(stored, items=stored.items.extended(row[1] for row in person.recent)), person
-        )
+        return log_of(replace(stored, items=stored.items.extended(row[1] for row in person.recent)), person)
 
     def _people(self, engine: Engine, askers: Sequence[Asker]) -> list[Person]:
         """Who these are, with the events that the engine lacks. Without the journal, as far as it knows."""
