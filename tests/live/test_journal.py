@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from asrep import InputError
@@ -193,7 +193,7 @@ def test_a_wrong_password_is_not_repeated(database_server):
     assert "hunter" not in str(caught.value) and "127.0.0.1" not in str(caught.value)
 
 
-@settings(max_examples=6, derandomize=True, deadline=None, database=None)
+@settings(max_examples=6, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(
     st.lists(
         st.builds(
@@ -205,6 +205,7 @@ def test_a_wrong_password_is_not_repeated(database_server):
             type=st.sampled_from(["purchase", "purchase", "cart", "refund", "dislike", None]),
             quantity=st.sampled_from([None, 2, -1]),
             order=st.sampled_from([None, "o1", "o2"]),
+            id=st.none(),
         ),
         min_size=25,
     )

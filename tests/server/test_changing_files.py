@@ -47,7 +47,7 @@ def test_an_unusable_deny_file_leaves_the_last_list_in_force(serve, shared_model
     spoil(deny)
     assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-05"]
     assert client.metric("asrep_stale", file="deny") == 1
-    assert "Still denying the last list" in caplog.text
+    assert "Still using the last deny file" in caplog.text
 
     deny.write_text("sku-05\n")
     assert client.listed(allow=["sku-04", "sku-05"]) == ["sku-04"]

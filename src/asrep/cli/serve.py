@@ -33,6 +33,10 @@ def serve(
             help="Take events, logins and changes to items, and keep them in this SQLite file or PostgreSQL.",
         ),
     ] = None,
+    shelves: Annotated[
+        Path | None,
+        Option("--shelves", metavar="FILE", help="Saved requests and experiments. Reread when it changes."),
+    ] = None,
 ) -> None:
     """Answer requests over HTTP, and pick up the model folder whenever it changes.
 
@@ -67,4 +71,5 @@ def serve(
         exact=exact,
         journal=journal,
         write_key=write_key,
+        shelves=shelves,
     )

@@ -128,7 +128,7 @@ def rows_with(
     key: Column[Any],
     values: Collection[object],
     *columns: Column[Any],
-    after: int = 0,
+    after: int | None = None,
 ) -> Iterator[Any]:
     """The `key` and the `columns` of the rows past a position whose key is one of `values`."""
     driver: Any = connection.connection.driver_connection
@@ -137,9 +137,11 @@ def rows_with(
     for start in range(0, len(wanted), _AT_ONCE):
         part = wanted[start : start + _AT_ONCE]
         if connection.dialect.name == "sqlite":
-            among, arguments = f"IN ({','.join('?' * len(part))}) AND position > ?", [*part, after]
+            among, mark, arguments = f"IN ({','.join('?' * len(part))})", "?", part
         else:
-            among, arguments = "= ANY(%s) AND position > %s", [part, after]
+            among, mark, arguments = "= ANY(%s)", "%s", [part]
+        if after is not None:
+            among, arguments = f"{among} AND position > {mark}", [*arguments, after]
         select = f'SELECT "{names}" FROM {key.table.name} WHERE "{key.name}" {among}'
         yield from driver.execute(select, arguments).fetchall()
 

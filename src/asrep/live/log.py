@@ -5,12 +5,15 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from asrep.data.event_types import is_return
 from asrep.data.events import Events
 from asrep.data.histories import Histories
 from asrep.data.items import Items
@@ -32,7 +35,6 @@ ItemChange = Mapping[str, object]  # an item's id under "item", and cells by col
 
 JOURNAL = "journal"  # the snapshot's part that says how far it has read
 
-_COLUMNS = "user", "item", "time", "type", "quantity", "value", "order"
 _NEW_COLUMNS = 100
 # The options of `read_events` that mean something for a journal. The others describe a file.
 _OPTIONS = "where", "k_core", "keep_odd", "negative", "guest"
@@ -122,7 +124,7 @@ def read_journal(source: "str | Path | Journal", after: Snapshot | None = None, 
             options["time_col"] = (
                 "time" if after.events.timed or not len(after.events.histories.items) else "none"
             )
-        events = _read_events(source, start, end, logins, options)
+        events = _read_events(source.rows(tables.events, start, end, *COLUMNS, "value"), logins, options)
     events = replace(events, name=source.database.name)
     if expired > start:
         events = replace(events, notes=(*events.notes, "Some of the journal's old events have expired."))
@@ -178,52 +180,27 @@ def checked_changes(table: Items, rows: Sequence[ItemChange]) -> tuple[list[Item
 
 
 def _read_events(
-    journal: "Journal", after: int, until: int, logins: Mapping[str, str], options: Mapping[str, Any]
+    pages: Iterable[Sequence[Any]], logins: Mapping[str, str], options: Mapping[str, Any]
 ) -> Events:
     """By way of a file, so that the options, the odd rows and the notes are those of any other log."""
+    types: dict[str | None, str | None] = {None: None}
+    is_refund = cache(lambda name: is_return(name or "", ["purchase"]))
+    header, count = ("user", *COLUMNS[1:]), 0
     with scratch_folder() as folder:
-        path = folder / "journal.csv"
-        if not (filled := _write_events(journal, after, until, logins, path)):
+        with (path := folder / "journal.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+            writer.writerow([*header, "value"])
+            for person, item, time, kind, size, order, value, _ in chain.from_iterable(pages):
+                count += 1
+                # A log cannot have more types. A return has no order, which would date it with its purchase.
+                kind = types.setdefault(kind, kind if len(types) <= MAX_TYPES else None)
+                is_back = (size or 0) < 0 or is_refund(kind)
+                writer.writerow(
+                    (logins.get(person, person), item, time, kind, size, None if is_back else order, value)
+                )
+        if not count:
             return Events(Histories.of_lists([]), Vocabulary(()), Vocabulary(()))
-        named = {f"{name}_col": name for name in ("user", "item", "time", "order")}
-        named |= {f"{name}_col": name if name in filled else "none" for name in ("type", "quantity")}
         layout: dict[str, Any] = {"time_format": "ns", "separator": ",", "encoding": "utf-8", "header": True}
-        events = read_events(path, **{**named, **layout, **options})
+        events = read_events(path, **{**{f"{name}_col": name for name in header}, **layout, **options})
     # How the scratch file was laid out says nothing of a shop's later exports.
-    kept = {key: value for key, value in events.reading.items() if key in _OPTIONS}
-    return replace(events, reading=kept)
-
-
-def _write_events(
-    journal: "Journal", after: int, until: int, logins: Mapping[str, str], path: Path
-) -> set[str]:
-    """Returns the columns that have any value."""
-    from asrep.live import tables
-
-    filled: set[str] = set()
-    known: dict[str | None, str | None] = {None: None}
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        writer.writerow(_COLUMNS)
-        for page in filter(None, journal.rows(tables.events, after, until, "person", *_COLUMNS[1:])):
-            people, items, times, types, quantities, values, orders, _ = zip(*page, strict=True)
-            for name in dict.fromkeys(types):  # a log cannot have more than so many
-                known.setdefault(name, name if len(known) <= MAX_TYPES else None)
-            # A return has no order, which would give it the time of its purchase.
-            orders = tuple(
-                None if size and size < 0 else order for order, size in zip(orders, quantities, strict=True)
-            )
-            columns = (
-                [*map(logins.get, people, people)],
-                items,
-                times,
-                [*map(known.get, types)],
-                quantities,
-                values,
-                orders,
-            )
-            writer.writerows(zip(*columns, strict=True))
-            filled |= {
-                name for name, cells in zip(_COLUMNS, columns, strict=True) if cells.count(None) < len(page)
-            }
-    return filled
+    return replace(events, reading={key: value for key, value in events.reading.items() if key in _OPTIONS})

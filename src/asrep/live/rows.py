@@ -76,7 +76,7 @@ def events_of(pages: Iterable[Sequence[Any]], logins: Mapping[str, str], stored:
 
 
 def _types(names: Sequence[str], stored: Sequence[str]) -> tuple[tuple[str, ...], Bools]:
-    """The types, each in its first spelling; and which of the names, such as "refund", are no type but a return."""
+    """The types, each in its first spelling; and which names are no type but a return, as "refund" is."""
     types: list[str] = []
     known = (*stored, *names[:MAX_TYPES])
     refunds = np.array([is_return(name, known) for name in names], bool)

@@ -24,6 +24,7 @@ from asrep.server.page import page
 from asrep.server.routing import FAULTS, Encoded, JsonRoute
 from asrep.server.search import search
 from asrep.server.service import Service
+from asrep.server.shelf_routes import shelf_router
 
 _encode = TypeAdapter(Recommendations).dump_json
 
@@ -38,10 +39,18 @@ def make_app(
     exact: bool = False,
     journal: str | Path | None = None,
     write_key: str | None = None,
+    shelves: Path | None = None,
 ) -> FastAPI:
     """`loopback` says that it will listen on loopback only."""
     service = Service(
-        model, deny, device, keyed=key is not None, loopback=loopback, exact=exact, journal=journal
+        model,
+        deny,
+        device,
+        keyed=key is not None,
+        loopback=loopback,
+        exact=exact,
+        journal=journal,
+        shelves=shelves,
     )
     app = FastAPI(
         title="asrep",
@@ -56,6 +65,7 @@ def make_app(
     app.state.service = service
     _add_questions(app, service)
     _add_status(app, service)
+    app.router.routes += shelf_router(service, _KEYED).routes
     if service.follower:
         from asrep.server.journal_routes import journal_router
 
@@ -75,7 +85,7 @@ def _add_questions(app: FastAPI, service: Service) -> None:
 
     def add_question(name: str, body_type: type[schemas.QuestionBody], description: str) -> None:
         async def endpoint(body: schemas.QuestionBody, request: Request) -> Recommendations:
-            return await batcher.answer(*service.request(body, request))
+            return (await batcher.answer(*service.request(body, request)))[0]
 
         endpoint.__annotations__["body"] = body_type
         router.post(f"/v1/{name}", name=name, description=description)(endpoint)
@@ -91,7 +101,7 @@ def _add_questions(app: FastAPI, service: Service) -> None:
         engine = live.engine
         parts = await batcher.sliced(
             (service.request(each, request) for each in body.requests),
-            lambda part: b",".join(map(_encode, service.answer(engine, part))),
+            lambda part: b",".join(_encode(answer) for (answer,) in service.answer(engine, part)),
             request.is_disconnected,
         )
         return Encoded(b'{"results":[' + b",".join(parts) + b"]}")
@@ -100,8 +110,10 @@ def _add_questions(app: FastAPI, service: Service) -> None:
     async def audience(body: schemas.AudienceBody, request: Request) -> Audience:
         """The stored users most likely to want these items. This is personal data."""
         service.require_personal_data(request)
-        items = ids_of("items", body.items)
-        return await batcher.slow(lambda: audience_of(live.engine, items, body.k, new_buyers=body.new_buyers))
+        items, exclude = ids_of("items", body.items), ids_of("exclude", body.exclude)
+        return await batcher.slow(
+            lambda: audience_of(live.engine, items, body.k, new_buyers=body.new_buyers, exclude=exclude)
+        )
 
     @router.post("/v1/priors")
     async def priors(body: schemas.HistoryBody) -> Priors:

@@ -76,7 +76,7 @@ class Follower(LiveModel):
         with self._counting:
             super().refresh()
             if self._is_due():
-                self._trying("counts", self.catch_up)
+                self.trying("counts", self.catch_up)
 
     def _is_due(self) -> bool:
         elapsed = time.monotonic() - self._started
@@ -108,7 +108,7 @@ class Follower(LiveModel):
     def take_item_changes(self) -> None:
         """Returns once the changes that the journal has are in force, unless it cannot be read."""
         with self._publishing:
-            self._trying("items", lambda: self._publish(self._counted, self.engine, self._items_position))
+            self.trying("items", lambda: self._publish(self._counted, self.engine, self._items_position))
 
     def _publish(self, counted: Engine, engine: Engine, position: int) -> None:
         """Serve `engine`, which has the items' changes up to `position`, with all later ones too."""
@@ -122,7 +122,7 @@ class Follower(LiveModel):
     def _position(self, engine: Engine) -> int:
         return position_of(engine.snapshot, self.journal.id)
 
-    def _trying(self, task: str, work: Callable[[], None]) -> None:
+    def trying(self, task: str, work: Callable[[], None]) -> None:
         """Whatever fails, lists must go on. It is logged when it starts to fail, and not every time."""
         try:
             work()
@@ -135,37 +135,33 @@ class Follower(LiveModel):
             self._faults.discard(task)
         self._metrics.stale.labels("journal").set(bool(self._faults))
 
-    def continued(self, engine: Engine, requests: list[Request]) -> list[Request]:
-        """The requests, each with its person and their history up to this moment."""
-        self._asked.update(request.question for request in requests)
-        askers = [(request.user, request.visitor) for request in requests]
-        if not any(map(any, askers)):
-            return requests
-        continued = []
-        for request, person in zip(requests, self._people(engine, askers), strict=True):
-            user, stored = next(iter(person.keys), None), history_of(engine.snapshot, person)
-            same = user == request.user and stored is None and request.visitor is None
-            continued.append(request if same else replace(request, user=user, visitor=None, stored=stored))
-        return continued
+    def continued(self, engine: Engine, page: Sequence[Request], person: Person) -> Sequence[Request]:
+        """One person's requests, each with their history up to this moment."""
+        self._asked.update(request.question for request in page)
+        user, stored = next(iter(person.keys), None), history_of(engine.snapshot, person)
+        if user == page[0].user and stored is None and page[0].visitor is None:
+            return page
+        return [replace(request, user=user, visitor=None, stored=stored) for request in page]
 
     def log_of(self, engine: Engine, asker: Asker) -> Events:
         """A log of one person up to this moment, with the items that the engine does not know yet."""
-        (person,), stored = self._people(engine, [asker]), engine.snapshot.events
+        (person,), stored = self.people(engine, [asker]), engine.snapshot.events
         return log_of(replace(stored, items=stored.items.extended(row[1] for row in person.recent)), person)
 
-    def _people(self, engine: Engine, askers: Sequence[Asker]) -> list[Person]:
+    def people(self, engine: Engine, askers: Sequence[Asker]) -> list[Person]:
         """Who these are, with the events that the engine lacks. Without the journal, as far as it knows."""
-        with suppress(JournalError):
-            return self._read(lambda: look_up(self.journal, askers, self._position(engine)))
+        if any(map(any, askers)):
+            with suppress(JournalError):
+                return self.read(lambda: look_up(self.journal, askers, self._position(engine)))
         return [unjoined(*asker) for asker in askers]
 
     def pending(self) -> int | None:
         """The events that the counts do not hold yet; None while the journal cannot be read."""
         with suppress(JournalError):
-            return self._read(lambda: self.journal.count_events(self._position(self.engine)))
+            return self.read(lambda: self.journal.count_events(self._position(self.engine)))
         return None
 
-    def _read(self, work: Callable[[], Result]) -> Result:
+    def read(self, work: Callable[[], Result]) -> Result:
         """A server that hangs holds up one batch for a moment, and none after it."""
         if self.journal.database.path:
             return work()

@@ -85,7 +85,7 @@ def journal_router(service: Service, follower: Follower, dependencies: Sequence[
             rows = [{**(each.model_extra or {}), "item": each.item} for each in body.items]
             changes, notes = checked_changes(follower.engine.snapshot.item_table, rows)
             journal.change_items(changes)
-            follower.take_item_changes()
+            service.take_item_changes()
             return schemas.Changed(accepted=len(rows), notes=list(notes))
 
         return await asyncio.to_thread(change)
@@ -98,7 +98,9 @@ def journal_router(service: Service, follower: Follower, dependencies: Sequence[
         def work() -> None:
             privacy.forget(journal, users)
             privacy.wipe(journal)
-            follower.catch_up()
+            for model in service.models:
+                if model.follower:
+                    model.follower.catch_up()
 
         await service.batcher.slow(work)
         return schemas.Forgotten(forgotten=len(users))

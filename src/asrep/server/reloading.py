@@ -1,10 +1,11 @@
-"""The model and the deny list in use, which follow their files."""
+"""The model, the deny list and the shelves in use, which follow their files."""
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from asrep.answering.engine import Engine
 from asrep.answering.requests import TOGETHER, request_of
@@ -19,6 +20,7 @@ from asrep.store.head import HEAD, VERSIONS, read_head
 log = logging.getLogger(__name__)
 
 _Stamp = tuple[int, int, int, int] | None
+Value = TypeVar("Value")
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -79,25 +81,51 @@ def try_out(engine: Engine, questions: Iterable[str]) -> None:
     )
 
 
+class WatchedFile(Generic[Value]):
+    """What `read` last made of a file. Only at the start is a fault raised; later the last `value` stays."""
+
+    def __init__(self, path: Path, read: Callable[[Path], Value], metrics: Metrics, name: str) -> None:
+        self._path, self._read, self._name = path, read, name
+        self._stamp, self._lock = _stamp(path), threading.Lock()
+        self.value = read(path)
+        self.fault: str | None = None  # why the file as it is now was refused
+        metrics.stale.labels(name).set_function(lambda: self.fault is not None)
+
+    @property
+    def changed(self) -> bool:
+        return _stamp(self._path) != self._stamp
+
+    def refresh(self, *, anyway: bool = False) -> Value:
+        """Read the file again if it has changed."""
+        with self._lock:
+            if (changed := self.changed) or anyway:
+                self._stamp = _stamp(self._path)
+                try:
+                    self.value, self.fault = self._read(self._path), None
+                except (AsrepError, OSError) as error:
+                    if changed or str(error) != self.fault:
+                        log.error("Still using the last %s file read. %s", self._name, error)
+                    self.fault = str(error)
+            return self.value
+
+
 class DenyFile:
     """Looked at ahead of every batch, so that a change binds the very next request."""
 
     def __init__(self, path: Path, metrics: Metrics) -> None:
-        self._path, self._metrics = path, metrics
-        self._stamp, self._lock = _stamp(path), threading.Lock()
-        self._ids = read_ids(path)
+        self._metrics, self._lock = metrics, threading.Lock()
+        self._file = WatchedFile(path, read_ids, metrics, "deny")
+        self._ids = self._file.value
         self._mask: tuple[Vocabulary, Bools] | None = None  # with the items that it is over
         self._logged: tuple[int, int] | None = None
-        metrics.stale.labels("deny").set(0)
 
     def allowed(self, engine: Engine) -> Bools | None:
         with self._lock:
             return self._allowed(engine)
 
     def _allowed(self, engine: Engine) -> Bools | None:
-        if (stamp := _stamp(self._path)) != self._stamp:
-            self._stamp = stamp
-            self._reread()
+        if (ids := self._file.refresh()) is not self._ids:
+            self._ids, self._mask = ids, None
         if self._mask is None or self._mask[0] is not engine.snapshot.items:
             self._mask = engine.snapshot.items, ~engine.mask(self._ids)
             known = len(self._ids) - len(engine.unknown(self._ids))
@@ -106,12 +134,3 @@ class DenyFile:
                 self._logged = counts
                 log.info("Items in the deny file: %d. Known to the model: %d.", *counts)
         return self._mask[1]
-
-    def _reread(self) -> None:
-        try:
-            self._ids, self._mask = read_ids(self._path), None
-        except (AsrepError, OSError) as error:
-            self._metrics.stale.labels("deny").set(1)
-            log.error("Still denying the last list read. %s", error)
-        else:
-            self._metrics.stale.labels("deny").set(0)

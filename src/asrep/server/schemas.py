@@ -44,9 +44,9 @@ Entry = Annotated[Annotated[Id, Tag("id")] | Annotated[Event, Tag("event")], Dis
 class QuestionBody(Body):
     question: ClassVar[str] = RECOMMEND
 
-    def request(self) -> Request:
-        """Each field is the argument of `request_of` with that name."""
-        fields = {name: getattr(self, name) for name in self.model_fields_set}
+    def request(self, *others: str) -> Request:
+        """Each field but these `others` is the argument of `request_of` with that name."""
+        fields = {name: getattr(self, name) for name in self.model_fields_set.difference(others)}
         if "history" in fields:
             fields["history"] = [
                 entry if isinstance(entry, Id) else vars(entry) for entry in fields["history"]
@@ -113,6 +113,7 @@ class AudienceBody(Body):
     items: list[Id] = Field(min_length=1, max_length=MAX_AUDIENCE_ITEMS, fail_fast=True)
     k: int = Field(100, ge=1, le=MAX_AUDIENCE, description="Users in the audience.")
     new_buyers: bool = Field(False, description="Only users who have had none of the items.")
+    exclude: list[Id] = Field(default_factory=list, fail_fast=True, description="Users to leave out.")
 
 
 class BatchBody(Body):

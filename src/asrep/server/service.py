@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, HTTPException
 from fastapi import Request as HttpRequest
@@ -13,18 +12,16 @@ from fastapi import Request as HttpRequest
 from asrep.answering.answers import Recommendations
 from asrep.answering.costs import cost_of
 from asrep.answering.engine import Engine
+from asrep.answering.pages import without
 from asrep.answering.requests import Request
-from asrep.answering.rules.switches import Exact
-from asrep.data.histories import Bools
+from asrep.answering.rules.switches import Exact, Explain
 from asrep.errors import InputError
 from asrep.server.addresses import is_loopback
 from asrep.server.batching import Batcher
 from asrep.server.metrics import Metrics
-from asrep.server.reloading import DenyFile, LiveModel
 from asrep.server.schemas import QuestionBody
-
-if TYPE_CHECKING:
-    from asrep.server.following import Follower
+from asrep.server.served import Served
+from asrep.server.shelving import Filling, Shelving, Slot, Visit
 
 POLL_SECONDS = 0.5
 
@@ -42,23 +39,22 @@ class Service:
         loopback: bool,
         exact: bool,
         journal: str | Path | None,
+        shelves: Path | None = None,
     ) -> None:
         self.metrics = Metrics()
-        self.follower: Follower | None = None
-        if journal is not None:
-            from asrep.server import following  # a stateless server need not load SQLAlchemy
-
-            self.follower = following.Follower(model, device, self.metrics, journal)
-        self.live = self.follower or LiveModel(model, device, self.metrics)
-        self._deny = DenyFile(deny, self.metrics) if deny else None
-        self._allowed(self.live.engine)  # so that the log and /metrics tell of the deny file from the start
+        self.main = Served(model, deny, device, self.metrics, journal)
+        self.live, self.follower = self.main.live, self.main.follower
+        self.shelving = shelves and Shelving(
+            shelves, self.main, lambda other: Served(other, deny, device, Metrics(), journal), self.metrics
+        )
         self.keyed, self._loopback, self._exact = keyed, loopback, exact
-        self.batcher = Batcher[Request, Recommendations](
-            lambda requests: self.answer(self.live.engine, requests)
+        self.batcher = Batcher[Visit, list[Recommendations]](
+            lambda visits: self.answer(self.live.engine, visits)
         )
 
-    def _allowed(self, engine: Engine) -> Bools | None:
-        return self._deny.allowed(engine) if self._deny else None
+    @property
+    def models(self) -> list[Served]:
+        return [self.main, *(list(self.shelving.others.values()) if self.shelving else ())]
 
     def gives_personal_data(self, http: HttpRequest) -> bool:
         """Without a key, the Host must be loopback too. Any other came by a proxy, or by DNS rebinding."""
@@ -73,26 +69,71 @@ class Service:
                 "beyond loopback, since this server has no API key. Start it with ASREP_API_KEY set.",
             )
 
-    def request(self, body: QuestionBody, http: HttpRequest) -> tuple[Request, float]:
+    def request(self, body: QuestionBody, http: HttpRequest) -> tuple[Visit, float]:
         """The body's request and its cost, if the client may ask it."""
         request = body.request()
-        if request.visitor is not None and not self.follower:
-            raise InputError("visitor: This server knows no visitors. Start it with --journal.")
-        if (request.user or request.visitor) and getattr(body, "explain", False):  # it names stored events
-            self.require_personal_data(http)
-        if self._exact:
-            request.rules.append(Exact(True))
-        return request, cost_of(self.live.engine, request)
+        return self.admitted(Visit(request, [Slot("", {None: Filling(request, self.main)})]), http)
 
-    def answer(self, engine: Engine, requests: list[Request]) -> list[Recommendations]:
-        """Every list of the server, under the deny file. It runs on a thread of the batcher."""
-        if self.follower:
-            requests = self.follower.continued(engine, requests)
-        answers = engine.answer(requests, self._allowed(engine))
-        for source, count in Counter(a.items[0].source if a.items else "empty" for a in answers).items():
+    def admitted(self, visit: Visit, http: HttpRequest) -> tuple[Visit, float]:
+        """The visit and its cost in its dearest arms, if the client may ask it."""
+        if visit.person.visitor is not None and not self.follower:
+            raise InputError("visitor: This server knows no visitors. Start it with --journal.")
+        total = 0.0
+        for slot in visit.slots:
+            cost = 0.0
+            for request, model in slot.fillings.values():
+                if (request.user or request.visitor) and Explain in map(type, request.rules):
+                    self.require_personal_data(http)  # reasons name stored events
+                if self._exact:
+                    request.rules.append(Exact(True))
+                cost = max(cost, cost_of(model.live.engine, request))
+            total += cost
+        return visit, total
+
+    def answer(self, engine: Engine, visits: list[Visit]) -> list[list[Recommendations]]:
+        """Every list of the server, but none for an external arm. It runs on a thread of the batcher."""
+        askers = [(visit.person.user, visit.person.visitor) for visit in visits]
+        people = self.follower and self.follower.people(engine, askers)
+        if people and self.shelving:
+            for visit, person in zip(visits, people, strict=True):
+                visit.keys = person.keys
+            self.shelving.enter(visits)
+        left = [[filling for slot in visit.slots if (filling := slot.filling)] for visit in visits]
+        answers = [list[Recommendations]() for _ in visits]
+        # Each round, one model fills as many of every page's next lists as are its own.
+        while model := next((page[0].model for page in left if page), None):
+            rows, pages = [row for row, page in enumerate(left) if page and page[0].model is model], []
+            for row in rows:
+                pages.append(page := list[Request]())
+                while left[row] and left[row][0].model is model:
+                    page.append(without(left[row].pop(0).request, answers[row]))
+            if model is self.main:
+                found = model.answer(engine, pages, people and [people[row] for row in rows])
+            else:
+                found = model.answer(model.live.engine, pages)
+            for row, lists in zip(rows, found, strict=True):
+                answers[row] += lists
+        every = [answer for page in answers for answer in page]
+        for source, count in Counter(a.items[0].source if a.items else "empty" for a in every).items():
             self.metrics.lists.labels(source).inc(count)
-        self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in answers))
+        self.metrics.unknown_items.inc(sum(len(answer.unknown) for answer in every))
         return answers
+
+    def refresh(self) -> None:
+        for model in self.models:
+            model.live.refresh()
+        if self.shelving:
+            self.shelving.refresh()
+
+    def take_item_changes(self) -> None:
+        for model in self.models:
+            if model.follower:
+                model.follower.take_item_changes()
+
+    def record(self) -> None:
+        """Write the entries and the lists shown that are waiting."""
+        if self.follower and self.shelving and self.shelving.recorder:
+            self.follower.trying("lists shown", self.shelving.recorder.flush)
 
     @asynccontextmanager
     async def watching(self, _: FastAPI) -> AsyncIterator[None]:
@@ -101,11 +142,13 @@ class Service:
                 await asyncio.sleep(seconds)
                 await asyncio.to_thread(work)
 
-        # Items have a task of their own, so that they do not wait for a slow refresh.
-        works = [self.live.refresh, *([self.follower.take_item_changes] if self.follower else [])]
-        tasks = [asyncio.create_task(watch(work, POLL_SECONDS / len(works))) for work in works]
+        # Each has a task of its own, so that none waits for a slow refresh.
+        works = [self.refresh, *([self.take_item_changes, self.record] if self.follower else [])]
+        seconds = POLL_SECONDS / 2 if self.follower else POLL_SECONDS
+        tasks = [asyncio.create_task(watch(work, seconds)) for work in works]
         yield
         for task in tasks:
             task.cancel()
-        if self.follower:
-            self.follower.journal.database.close()
+        self.record()
+        for model in self.models:
+            model.close()
