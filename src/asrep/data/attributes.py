@@ -31,7 +31,8 @@ def _spellings(levels: list[str]) -> list[str]:
 
 def _parts(value: str) -> list[str]:
     """Of a path, each level and each shorter run of levels."""
-    levels = levels_of(value)
+    if len(levels := levels_of(value)) == 1:
+        return []
     runs = (levels[start:end] for start, end in combinations(range(len(levels[:_DEEPEST]) + 1), 2))
     return [name for run in runs if len(run) < len(levels) for name in _spellings(run)]
 
@@ -124,8 +125,7 @@ class TextAttribute:
 
     @cached_property
     def _values_by_cell(self) -> list[list[int]]:
-        """With an empty entry at the end, for the code -1."""
-        return [*(self.values.find(names).tolist() for names in self._own_names), []]
+        return [self.values.find(names).tolist() for names in (*self._own_names, [])]  # the last is for -1
 
     @cached_property
     def _indices(self) -> Ints:

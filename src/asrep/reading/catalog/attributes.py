@@ -149,7 +149,7 @@ def _dates_in_iso(session: Session, name: str, notes: list[str]) -> None:
     cells = [cell for (cell,) in session.rows("SELECT cell FROM cells ORDER BY rowid")]
     if 2 * sum(map(is_date, cells[:100])) <= len(cells[:100]):
         return
-    others = np.array([is_date(cell) and np.isnan(seconds_of(cell)) for cell in cells])
+    others = np.array([np.isnan(seconds_of(cell)) and is_date(cell) for cell in cells])
     if not others.any():
         return
     try:

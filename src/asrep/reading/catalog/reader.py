@@ -16,13 +16,11 @@ from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
 from asrep.reading.catalog.attributes import read_attributes, without_entities
-from asrep.reading.catalog.columns import Roles, find_roles
-from asrep.reading.catalog.join import best_key, items_name, match_notes
+from asrep.reading.catalog.columns import Roles, best_key, find_roles, items_name, match_notes
 from asrep.reading.catalog.text_model import with_text_model
-from asrep.reading.id_lists import item_column, names_item
+from asrep.reading.id_lists import names_item
 from asrep.reading.log.ids import refuse_long_ids
 from asrep.reading.sources import named
-from asrep.reading.sources.column_names import lookup
 from asrep.reading.sources.opening import open_tables
 from asrep.reading.sources.table import (
     ReadOptions,
@@ -124,7 +122,7 @@ def _read(
     with open_session() as session:
         tables = list(open_tables(session, source, form))
         key, name = key or best_key(session, tables, log), tables[0].name
-        roles = [_roles(session, part, key, log, partial=stored is not None) for part in tables]
+        roles = [find_roles(t, session.sample(t), key, log, partial=stored is not None) for t in tables]
         names = list(dict.fromkeys(column for part in roles for column in part.attributes))
         kept = names[:_MAX_ATTRIBUTES]
         selects = " UNION ALL ".join(_select(*part, kept) for part in zip(tables, roles, strict=True))
@@ -165,12 +163,6 @@ def _read(
         descriptions=descriptions if any(descriptions) else (),
     )
     return catalog, key if tables[0].headed else None
-
-
-def _roles(session: Session, table: Table, key: str, log: Events | None, *, partial: bool) -> Roles:
-    """A later file may call the first one's `key` something else."""
-    key = next(iter(lookup(list(table.columns), key)), None) or item_column(table, items_name(log))
-    return find_roles(table, session.sample(table), key, log.reading if log else {}, partial=partial)
 
 
 def _select(table: Table, roles: Roles, attributes: Sequence[str]) -> str:
