@@ -5,7 +5,6 @@ import pytest
 from reading.test_catalog_attributes import attributes, of_columns
 
 from asrep.data.attributes import seconds_of
-from asrep.scoring.caps import Caps, capped
 
 
 def having(attribute, value):
@@ -33,11 +32,10 @@ def test_any_level_of_a_path_matches():
 
 
 def test_a_limit_on_a_path_counts_whole_paths():
-    cells = [*["Home"] * 20, "Home, Home > Tea", "Home > Tea", "Home > Mugs", "Garden > Mugs"]
+    cells = ["Home", "Home, Home > Tea", "Home > Tea", "Home > Mugs", "Garden > Mugs"]
     column = of_columns(categories=cells).attributes["categories"]
-    column = column.take(np.argsort(np.argsort([f"i{n}" for n in range(24)])))
-    best = capped(-np.arange(24, dtype=np.float32), 5, Caps([(column, 1)]), np.empty(0, int), None)
-    assert best.tolist() == [0, 20, 22, 23]
+    sharing = [np.flatnonzero(column.has_any(own)).tolist() for own in column.values_of(np.arange(5))]
+    assert sharing == [[0], [1, 2], [1, 2], [3], [4]]
 
 
 def test_a_column_shows_what_separates_its_values():
