@@ -11,7 +11,7 @@ import numpy as np
 from asrep.data import large_arrays
 from asrep.data.event_types import as_names, with_targets
 from asrep.data.events import Events
-from asrep.data.histories import NO_TIME
+from asrep.data.histories import NO_TIME, Histories
 from asrep.data.items import Items
 from asrep.data.k_core import sample_of_users
 from asrep.data.summary import repeat_rate, require_learnable
@@ -60,8 +60,10 @@ def train_snapshot(
     events = without_users(logs.events, forgotten)
     if run.progress and (removed := len(logs.events.histories.items) - len(events.histories.items)):
         say(f"Events left out because their users were forgotten: {removed:,}.")
-    if not len(events.histories.items):  # the types to predict are still to come
-        events = replace(events, types=tuple(as_names(target)))
+    if not len(events.histories.items):
+        # The types to predict are still to come. One more history, empty, spares models the case of none.
+        histories = Histories.of_lists([[]] * (len(events.histories) + 1))
+        events = replace(events, histories=histories, returns=None, types=tuple(as_names(target)))
     events = with_targets(events, target)
     described = given_catalog(catalog, events, run, text_model=text_model)
     if catalog_only and described is None:
