@@ -35,7 +35,7 @@ def test_a_model_of_a_journal_has_its_people_and_items_and_goes_on_from_there(cl
     folder, source, end = tmp_path / "model", tmp_path / "shop.db", rows[-1][2]
     send(journal, rows)
     journal.append([[Event(visitor="pc", item="sku-01", time=end * SECOND)]])
-    journal.change_items([("novelty", {"item": "novelty", "stock": 3})])
+    journal.change_items([{"item": "novelty", "stock": 3}])
     cli("train", source, "--out", folder, "--model", "popular")
     assert ids(asrep.load(folder).recommend(filter={"stock": {"min": 1}})) == ["novelty"]
     assert "nothing new" in cli("update", folder, source).err
