@@ -8,12 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from asrep.data.histories import Ints
 from asrep.kernels.dense import NORM_EPSILON
 from asrep.nn import fused
 from asrep.nn.tensors import to_tensor
 from asrep.scoring.packing import Packed
+
+# All but cuDNN's, which builds a graph for every new shape, and nearly every batch has one.
+_ATTENTIONS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ def attention(qkv: Tensor, packed: Packed, heads: int, dropout: Dropout | None) 
     (groups, places), device = packed.groups, qkv.device
     outputs = []
     # Its dropout draws from the global generator, so that is seeded here and put back afterwards.
-    with torch.random.fork_rng([device] if qkv.is_cuda else []):
+    with torch.random.fork_rng([device] if qkv.is_cuda else []), sdpa_kernel(_ATTENTIONS):
         generator = torch.cuda.default_generators[device.index] if qkv.is_cuda else torch.default_generator
         generator.manual_seed(seed)
         for tokens, mask in groups:
