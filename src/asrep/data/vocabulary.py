@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Vocabulary:
 
     def find(self, ids: Iterable[str]) -> Ints:
         """The index of each id, or -1 for one that is not here."""
-        return np.fromiter((self._indices.get(name, -1) for name in ids), np.int64)
+        return np.fromiter(map(self._indices.get, ids, repeat(-1)), np.int64)
 
     def take(self, indices: Ints) -> Self:
         return type(self)(tuple(map(self.ids.__getitem__, indices.tolist())))

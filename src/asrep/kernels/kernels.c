@@ -131,36 +131,20 @@ void softmax(float *logits, const float *bias, const float *own, const float *we
 #define LANES 16
 #define PADDED(n) (((n) + LANES - 1) / LANES * LANES)
 
-typedef float Lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#define LONG 24 /* tokens, from which a history's attention is made of matrix products */
+#define BAND 48 /* tokens at a time in those, so that they pass over most pairs that may not be read */
 
 /* out = the sum over j of weights[j] * rows[j] */
 INLINE void mix(float *restrict out, const float *weights, const float *rows, Int keys, Int stride, Int width) {
-    Int i = 0;
-    for (; i + LANES <= width; i += LANES) {
-        Lanes even = {0}, odd = {0}; /* two sums, so that one need not wait for the other */
-        Int j = 0;
-        for (; j + 1 < keys; j += 2) {
-            even += weights[j] * *(Lanes *)(rows + j * stride + i);
-            odd += weights[j + 1] * *(Lanes *)(rows + (j + 1) * stride + i);
-        }
-        if (j < keys) even += weights[j] * *(Lanes *)(rows + j * stride + i);
-        *(Lanes *)(out + i) = even + odd;
-    }
-    for (; i < width; i++) {
-        out[i] = 0;
-        for (Int j = 0; j < keys; j++) out[i] += weights[j] * rows[j * stride + i];
+    for (Int i = 0; i < width; i++) out[i] = 0;
+    for (Int j = 0; j < keys; j++) {
+        SIMD for (Int i = 0; i < width; i++) out[i] += weights[j] * rows[j * stride + i];
     }
 }
 
-/* out[j] = vector . rows[j]. `turned` holds the same rows as `room` columns, or is NULL. */
-INLINE void products(float *restrict out, const float *vector, const float *rows, const float *turned,
-                     Int keys, Int stride, Int room, Int width) {
-    if (turned) return mix(out, vector, turned, width, room, PADDED(keys));
-    for (Int j = 0; j < keys; j++) {
-        float sum = 0;
-        for (Int i = 0; i < width; i++) sum += vector[i] * rows[j * stride + i];
-        out[j] = sum;
-    }
+/* out[j] = vector . rows[j] */
+INLINE void products(float *restrict out, const float *vector, const float *rows, Int keys, Int stride, Int width) {
+    for (Int j = 0; j < keys; j++) out[j] = dot(vector, rows + j * stride, width);
 }
 
 /* rows[j] += weights[j] * vector */
@@ -171,28 +155,23 @@ INLINE void spread(float *restrict rows, const float *weights, const float *rest
     }
 }
 
-/* One history: forward if `grad` is NULL, and otherwise backward into `out`. Each step runs over all the
+/* A short history: forward if `grad` is NULL, and otherwise backward into `out`. Each step runs over all the
  * history's pairs of tokens before the next begins, since one token's few pairs cannot fill a vector. */
 INLINE void attend(const float *qkv, const Int *ends, const Int *places, float *shares, const float *grad,
                    float *out, float *scratch, Int first, Int last, Int heads, Int width, float rate,
                    uint32_t seed) {
 #define TOKENS \
     for (Int t = first, at = 0, keys; t < last && (keys = ends[t] - first); t++, at += keys)
-    Int dim = heads * width, stride = 3 * dim, room = PADDED(last - first), pairs = places[last] - places[first];
-    float *a = scratch, *b = a + PADDED(pairs) + LANES, *columns = b + PADDED(pairs);
-    float scale = 1 / sqrtf(width), *turned = room > 2 * LANES ? columns : NULL;
-    if (grad) memset(out + first * stride, 0, (last - first) * stride * sizeof(float));
+    Int dim = heads * width, stride = 3 * dim, pairs = places[last] - places[first];
+    float *a = scratch, *b = a + PADDED(pairs) + LANES, scale = 1 / sqrtf(width);
     for (Int h = 0; h < heads; h++) {
         Int head = h * width, key = first * stride + dim + head, value = key + dim;
         Int place = places[first] * heads + h * pairs;
         int padded = PADDED(pairs);
-        /* Turning the keys (backward: the values) into columns pays only in a long history. */
-        for (Int j = 0; turned && j < last - first; j++)
-            for (Int i = 0; i < width; i++) turned[i * room + j] = qkv[(grad ? value : key) + j * stride + i];
         if (grad) {
             const float *share = shares + place;
             SIMD for (int p = 0; p < padded; p++) b[p] = share[p] * survival(seed, (uint32_t)place + p, rate);
-            TOKENS products(a + at, grad + t * dim + head, qkv + value, turned, keys, stride, room, width);
+            TOKENS products(a + at, grad + t * dim + head, qkv + value, keys, stride, width);
             SIMD for (int p = 0; p < padded; p++) a[p] *= b[p] * scale;
             TOKENS {
                 float expected = 0;
@@ -206,7 +185,7 @@ INLINE void attend(const float *qkv, const Int *ends, const Int *places, float *
             }
             continue;
         }
-        TOKENS products(a + at, qkv + t * stride + head, qkv + key, turned, keys, stride, room, width);
+        TOKENS products(a + at, qkv + t * stride + head, qkv + key, keys, stride, width);
         TOKENS {
             float top = a[at];
             for (Int p = at; p < at + keys; p++) top = a[p] > top ? a[p] : top;
@@ -227,15 +206,66 @@ INLINE void attend(const float *qkv, const Int *ends, const Int *places, float *
     }
 }
 
+/* A token's logits into its attention weights or, backward, the weights' gradients into the logits'. `dropped`
+ * gets the weights after dropout. Both end in zeros up to `room`. */
+INLINE void weigh(float *row, float *dropped, float *share, int backward, int keys, int room, float scale, float rate,
+                  uint32_t seed, uint32_t place) {
+    float top = row[0], total = 0;
+    if (!backward) {
+#pragma omp simd reduction(max : top)
+        for (int j = 0; j < keys; j++) top = row[j] > top ? row[j] : top;
+        for (int j = 0; j < keys; j++) total += share[j] = exp_negative((row[j] - top) * scale);
+        SIMD for (int j = 0; j < keys; j++) share[j] *= 1 / total;
+    }
+    SIMD for (int j = 0; j < keys; j++) dropped[j] = share[j] * survival(seed, place + j, rate);
+    if (backward) {
+        for (int j = 0; j < keys; j++) total += row[j] *= dropped[j] * scale;
+        SIMD for (int j = 0; j < keys; j++) row[j] -= share[j] * total;
+    }
+    for (int j = keys; j < room; j++) row[j] = dropped[j] = 0;
+}
+
+/* As `attend`, for a long history. */
+INLINE void attend_long(const float *qkv, const Int *ends, const Int *places, float *shares, const float *grad,
+                        float *out, float *scratch, Int first, Int last, Int heads, Int width, float rate,
+                        uint32_t seed) {
+    Int dim = heads * width, stride = 3 * dim, length = last - first, room = PADDED(length);
+    float *turned = scratch, *a = turned + width * room, *b = a + least(BAND, length) * room;
+    for (Int h = 0; h < heads; h++) {
+        Int head = h * width, key = first * stride + dim + head, value = key + dim;
+        Int start = places[first] * (heads - 1) + h * (places[last] - places[first]);
+        for (Int j = 0; j < length; j++)
+            for (Int i = 0; i < width; i++) turned[i * room + j] = qkv[(grad ? value : key) + j * stride + i];
+        for (Int t = first; t < last; t += BAND) {
+            Int rows = least(BAND, last - t), keys = ends[t + rows - 1] - first, step = grad ? dim : stride;
+            const float *left = (grad ? grad : qkv) + t * step + head, *queries = qkv + t * stride + head;
+            product_piece(left, step, 1, turned, room, 1, NULL, 0, a, room, rows, width, PADDED(keys));
+            for (Int r = 0; r < rows; r++) {
+                Int place = start + places[t + r];
+                weigh(a + r * room, b + r * room, shares ? shares + place : a + r * room, grad != NULL,
+                      ends[t + r] - first, keys, 1 / sqrtf(width), rate, seed, place);
+            }
+            if (!grad) {
+                product_piece(b, room, 1, qkv + value, stride, 1, NULL, 0, out + t * dim + head, dim, rows, keys, width);
+                continue;
+            }
+            product_piece(b, 1, room, left, dim, 1, out + value, stride, out + value, stride, keys, rows, width);
+            product_piece(a, 1, room, queries, stride, 1, out + key, stride, out + key, stride, keys, rows, width);
+            product_piece(a, room, 1, qkv + key, stride, 1, NULL, 0, out + (queries - qkv), stride, rows, keys, width);
+        }
+    }
+}
+
 CLONED void attend_history(const float *qkv, const Int *ends, const Int *places, float *shares,
                            const float *grad, float *out, float *scratch, Int first, Int last, Int heads,
                            Int width, float rate, uint32_t seed) {
-#define ATTEND(w) attend(qkv, ends, places, shares, grad, out, scratch, first, last, heads, w, rate, seed)
-    /* A width known at compile time keeps a head in registers. */
-    if (width == 16) ATTEND(16);
-    else if (width == 32) ATTEND(32);
-    else if (width == 64) ATTEND(64);
-    else ATTEND(width);
+#define ATTEND(how, w) how(qkv, ends, places, shares, grad, out, scratch, first, last, heads, w, rate, seed)
+    if (grad) memset(out + first * 3 * heads * width, 0, (last - first) * 3 * heads * width * sizeof(float));
+    if (last - first >= LONG && product_lanes) ATTEND(attend_long, width);
+    else if (width == 16) ATTEND(attend, 16); /* a width known at compile time keeps a head in registers */
+    else if (width == 32) ATTEND(attend, 32);
+    else if (width == 64) ATTEND(attend, 64);
+    else ATTEND(attend, width);
 }
 
 /* `scratch` is [threads, room] zeros; library.py gives the room that the longest history needs. */

@@ -29,6 +29,12 @@
 
 INLINE Int least(Int a, Int b) { return a < b ? a : b; }
 
+INLINE float dot(const float *a, const float *b, Int dim) {
+    float sum = 0;
+    for (Int i = 0; i < dim; i++) sum += a[i] * b[i];
+    return sum;
+}
+
 /* The parts that layer.c is made of. Each runs on the calling thread alone. */
 void dropout_piece(const float *x, const float *gate, const float *residual, float *out, Int from, Int to,
                    float rate, uint32_t seed);
@@ -40,4 +46,4 @@ void attend_history(const float *qkv, const Int *ends, const Int *places, float 
                     float *out, float *scratch, Int first, Int last, Int heads, Int width, float rate,
                     uint32_t seed);
 void product_piece(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column,
-                   const float *bias, float *c, Int rows, Int inner, Int columns);
+                   const float *start, Int start_step, float *c, Int c_row, Int rows, Int inner, Int columns);

@@ -36,8 +36,8 @@ static void normalise(const Piece *p, int which, const float *x, float *out, flo
 
 static void linear(const Piece *p, int which, const float *x, float *out) {
     Int dim = p->dim, width = which == QKV ? 3 * dim : dim;
-    product_piece(x + p->from * dim, dim, 1, p->weights[which], width, 1, p->weights[which + 1],
-                  out + p->from * width, p->to - p->from, dim, width);
+    product_piece(x + p->from * dim, dim, 1, p->weights[which], width, 1, p->weights[which + 1], 0,
+                  out + p->from * width, width, p->to - p->from, dim, width);
 }
 
 static void forward(const Piece *p, float *out) {
@@ -72,10 +72,10 @@ static void linear_backward(const Piece *p, int which, const float *x, const flo
     Int dim = p->dim, width = which == QKV ? 3 * dim : dim, rows = p->to - p->from;
     float *to_weight = sums + place_of(which, dim), *to_bias = to_weight + dim * width;
     grad += p->from * width;
-    product_piece(x + p->from * dim, 1, dim, grad, width, 1, NULL, to_weight, dim, rows, width);
+    product_piece(x + p->from * dim, 1, dim, grad, width, 1, NULL, 0, to_weight, width, dim, rows, width);
     memset(to_bias, 0, width * sizeof(float));
     add_rows(to_bias, grad, rows, width, width);
-    product_piece(grad, width, 1, p->weights[which], 1, width, NULL, out + p->from * dim, rows, width, dim);
+    product_piece(grad, width, 1, p->weights[which], 1, width, NULL, 0, out + p->from * dim, dim, rows, width, dim);
 }
 
 /* `around` is the gradient that passed the norm by, along the residual. */

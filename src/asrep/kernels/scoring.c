@@ -4,16 +4,12 @@
 #define WORK (1 << 21) /* multiplications below which waking other threads costs more than it saves */
 #define BLOCK 64
 
-INLINE float dot(const float *a, const float *b, Int dim) {
-    float sum = 0;
-    for (Int i = 0; i < dim; i++) sum += a[i] * b[i];
-    return sum;
-}
-
 INLINE void dots_of(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int from, Int to,
                     Int dim) {
-    for (Int item = from; item < to; item++)
+    for (Int item = from; item < to; item++) {
+        for (Int i = 0; i < dim; i += 16) __builtin_prefetch(matrix + (item + 12) * dim + i);
         for (Int r = 0; r < rows; r++) out[r * count + item] += dot(vectors + r * dim, matrix + item * dim, dim);
+    }
 }
 
 static CLONED void dots_piece(const float *vectors, const float *matrix, float *out, Int rows, Int count,

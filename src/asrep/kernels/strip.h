@@ -8,13 +8,13 @@
 #define WIDTH (VECTORS * LANES)
 #define DEPTH (PANEL / WIDTH)
 
-/* c = start + a . panel, for at most `height` rows. `start` is NULL, or has `start_step` between its rows. */
+/* c = start + a . panel, for at most HEIGHT rows. `start` is NULL, or has `start_step` between its rows. */
 INLINE TARGET void NAMED(tile)(
-    const float *a, Int a_row, Int a_column, const float *panel, Int panel_row, const float *start, Int start_step,
-    float *c, Int c_row, Int rows, Int depth, int last, const int vectors, const int height) {
+    const float *a, Int a_row, Int a_column, const float *panel, const float *start, Int start_step, float *c,
+    Int c_row, Int rows, Int depth, int last, const int vectors) {
     Vector sums[HEIGHT][VECTORS];
     const float *from[HEIGHT];
-    UNROLLED for (int r = 0; r < height; r++) {
+    UNROLLED for (int r = 0; r < HEIGHT; r++) {
         Int row = least(r, rows - 1);
         from[r] = a + row * a_row;
         UNROLLED for (int v = 0; v < vectors; v++)
@@ -23,13 +23,13 @@ INLINE TARGET void NAMED(tile)(
     }
     for (Int i = 0, at = 0; i < depth; i++, at += a_column) {
         Vector b[VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = OP(loadu)(panel + i * panel_row + LANES * v);
-        UNROLLED for (int r = 0; r < height; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = OP(load)(panel + i * WIDTH + LANES * v);
+        UNROLLED for (int r = 0; r < HEIGHT; r++) {
             Vector value = OP(set1)(from[r][at]);
             UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = OP(fmadd)(value, b[v], sums[r][v]);
         }
     }
-    UNROLLED for (int r = 0; r < height; r++) {
+    UNROLLED for (int r = 0; r < HEIGHT; r++) {
         if (r >= rows) break;
         UNROLLED for (int v = 0; v < vectors; v++)
             STORE(c + r * c_row + LANES * v, v + 1 < vectors ? LANES : last, sums[r][v]);
@@ -43,11 +43,6 @@ static TARGET void NAMED(strip)(
     _Alignas(64) float panel[PANEL];
     _Alignas(64) int32_t apart[LANES];
     int vectors = (int)(columns + LANES - 1) / LANES, last = (int)columns - LANES * (vectors - 1);
-    if (rows <= HEIGHT && b_column == 1 && columns == WIDTH) { /* one tile reads `b` once, so a copy saves nothing */
-#define DIRECT(height) \
-    NAMED(tile)(a, a_row, a_column, b, b_row, start, start_step, c, c_row, rows, inner, LANES, VECTORS, height)
-        return rows == 1 ? DIRECT(1) : DIRECT(HEIGHT);
-    }
     for (int lane = 0; lane < LANES; lane++) apart[lane] = lane * (int32_t)b_column;
     for (Int first = 0; first < inner; first += DEPTH, start = c, start_step = c_row) {
         Int depth = least(DEPTH, inner - first);
@@ -60,8 +55,8 @@ static TARGET void NAMED(strip)(
             }
         for (Int r = 0; r < rows; r += HEIGHT) {
 #define TILE(vectors) \
-    NAMED(tile)(a + r * a_row + first * a_column, a_row, a_column, panel, WIDTH, start ? start + r * start_step : 0, \
-                start_step, c + r * c_row, c_row, rows - r, depth, last, vectors, HEIGHT)
+    NAMED(tile)(a + r * a_row + first * a_column, a_row, a_column, panel, start ? start + r * start_step : 0, \
+                start_step, c + r * c_row, c_row, rows - r, depth, last, vectors)
             if (vectors == VECTORS) TILE(VECTORS);
 #if VECTORS == 4
             else if (vectors == 3) TILE(3);
