@@ -127,12 +127,21 @@ class Histories:
     @cached_property
     def ages(self) -> Ints:
         """[events] the number of later baskets in the same history: 0 in the newest basket."""
-        return self.baskets[self.offsets[1:].repeat(self.lengths) - 1] - self.baskets
+        baskets = self.baskets
+        return (
+            baskets[slice(-1, None) if len(self) == 1 else self.offsets[1:].repeat(self.lengths) - 1]
+            - baskets
+        )
 
     @cached_property
     def basket_sizes(self) -> Ints:
         """[events] the number of events in the basket of each."""
         return (self.basket_offsets[1:] - self.basket_offsets[:-1])[self.baskets]
+
+    @cached_property
+    def basket_weights(self) -> Floats:
+        """[events] one over the root of `basket_sizes`, so that a large basket does not drown the others."""
+        return np.power(self.basket_sizes, -0.5, dtype=np.float32)
 
     @cached_property
     def by_item(self) -> tuple[Ints, Ints]:
@@ -152,6 +161,8 @@ class Histories:
     @cached_property
     def last_times(self) -> Ints:
         """[histories] the time of the newest event; NO_TIME for an empty history."""
+        if len(self) == 1 and len(self.times):
+            return self.times[-1:]
         times = self.times[self.offsets[1:] - 1] if len(self.times) else NO_TIME
         return np.where(self.lengths, times, NO_TIME)
 

@@ -29,7 +29,7 @@ static int run(const char *wanted, const Value *v, Int threads) {
     KERNEL(largest, P(0), P(1), P(2), I(3), I(4))
     KERNEL(mark_largest, P(0), P(1), P(2), I(3), I(4))
     KERNEL(sum_rows, P(0), P(1), P(2), P(3), P(4), P(5), P(6), P(7), P(8), P(9), I(10), I(11))
-    KERNEL(find_pairs, P(0), P(1), P(2), P(3), P(4), P(5), I(6))
+    KERNEL(values_at, P(0), P(1), P(2), P(3), P(4), P(5), P(6), I(7), I(8))
     KERNEL(add_weighted, P(0), P(1), P(2), P(3), P(4), I(5), I(6), I(7))
     return 0;
 }

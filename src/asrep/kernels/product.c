@@ -51,20 +51,23 @@ __attribute__((constructor)) static void choose_lanes(void) {
     else if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) product_lanes = 8;
 }
 
-/* c += a . b. For a few rows, reading `b` once in its own order is faster than laying it out. */
+/* For a few rows, reading `b` once in its own order is faster than laying it out. */
 __attribute__((target("avx2,fma")))
-static void add_thin(const float *a, Int a_row, Int a_column, const float *b, Int b_row, float *c, Int rows,
-                     Int inner, Int columns) {
-    for (Int from = 0; from < columns; from += PANEL / 2)
-        for (Int i = 0, to = least(from + PANEL / 2, columns); i < inner; i++)
-            for (Int r = 0; r < rows; r++) {
-                float value = a[r * a_row + i * a_column], *out = c + r * columns;
-                SIMD for (Int j = from; j < to; j++) out[j] = fmaf(value, b[i * b_row + j], out[j]);
-            }
+static void thin(const float *a, Int a_row, Int a_column, const float *b, Int b_row, const float *start,
+                 Int start_step, float *c, Int c_row, Int rows, Int inner, Int columns) {
+    for (Int r = 0; r < rows && start != c; r++)
+        for (Int j = 0; j < columns; j++) c[r * c_row + j] = start ? start[r * start_step + j] : 0;
+    for (Int i = 0; i < inner; i++)
+        for (Int r = 0; r < rows; r++) {
+            float value = a[r * a_row + i * a_column], *out = c + r * c_row;
+            SIMD for (Int j = 0; j < columns; j++) out[j] = fmaf(value, b[i * b_row + j], out[j]);
+        }
 }
 
 void product_piece(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column,
                    const float *start, Int start_step, float *c, Int c_row, Int rows, Int inner, Int columns) {
+    if (rows < HEIGHT && b_column == 1)
+        return thin(a, a_row, a_column, b, b_row, start, start_step, c, c_row, rows, inner, columns);
     Int width = product_lanes == 16 ? WIDEST : 16;
     for (Int at = 0; at < columns; at += width)
         (product_lanes == 16 ? strip_16 : strip_8)(a, a_row, a_column, b + at * b_column, b_row, b_column,
@@ -75,11 +78,8 @@ void product_piece(const float *a, Int a_row, Int a_column, const float *b, Int 
 /* c = start + a . b. `a` and `b` come with their strides; `c` is contiguous. */
 void product(const float *a, Int a_row, Int a_column, const float *b, Int b_row, Int b_column, const float *start,
              Int start_step, float *c, Int rows, Int inner, Int columns, Int threads) {
-    if (rows < HEIGHT && b_column == 1) {
-        for (Int r = 0; r < rows && start != c; r++)
-            for (Int j = 0; j < columns; j++) c[r * columns + j] = start ? start[r * start_step + j] : 0;
-        return add_thin(a, a_row, a_column, b, b_row, c, rows, inner, columns);
-    }
+    if (rows < HEIGHT && b_column == 1 && inner * columns < 1 << 20)
+        return product_piece(a, a_row, a_column, b, b_row, 1, start, start_step, c, columns, rows, inner, columns);
     Int across = (columns + WIDEST - 1) / WIDEST, bands = across % threads && across < 4 * threads ? threads : 1;
     Int height = (rows + bands * HEIGHT - 1) / (bands * HEIGHT) * HEIGHT;
 #pragma omp parallel for schedule(static) num_threads(threads) if (rows * inner * columns > 1 << 20)

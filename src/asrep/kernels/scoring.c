@@ -177,14 +177,14 @@ void sum_rows(const Int *offsets, const Int *sources, const float *weights, cons
         out_offsets[r + 1] = out_offsets[r] + (features == 1 ? ROW(1) : features == 5 ? ROW(5) : ROW(features));
 }
 
-/* places[n]: the entry of the same row that has the item wanted[n], or -1. */
-void find_pairs(const Int *offsets, const Int *items, const Int *wanted_offsets, const Int *wanted,
-                uint32_t *slots, Int *places, Int rows, Int threads) {
+/* out[n]: the values of the entry of the same row that has the item wanted[n], or zeros. */
+void values_at(const Int *offsets, const Int *items, const uint32_t *values, const Int *wanted_offsets,
+               const Int *wanted, uint32_t *slots, uint32_t *out, Int rows, Int features, Int threads) {
     for (Int r = 0; r < rows; r++) {
         for (Int e = offsets[r]; e < offsets[r + 1]; e++) slots[items[e]] = e - offsets[r];
         for (Int n = wanted_offsets[r]; n < wanted_offsets[r + 1]; n++) {
-            Int e = offsets[r] + slots[wanted[n]];
-            places[n] = e < offsets[r + 1] && items[e] == wanted[n] ? e : -1;
+            Int e = offsets[r] + slots[wanted[n]], found = e < offsets[r + 1] && items[e] == wanted[n];
+            for (Int f = 0; f < features; f++) out[n * features + f] = found ? values[e * features + f] : 0;
         }
     }
 }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from asrep.runtime.caching import cached_property
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_Word = TypeVar("_Word", np.float32, np.int32)
 _ENTRIES = 1 << 22  # of a product, computed at a time
 
 
@@ -45,16 +46,24 @@ class Pairs:
 
     def find(self, wanted: "Pairs", item_count: int) -> Ints:
         """[wanted pairs] where each is among these, which are distinct; -1 where it is not."""
+        numbers = np.arange(1, len(self.items) + 1, dtype=np.int32)[:, None]
+        return self.values_at(numbers, wanted, item_count)[:, 0] - np.int64(1)
+
+    def values_at(self, values: NDArray[_Word], wanted: "Pairs", item_count: int) -> NDArray[_Word]:
+        """[wanted pairs, F] from the [pairs, F] `values` of these pairs, which are distinct; 0 for others."""
+        found, slots = (
+            np.zeros((len(wanted.items), values.shape[1]), values.dtype),
+            np.empty(item_count, np.uint32),
+        )
         if library.built():
-            places, slots = np.empty(len(wanted.items), np.int64), np.empty(item_count, np.uint32)
-            library.call(
-                "find_pairs", self.offsets, self.items, wanted.offsets, wanted.items, slots, places, len(self)
-            )
-            return places
-        own, keys = self.rows * item_count + self.items, wanted.rows * item_count + wanted.items
-        order = np.argsort(own)
-        places = np.append(order, -1)[np.searchsorted(own[order], keys)]
-        return np.where(np.append(own, -1)[places] == keys, places, -1)
+            inputs = self.offsets, self.items, np.ascontiguousarray(values), wanted.offsets, wanted.items
+            library.call("values_at", *inputs, slots, found, len(self.offsets) - 1, values.shape[1])
+        elif len(values):
+            own, keys = self.rows * item_count + self.items, wanted.rows * item_count + wanted.items
+            order = np.argsort(own)
+            places = order.take(np.searchsorted(own[order], keys), mode="clip")
+            np.copyto(found, values[places], where=(own[places] == keys)[:, None])
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +120,7 @@ class ItemMatrix:
         values, slots = np.empty((most + 1, *shape), np.float32), np.empty(width, np.uint32)
         inputs = sources.offsets, sources.items, np.ascontiguousarray(weights), self.offsets, self.items
         library.call("sum_rows", *inputs, self.values, slots, offsets, items, values, requests, *shape or [1])
-        return Pairs(offsets, items[: offsets[-1]]), values[: offsets[-1]]
+        return Pairs(offsets, items[: (end := offsets.item(-1))]), values[:end]
 
     def transposed(self, item_count: int) -> Self:
         """With a row for each of `item_count` columns, whose entries keep the order of the rows."""

@@ -1,5 +1,6 @@
 """`linear`: an item-to-item model, from a faded history to the next basket. ridge.py fits it."""
 
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -47,13 +48,19 @@ def faded_baskets(h: Histories, ends: Ints, fades: list[float]) -> ItemMatrix:
     return ItemMatrix(offsets, items, weights)
 
 
-def linear_scores(weights: ItemMatrix, query: Query, fade: float) -> tuple[Pairs, Floats]:
-    """The items that the recent baskets predict, and how strongly."""
+@cache
+def _fades(fade: float, scale: float) -> Floats:
+    return (scale * fade ** np.arange(RECENT_BASKETS)).astype(np.float32)
+
+
+def linear_scores(weights: ItemMatrix, query: Query, fade: float, scale: float = 1) -> tuple[Pairs, Floats]:
+    """The items that the recent baskets predict, and [pairs, 1] how strongly, times `scale`."""
     h = query.recent
-    if h.longest > RECENT_BASKETS:
+    if h.longest > RECENT_BASKETS and h.baskets.item(-1) >= RECENT_BASKETS:
         h = h.keep(h.ages < RECENT_BASKETS)
-    fades = (fade**h.ages / np.sqrt(h.basket_sizes)).astype(np.float32)
-    return weights.sum_rows(Pairs(h.offsets, h.items), fades[:, None])
+    return weights.sum_rows(
+        Pairs(h.offsets, h.items), (_fades(fade, scale)[h.ages] * h.basket_weights)[:, None]
+    )
 
 
 class Linear(Model):

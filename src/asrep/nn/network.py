@@ -8,7 +8,7 @@ from asrep.nn import fused, ops
 from asrep.nn.items import ItemEmbeddings, normal_parameter
 from asrep.nn.ops import Dropout
 from asrep.nn.tensors import to_tensor
-from asrep.scoring.encoder import Architecture, context_rows
+from asrep.scoring.encoder import LAYER_PARTS, Architecture, context_rows
 from asrep.scoring.packing import GAP_COUNT, MASK, Packed
 
 _UNKNOWN_WAITS = (
@@ -52,7 +52,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, packed: Packed, dropout: Dropout | None, tokens: Tensor | None) -> Tensor:
         if tokens is None and torch.is_grad_enabled() and fused.runs_layer(x):
-            parts = self.attention_norm, self.qkv, self.merge, self.feed_norm, self.feed_in, self.feed_out
+            parts = [getattr(self, name) for name in LAYER_PARTS]
             weights: list[Tensor] = [each for part in parts for each in (part.weight, part.bias)]
             return ops.whole_layer(x, packed, self.heads, dropout, weights)
         attended = self.attend(self.attention_norm(x), packed, dropout, tokens)

@@ -8,11 +8,15 @@ import numpy as np
 
 from asrep.data.histories import Floats, Histories, Ints, offsets_of
 from asrep.kernels import dense, library
+from asrep.runtime.caching import cached_property
 from asrep.scoring.packing import MASK, Packed, newest
 from asrep.scoring.prediction import DotProducts, Prediction
 from asrep.scoring.query import Query
 
 ITEM_EMBEDDINGS = "items.ids.weight"
+LAYER_PARTS = "attention_norm", "qkv", "merge", "feed_norm", "feed_in", "feed_out"
+_FEW_TOKENS = 16  # for which one call for a whole layer saves more than leaving out the unwanted tokens does
+_NO_SEEDS = np.zeros(4, np.int64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,22 +62,19 @@ class Encoder:
         """With these item embeddings in place of its own."""
         return replace(self, weights={**self.weights, ITEM_EMBEDDINGS: embeddings})
 
-    def encode(self, histories: Histories, at: Ints | None = None) -> Floats:
-        """[H, D] for histories that are not empty, asked at the times `at`."""
+    def encode(self, histories: Histories, at: Ints | None = None, *, cut: bool = False) -> Floats:
+        """[H, D] for histories that are not empty, asked at the times `at`. If `cut`, they fit already."""
         architecture = self.architecture
         if architecture.bidirectional:
             ones = np.ones(len(histories), np.int64)
             histories = histories.followed_by(Histories.of_items(MASK * ones, ones))
-        histories = newest(histories, architecture.max_length)
+        histories = histories if cut else newest(histories, architecture.max_length)
         packed = Packed(histories, histories.ages == 0, not architecture.bidirectional, at)
         x = self._embed(packed)
-        for depth in range(1, architecture.layers + 1):
+        for depth in range(architecture.layers):
             # Past the last attention, only the newest basket matters.
             x = self._layer(
-                f"layers.{depth - 1}.",
-                x,
-                packed,
-                packed.wanted if depth == architecture.layers else slice(None),
+                depth, x, packed, packed.wanted if depth + 1 == architecture.layers else slice(None)
             )
         if len(x) > len(histories):
             sizes = histories.basket_sizes[histories.offsets[1:] - 1]
@@ -91,9 +92,25 @@ class Encoder:
             x += weights[name].take(rows, 0)
         return x
 
-    def _layer(self, layer: str, x: Floats, packed: Packed, tokens: np.ndarray | slice) -> Floats:
+    @cached_property
+    def _addresses(self) -> Ints:
+        """[layers, 12] where each layer's weights are, in the order of layer.c."""
+        names = [f"{part}.{kind}" for part in LAYER_PARTS for kind in ("weight", "bias")]
+        depths = range(self.architecture.layers)
+        return np.array([[self.weights[f"layers.{d}.{name}"].ctypes.data for name in names] for d in depths])
+
+    def _layer(self, depth: int, x: Floats, packed: Packed, tokens: np.ndarray | slice) -> Floats:
+        (count, dim), heads, layer = x.shape, self.architecture.heads, f"layers.{depth}."
+        if count <= _FEW_TOKENS and library.has_product() and not self.architecture.paper_layers:
+            out, kept = np.empty_like(x), np.empty((count, 8 * dim + 4), np.float32)
+            inputs = x, self._addresses[depth], kept, None, None, out, None, None, *packed.ranges
+            scratch = library.attention_scratch(count, dim // heads)
+            library.call(
+                "layer", *inputs, *scratch, _NO_SEEDS, 1, len(packed), heads, dim, 0, dense.NORM_EPSILON
+            )
+            return out[tokens]
         normal = self._norm(layer + "attention_norm", x)
-        attended = attention(self._linear(layer + "qkv", normal), packed, self.architecture.heads)
+        attended = attention(self._linear(layer + "qkv", normal), packed, heads)
         attended = self._linear(layer + "merge", attended[tokens])
         if self.architecture.paper_layers:
             x = self._norm(

@@ -16,31 +16,30 @@ GAP_COUNT = 24
 _DOUBLINGS = 60 * (2 ** np.arange(GAP_COUNT - 1) - 1)  # seconds
 
 
-def cut_baskets(histories: Histories, max_length: int, salt: int = 0) -> Histories:
-    """Let no basket take more than half of `max_length`. What stays depends on the items, not their order."""
-    limit, starts = max(max_length // 2, 1), histories.basket_offsets
-    if histories.longest <= limit or (starts[1:] - starts[:-1]).max() <= limit:
-        return histories
-    kept = histories.basket_sizes <= limit
-    large = (~kept).nonzero()[0]
-    baskets = histories.baskets[large]
-    order = np.lexsort((scrambled(histories.items[large], salt), baskets))
-    kept[large[order]] = large - starts[baskets] < limit
-    return histories.keep(kept)
+def cut_baskets(histories: Histories, max_length: int, salt: int = 0, kept: Bools | None = None) -> Histories:
+    """Let no basket take more than half of `max_length`. What stays depends on the items, not their order.
+
+    `kept` marks the events of the only baskets to keep.
+    """
+    h, limit = histories, max(max_length // 2, 1)
+    if kept is None:
+        if h.longest <= limit or np.diff(h.basket_offsets).max() <= limit:
+            return h
+        kept = np.ones(len(h.items), bool)
+    if len(large := (kept & (h.basket_sizes > limit)).nonzero()[0]):
+        baskets = h.baskets[large]
+        order = np.lexsort((scrambled(h.items[large], salt), baskets))
+        kept[large[order]] = large - h.basket_offsets[baskets] < limit
+    return h.keep(kept)
 
 
 def newest(histories: Histories, max_length: int) -> Histories:
-    """The newest whole baskets that fit into `max_length` events (section 2.2)."""
-    if histories.longest > 4 * max_length:  # spares cutting the baskets that cannot stay
-        starts = histories.basket_offsets
-        totals = offsets_of(np.minimum(starts[1:] - starts[:-1], max(max_length // 2, 1)))
-        later = totals[histories.baskets + histories.ages + 1] - totals[histories.baskets]
-        histories = histories.keep(later <= max_length)
-    histories = cut_baskets(histories, max_length)
-    if histories.longest <= max_length:
-        return histories
-    ends = histories.offsets[1:][histories.owners]
-    return histories.keep(ends - histories.basket_offsets[histories.baskets] <= max_length)
+    """The newest whole baskets that fit into `max_length` events once they are cut (section 2.2)."""
+    h, limit = histories, max(max_length // 2, 1)
+    if h.longest <= limit:
+        return h
+    totals = offsets_of(np.minimum(h.basket_offsets[1:] - h.basket_offsets[:-1], limit))
+    return cut_baskets(h, max_length, kept=totals[1:][h.baskets + h.ages] - totals[h.baskets] <= max_length)
 
 
 def _doublings(earlier: Ints, later: Ints) -> Ints:

@@ -59,12 +59,7 @@ class SparseFeatures:
     item_count: int
 
     def features(self, pairs: Pairs) -> Floats:
-        if not len(self.values):
-            return np.zeros((len(pairs.items), self.values.shape[1]), np.float32)
-        places = self.pairs.find(pairs, self.item_count)
-        found = self.values.take(places, 0)
-        found[places < 0] = 0
-        return found
+        return self.pairs.values_at(self.values, pairs, self.item_count)
 
     def add_to(self, scores: Floats, weights: Floats) -> None:
         pairs, values = self.pairs, np.ascontiguousarray(self.values)

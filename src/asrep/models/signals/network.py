@@ -85,7 +85,7 @@ class Networks(Signal):
     def term(self, query: Query) -> DotProducts:
         usual = self.members[0].encoder.architecture.max_length == RECENT_EVENTS
         histories = query.recent if usual else query.histories
-        vectors = [member.encoder.encode(histories, query.at) for member in self.members]
+        vectors = [member.encoder.encode(histories, query.at, cut=usual) for member in self.members]
         return DotProducts(
             vectors[0] if len(vectors) == 1 else np.hstack(vectors) / np.float32(len(vectors)),
             self.embeddings,

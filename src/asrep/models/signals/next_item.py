@@ -55,7 +55,7 @@ class NextItem(Signal):
         events = np.flatnonzero(later & (h.baskets > h.baskets[h.offsets[h.owners]]))
         starts = np.flatnonzero(np.diff(h.baskets[events], prepend=-1))
         before = faded_baskets(cut_baskets(h, RECENT_EVENTS), h.baskets[events[starts]] - 1, _FADES)
-        weights = h.basket_sizes[events].astype(np.float32) ** -0.5
+        weights = h.basket_weights[events]
         after = ItemMatrix(np.append(starts, len(events)), h.items[events].astype(np.int32), weights)
         both = self._counts.stacked(before.transposed(size).times(after, size, neighbours))
         rows = np.arange(2 * size, dtype=np.int32).reshape(2, -1).T.ravel()  # each item's old and new row

@@ -35,8 +35,8 @@ class Regression(Signal):
         return self.fit(data) if fresh is None else type(self)(self._weights.grown(data.item_count))
 
     def term(self, query: Query) -> SparseFeatures:
-        pairs, values = linear_scores(self._weights, query, self._config.fade)
-        return SparseFeatures(pairs, np.log1p(values * self._scale), len(self._weights))
+        pairs, values = linear_scores(self._weights, query, self._config.fade, self._scale)
+        return SparseFeatures(pairs, np.log1p(values, values), len(self._weights))
 
     def state(self) -> State:
         return State(vars(self._weights))
