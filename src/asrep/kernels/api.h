@@ -43,7 +43,7 @@ void largest(const float *values, const Int *offsets, Int *places, Int rows, Int
 void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int rows, Int k, Int threads);
 void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
               const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
-              Int *out_items, float *out_values, Int rows, Int features, Int threads);
+              Int *out_items, float *out_values, Int rows, Int width, Int features, Int threads);
 void values_at(const Int *offsets, const Int *items, const uint32_t *values, const Int *wanted_offsets,
                const Int *wanted, uint32_t *slots, uint32_t *out, Int rows, Int features, Int threads);
 void add_weighted(const Int *offsets, const Int *items, const float *values, const float *weights, float *scores,

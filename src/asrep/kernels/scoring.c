@@ -149,9 +149,17 @@ void mark_largest(const float *values, const Int *offsets, uint8_t *marks, Int r
 
 INLINE Int sum_row(const Int *sources, Int count, const float *weights, const Int *offsets, const int32_t *columns,
                    const float *entries, uint32_t *restrict slots, Int *restrict items, float *restrict sums,
-                   Int features) {
+                   Int width, Int features) {
 #define ENTRIES for (Int n = 0; n < count; n++) for (Int e = offsets[sources[n]]; e < offsets[sources[n] + 1]; e++)
-    uint32_t size = 0;
+    Int size = 0, total = 0;
+    for (Int n = 0; n < count; n++) total += offsets[sources[n] + 1] - offsets[sources[n]];
+    if (total >= width) { /* quicker to sum for all items, and then leave out the zeros */
+        memset(sums, 0, width * features * sizeof(float));
+        ENTRIES for (Int f = 0; f < features; f++) sums[columns[e] * features + f] += weights[n * features + f] * entries[e];
+        for (Int item = 0, any; item < width; items[size] = item++, size += any)
+            for (Int f = any = 0; f < features; f++) any |= (sums[size * features + f] = sums[item * features + f]) != 0;
+        return size;
+    }
     ENTRIES slots[columns[e]] = UINT32_MAX;
     ENTRIES { /* without a branch, since nothing foretells whether an item is new */
         uint32_t item = columns[e], slot = slots[item];
@@ -168,10 +176,10 @@ INLINE Int sum_row(const Int *sources, Int count, const float *weights, const In
  * Weights and values have `features` columns. The result needs room for one entry more than it has. */
 void sum_rows(const Int *offsets, const Int *sources, const float *weights, const Int *matrix_offsets,
               const int32_t *matrix_items, const float *matrix_values, uint32_t *slots, Int *out_offsets,
-              Int *out_items, float *out_values, Int rows, Int features, Int threads) {
-#define ROW(width) \
-    sum_row(sources + offsets[r], offsets[r + 1] - offsets[r], weights + offsets[r] * width, matrix_offsets, \
-            matrix_items, matrix_values, slots, out_items + out_offsets[r], out_values + out_offsets[r] * width, width)
+              Int *out_items, float *out_values, Int rows, Int width, Int features, Int threads) {
+#define ROW(f) \
+    sum_row(sources + offsets[r], offsets[r + 1] - offsets[r], weights + offsets[r] * f, matrix_offsets, matrix_items, \
+            matrix_values, slots, out_items + out_offsets[r], out_values + out_offsets[r] * f, width, f)
     out_offsets[0] = 0;
     for (Int r = 0; r < rows; r++)
         out_offsets[r + 1] = out_offsets[r] + (features == 1 ? ROW(1) : features == 5 ? ROW(5) : ROW(features));

@@ -119,7 +119,8 @@ class ItemMatrix:
         offsets, items = np.empty(requests + 1, np.int64), np.empty(most + 1, np.int64)
         values, slots = np.empty((most + 1, *shape), np.float32), np.empty(width, np.uint32)
         inputs = sources.offsets, sources.items, np.ascontiguousarray(weights), self.offsets, self.items
-        library.call("sum_rows", *inputs, self.values, slots, offsets, items, values, requests, *shape or [1])
+        counts = requests, width, *(shape or [1])
+        library.call("sum_rows", *inputs, self.values, slots, offsets, items, values, *counts)
         return Pairs(offsets, items[: (end := offsets.item(-1))]), values[:end]
 
     def transposed(self, item_count: int) -> Self:

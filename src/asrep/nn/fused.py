@@ -194,7 +194,7 @@ class Layer(Function):
         ctx.rest = *packed.ranges, *_scratch(packed, dim // heads), integers(seeds), *sizes, rate, epsilon
         kept, shares = x.new_empty(tokens, 8 * dim + 4), _new_shares(x, packed, heads)
         out = torch.empty_like(x)
-        call("layer", x, pointers(weights), kept, shares, None, out, None, None, *ctx.rest)
+        call("layer", x, kept, shares, None, out, None, None, *ctx.rest, *weights)
         ctx.save_for_backward(x, kept, shares, *weights)
         return out
 
@@ -203,6 +203,6 @@ class Layer(Function):
         x, kept, shares, *weights = ctx.saved_tensors
         sizes = [weight.numel() for weight in weights]
         out, work, sums = torch.empty_like(x), x.new_empty(5, *x.shape), x.new_empty(ctx.pieces, sum(sizes))
-        call("layer", x, pointers(weights), kept, shares, grad.contiguous(), out, work, sums, *ctx.rest)
+        call("layer", x, kept, shares, grad.contiguous(), out, work, sums, *ctx.rest, *weights)
         parts = zip(sums[0].split_with_sizes(sizes), weights, strict=True)
         return out, *[None] * 5, *[part.view_as(weight) for part, weight in parts]

@@ -1,5 +1,7 @@
 """The SASRec encoder (sections 2.2 and 2.3) over packed histories. Shapes are those of packing.py."""
 
+from operator import attrgetter
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from asrep.nn import fused, ops
 from asrep.nn.items import ItemEmbeddings, normal_parameter
 from asrep.nn.ops import Dropout
 from asrep.nn.tensors import to_tensor
-from asrep.scoring.encoder import LAYER_PARTS, Architecture, context_rows
+from asrep.scoring.encoder import LAYER_WEIGHTS, Architecture, context_rows
 from asrep.scoring.packing import GAP_COUNT, MASK, Packed
 
 _UNKNOWN_WAITS = (
@@ -52,9 +54,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, packed: Packed, dropout: Dropout | None, tokens: Tensor | None) -> Tensor:
         if tokens is None and torch.is_grad_enabled() and fused.runs_layer(x):
-            parts = [getattr(self, name) for name in LAYER_PARTS]
-            weights: list[Tensor] = [each for part in parts for each in (part.weight, part.bias)]
-            return ops.whole_layer(x, packed, self.heads, dropout, weights)
+            return ops.whole_layer(x, packed, self.heads, dropout, attrgetter(*LAYER_WEIGHTS)(self))
         attended = self.attend(self.attention_norm(x), packed, dropout, tokens)
         x = ops.drop(attended, dropout, residual=_only(x, tokens))
         hidden = ops.drop(self.feed_in(self.feed_norm(x)), dropout, relu=True)

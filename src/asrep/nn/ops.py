@@ -1,5 +1,6 @@
 """The network's operations: a compiled kernel on a CPU that has them, and plain PyTorch elsewhere."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import cast
@@ -106,7 +107,7 @@ def pair_dots(states: Tensor, vectors: Tensor, rows: Ints, items: Ints) -> Tenso
 
 
 def whole_layer(
-    x: Tensor, packed: Packed, heads: int, dropout: Dropout | None, weights: list[Tensor]
+    x: Tensor, packed: Packed, heads: int, dropout: Dropout | None, weights: Sequence[Tensor]
 ) -> Tensor:
     """What `network.Layer` does step by step, with the same dropout. Only where `fused.runs_layer`."""
     rate, seeds = (dropout.rate, [dropout.seed() for _ in range(4)]) if dropout else (0.0, [0] * 4)

@@ -8,13 +8,16 @@ import numpy as np
 
 from asrep.data.histories import Floats, Histories, Ints, offsets_of
 from asrep.kernels import dense, library
-from asrep.runtime.caching import cached_property
 from asrep.scoring.packing import MASK, Packed, newest
 from asrep.scoring.prediction import DotProducts, Prediction
 from asrep.scoring.query import Query
 
 ITEM_EMBEDDINGS = "items.ids.weight"
-LAYER_PARTS = "attention_norm", "qkv", "merge", "feed_norm", "feed_in", "feed_out"
+LAYER_WEIGHTS = [  # in the order of layer.c
+    f"{part}.{kind}"
+    for part in ("attention_norm", "qkv", "merge", "feed_norm", "feed_in", "feed_out")
+    for kind in ("weight", "bias")
+]
 _FEW_TOKENS = 16  # for which one call for a whole layer saves more than leaving out the unwanted tokens does
 _NO_SEEDS = np.zeros(4, np.int64)
 
@@ -92,22 +95,14 @@ class Encoder:
             x += weights[name].take(rows, 0)
         return x
 
-    @cached_property
-    def _addresses(self) -> Ints:
-        """[layers, 12] where each layer's weights are, in the order of layer.c."""
-        names = [f"{part}.{kind}" for part in LAYER_PARTS for kind in ("weight", "bias")]
-        depths = range(self.architecture.layers)
-        return np.array([[self.weights[f"layers.{d}.{name}"].ctypes.data for name in names] for d in depths])
-
     def _layer(self, depth: int, x: Floats, packed: Packed, tokens: np.ndarray | slice) -> Floats:
         (count, dim), heads, layer = x.shape, self.architecture.heads, f"layers.{depth}."
         if count <= _FEW_TOKENS and library.has_product() and not self.architecture.paper_layers:
             out, kept = np.empty_like(x), np.empty((count, 8 * dim + 4), np.float32)
-            inputs = x, self._addresses[depth], kept, None, None, out, None, None, *packed.ranges
-            scratch = library.attention_scratch(count, dim // heads)
-            library.call(
-                "layer", *inputs, *scratch, _NO_SEEDS, 1, len(packed), heads, dim, 0, dense.NORM_EPSILON
-            )
+            inputs = x, kept, None, None, out, None, None, *packed.ranges
+            rest = *library.attention_scratch(count, dim // heads), _NO_SEEDS, 1, len(packed), heads, dim, 0
+            weights = [self.weights[layer + name] for name in LAYER_WEIGHTS]
+            library.call("layer", *inputs, *rest, dense.NORM_EPSILON, *weights)
             return out[tokens]
         normal = self._norm(layer + "attention_norm", x)
         attended = attention(self._linear(layer + "qkv", normal), packed, heads)
