@@ -1,92 +1,121 @@
-"""Training, refreshing and answering beside an earlier release, in one run and on one thread.
+"""Checks this checkout for slowdowns beside another one, whose kernels are built: beside_release.py FOLDER.
 
-    git worktree add ../release c6cdeb7 && pip install --no-deps --target ../installed ../release
-    python benchmarks/beside_release.py ../installed --work runs/release beauty retail ta-feng
-
-Times are processor seconds of whole commands. Each side answers from the model that it trained.
+It takes about three minutes on two idle cores. Each side has one thread and answers from the model that it
+trained. The two train at the same time, and take turns at everything else.
 """
 
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
-import duckdb
+import psutil
 from logs import source_of
 from recording import record
+from serving_process import HEADERS, serving
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+# Epochs at two of speed.py's shapes, on random histories: as long as Beauty's on average, and of 200 events.
+EPOCH = """
+import json, statistics, sys
+import asrep, numpy as np, pandas as pd
+users, events, settings = json.loads(sys.argv[1])
+random = np.random.default_rng(0)
+lengths = np.full(users, events) if events > 100 else 2 + random.geometric(1 / (events - 2), users)
+items = random.zipf(1.1, lengths.sum()) % 12_000
+log = pd.DataFrame({"user": np.arange(users).repeat(lengths), "item": items})
+fixed = {"layers": 2, "dropout": 0.2, "batch_size": 128, "loss": "bce", "epochs": 4, "windows": False}
+model = asrep.train(log, model="sasrec", settings={**fixed, **settings, "early_stopping": False})
+print(statistics.median(epoch.seconds for epoch in model._engine.snapshot.training.epochs[1:]))
+"""
+SHAPES = {
+    "epoch, the paper's shape": [8_000, 8, {"dim": 128, "heads": 4, "max_length": 100}],
+    "epoch, histories of 200 events": [384, 201, {"dim": 64, "heads": 2, "max_length": 200}],
+}
 
 
-def run(path: str | None, *arguments: object) -> tuple[float, str]:
-    """Python's processor seconds and its output, with the package from `path` or else this one."""
-    environment = {**os.environ, **ONE_THREAD, **({"PYTHONPATH": path} if path else {})}
-    process = subprocess.Popen(
-        [sys.executable, *map(str, arguments)], env=environment, stdout=subprocess.PIPE, text=True
-    )
-    printed = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed.")
-    return round(usage.ru_utime + usage.ru_stime, 2), printed
+class Side:
+    """A checkout, with the figures measured for it."""
+
+    def __init__(self, checkout: Path, model: Path) -> None:
+        self.environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": str(checkout.resolve() / "src")}
+        self.model, self.runs = model, dict[str, list[float]]()
+
+    def note(self, job: str, figure: float) -> None:
+        self.runs.setdefault(job, []).append(figure)
+
+    def start(self, *arguments: object) -> subprocess.Popen:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.Popen([sys.executable, *map(str, arguments)], env=self.environment, **pipes)
+
+    def run(self, job: str | None, *arguments: object) -> str:
+        """What Python prints. With a `job`, its processor seconds and peak memory are noted."""
+        process = self.start(*arguments)
+        printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{arguments} failed.")
+        if job:
+            self.note(f"{job}, s", usage.ru_utime + usage.ru_stime)
+            self.note(f"{job}, peak MB", usage.ru_maxrss / 1e3)
+        return printed
+
+    def train(self, log: str) -> None:
+        self.run("train", "-m", "asrep", "train", log, "--out", self.model)
+        self.run("train, low", "-m", "asrep", "train", log, "--out", f"{self.model}-low", "--set=effort=low")
+        for job, shape in SHAPES.items():
+            self.note(f"{job}, s", float(self.run(None, "-c", EPOCH, json.dumps(shape))))
+
+    def serve(self) -> None:
+        with mock.patch.dict(os.environ, self.environment), serving(self.model) as server:
+            process = psutil.Process(server.pid)
+            self.note("server's start, s", sum(process.cpu_times()[:2]))
+            with server.connect() as connection:
+                for user in range(12_346, 12_646):  # those of Online Retail
+                    connection.request("POST", "/v1/recommend", json.dumps({"user": str(user)}), HEADERS)
+                    connection.getresponse().read()
+            self.note("server, MB", process.memory_info().rss / 1e6)
 
 
-def ta_feng_files(work: Path) -> list[Path]:
-    """The whole log, all but its last day, and that day, as plain files that the release reads too."""
-    shutil.unpack_archive(source_of("ta-feng"), work / "ta-feng")
-    rows = duckdb.read_csv(str(next((work / "ta-feng").rglob("*.csv"))), all_varchar=True)
-    rows = rows.select(
-        "CUSTOMER_ID AS user, PRODUCT_ID AS item, strptime(TRANSACTION_DT, '%m/%d/%Y')::DATE AS time"
-    )
-    files = {work / "whole.csv": "<=", work / "old.csv": "<", work / "day.csv": "="}
-    for file, sign in files.items():
-        rows.filter(f"time {sign} '2001-02-28'").write_csv(str(file))
-    return list(files)
-
-
-def side(path: str | None, log: str, model: Path, work: Path) -> dict[str, float]:
-    def timed(*command: object) -> float:
-        return run(path, "-m", "asrep", *command)[0]
-
-    source, old, day = ta_feng_files(work) if log == "ta-feng" else (source_of(log), None, None)
-    figures = {"train": timed("train", source, "--out", model)}
-    if day and not path:
-        figures["train, effort=low"] = timed("train", source, "--out", f"{model}-low", "--set=effort=low")
-    if day:
-        figures["train without the last day"] = timed("train", old, "--out", f"{model}-old")
-        figures["refresh"] = timed("update", f"{model}-old", day, "--trend-only")
-    return figures
-
-
-def answering(path: str | None, model: Path) -> dict[str, float]:
-    first = f"import asrep; asrep.load({str(model)!r}).recommend(['1'])"
-    return {
-        "first answer": statistics.median(run(path, "-c", first)[0] for _ in range(3)),
-        "import torch": statistics.median(run(path, "-c", "import torch")[0] for _ in range(3)),
-        "export": run(path, "-m", "asrep", "recommend", model, "--all", "--out", f"{model}.csv")[0],
-        **json.loads(run(path, Path(__file__).with_name("in_process.py"), model)[1]),
-    }
+def time_requests(sides: list[Side]) -> None:
+    askers = [side.start(Path(__file__).with_name("in_process.py"), side.model) for side in sides]
+    for _ in range(5):
+        for side, asker in zip(sides, askers, strict=True):
+            print(file=asker.stdin, flush=True)
+            for kind, seconds in json.loads(asker.stdout.readline()).items():
+                side.note(f"{kind}, ms", seconds * 1e3)
+    for asker in askers:
+        asker.communicate()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", help="a folder that the release is installed in")
-    parser.add_argument("logs", nargs="+")
-    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("release", type=Path, help="the other checkout")
+    parser.add_argument("--log", default="retail", help="a file, or a name of logs.py")
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    for log in options.logs:
-        figures = {}
-        for name, path in ("now", None), ("release", options.release):
-            model = options.work / f"{log}-{name}"
-            figures[name] = side(path, log, model, options.work) | (
-                answering(path, model) if log == "beauty" else {}
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(2) as pool:
+        ours, theirs = sides = [
+            Side(Path(__file__).parents[1], Path(work, "now")),
+            Side(options.release, Path(work, "release")),
+        ]
+        list(pool.map(Side.train, sides, [source_of(options.log)] * 2))
+        time_requests(sides)
+        for side in sides * 3:
+            side.run("export", "-m", "asrep", "recommend", side.model, "--all", "--out", f"{side.model}.csv")
+            side.run(
+                "first answer", "-c", f"import asrep; asrep.load({str(side.model)!r}).recommend(user='12347')"
             )
-        record(f"release-{log}", figures)
+            side.serve()
+    figures = {}
+    for job in ours.runs:
+        now, old = (statistics.median(side.runs[job]) for side in (ours, theirs))
+        figures[job] = {"now": round(now, 3), "release": round(old, 3), "ratio": round(now / old, 2)}
+    record("beside-release", figures)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,46 @@
-"""One side of beside_release.py: a request and an epoch in this process, and the server's memory."""
+"""One side of beside_release.py. It needs only what every release has.
+
+in_process.py MODEL answers each line of its input with the median processor seconds of each kind of request.
+"""
 
 import json
+import random
 import statistics
 import sys
-from itertools import cycle
-from pathlib import Path
-
-import psutil
-from measuring import seconds
-from serving_process import HEADERS, bodies, serving
+import time
+from collections.abc import Callable
+from functools import partial
 
 import asrep
 
-model = asrep.load(sys.argv[1], device="cpu")
-snapshot = model._engine.snapshot
-requests = bodies(snapshot, 1000)
-asked = cycle(json.loads(body)["history"] for body in requests)
-request = seconds(lambda: model.recommend(next(asked)), 4000)
-with serving(Path(sys.argv[1])) as server, server.connect() as connection:
-    for body in requests:
-        connection.request("POST", "/v1/recommend", body, HEADERS)
-        connection.getresponse().read()
-    resident = psutil.Process(server.pid).memory_info().rss
-forward = [
-    each.seconds
-    for each in snapshot.training.epochs
-    if each.validation and not any(word in each.stage for word in ("reverse", "prior"))
-]
-print(
-    json.dumps(
-        {
-            "request ms": round(request * 1e3, 3),
-            "server MB": round(resident / 1e6),
-            "epoch": round(statistics.median(forward), 2),
-        }
-    )
-)
+
+def median_seconds(calls: list[Callable[[], object]]) -> float:
+    def seconds(call: Callable[[], object]) -> float:
+        start = time.process_time()
+        call()
+        return time.process_time() - start
+
+    return statistics.median(map(seconds, calls))
+
+
+def main(folder: str) -> None:
+    model, draw = asrep.load(folder, device="cpu"), random.Random(0)
+    snapshot = model._engine.snapshot
+    stored = zip(snapshot.users.ids, snapshot.histories.to_lists(), strict=True)
+    people = draw.choices([(user, items) for user, items in stored if items], k=200)
+    users = [user for user, _ in people]
+    ends = [[snapshot.items.ids[item] for item in items[-draw.randint(1, 5) :]] for _, items in people]
+    kinds = {
+        "recommend, stored user": [partial(model.recommend, user=user) for user in users],
+        "recommend, short history": [partial(model.recommend, items) for items in ends],
+        "together, stored user": [
+            partial(model.together, items, user=user) for user, items in zip(users, ends[::-1], strict=True)
+        ],
+        "together, guest": [partial(model.together, items) for items in ends],
+    }
+    for _ in sys.stdin:
+        print(json.dumps({kind: median_seconds(calls) for kind, calls in kinds.items()}), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -20,12 +20,6 @@ def time_to_accuracy() -> str:
         [label, *(f"{point['ndcg@10']:.4f} in {_seconds(point['seconds'])}" for point in points)]
         for label, points in models.items()
     ]
-    sooner = [
-        theirs["seconds"]
-        / min(own["seconds"] for own in efforts[log].values() if own["ndcg@10"] >= theirs["ndcg@10"])
-        for log, theirs in zip(peers, models[PEERS["sasrec"]], strict=True)
-    ]
-    rows.append(["asrep passes SASRec's best", *(f"{times:.0f} times sooner" for times in sooner)])
     return markdown(["NDCG@10", *map(LOGS.get, peers)], rows)
 
 
@@ -51,25 +45,21 @@ def speed() -> str:
     return f"{markdown(header, rows)}\n\n{product.format_map(found['product_gflops'])}"
 
 
-def release() -> str:
+def latency() -> str:
     jobs = {
-        "train": "`train`, s",
-        "train, effort=low": "`train` with `effort=low`, s",
-        "train without the last day": "`train` without the last day, s",
-        "refresh": "`update --trend-only` with that day, s",
-        "epoch": "An epoch, s",
-        "export": "`recommend --all`, s",
-        "request ms": "One request in process, ms",
-        "first answer": "The first answer in a new process, s",
-        "import torch": "`import torch` alone, s",
-        "server MB": "The server's memory, MB",
+        "recommend, stored user, ms": "`recommend` for a stored user",
+        "recommend, short history, ms": "`recommend` for one to five given items",
+        "together, stored user, ms": "`together` for a stored user's cart of one to five items",
+        "together, guest, ms": "`together` for a guest's cart",
+        "export, s": "`recommend --all`, the whole command",
+        "first answer, s": "The first answer in a new process",
+        "server's start, s": "The server's start",
+        "server, MB": "The server's memory",
     }
-    rows = []
-    for log, found in recorded("release").items():
-        for key in filter(found["now"].get, jobs):
-            now, old = found["now"][key], found["release"][key.partition(",")[0]]
-            rows.append([LOGS[log], jobs[key], f"{old:.3g}", f"{now:.3g}", f"{old / now:.1f}"])
-    return markdown(["Log", "Job", "0.1.0", "Now", "Ratio"], rows)
+    if not (found := recorded("beside", ["release"]).get("release")):
+        return "Not recorded yet."
+    rows = [[label, f"{found[job]['now']:.3g} {job.split()[-1]}"] for job, label in jobs.items()]
+    return markdown(["Online Retail, the default model", "On one thread"], rows)
 
 
 def _findings(command: str, rows: dict[str, list[str]]) -> str:
