@@ -78,6 +78,10 @@ class _Chooser:
 
     def take(self, columns: list[int], count: int) -> list[int]:
         """The first `count` of these that fit."""
+        if not (self._caps or self._history):
+            free = [column for column in columns if column not in self._taken][:count]
+            self._taken.update(free)
+            return free
         items, taken = columns if self.items is None else self.items[columns].tolist(), list[int]()
         caps = [
             (cap.column.values_of(np.array(items, np.int64)), cap.most, counts)

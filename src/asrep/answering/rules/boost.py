@@ -64,7 +64,7 @@ class Boost(Rule):
 
     def apply(self, constraints: Constraints, lookup: Lookup) -> None:
         for some, log_factor, column, dates in self.boosts:
-            logs: Any = np.float32(log_factor) + (np.float32(0) if column is None else _logs(lookup, column))
+            logs: Any = np.float32(log_factor) if column is None else _logs(lookup, column) + log_factor
             for condition in some.conditions:
                 logs = logs * condition.met(lookup, None, constraints.warnings)
             if logs.ndim and dates.cover(constraints.now):  # one factor for all items changes nothing
