@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import subprocess
 import time
@@ -9,6 +10,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from live.shops import DAY_AFTER, administrator, event
 
+from asrep.data.histories import DAY
+from asrep.live import recent
 from asrep.live.journal import Journal
 from asrep.live.log import read_journal
 from asrep.live.privacy import stored_of
@@ -274,3 +277,17 @@ def test_segments_own_client_with_gzip_and_retries(live, monkeypatch):
     stored = stored_of(client.follower.journal, "ann")
     assert [each["value"] for each in stored["events"] if each["order"] == "o1"] == [5, 5]
     assert "shop.example" not in json.dumps(stored)
+
+
+def test_the_quick_way_to_a_history_gives_what_the_general_one_gives(snapshot):
+    stored, quick = snapshot.events, 0
+    for user in *snapshot.users.ids[:9], "stranger":
+        for size, name, gap in itertools.product([None, 2, -1], [None, "view", "dislike", "refund"], [1, -1]):
+            times = [snapshot.end + gap * days * DAY for days in (90, 30, 30)]
+            rows = [(user, f"sku-{9 * n + 10}", at, name, size, None, n) for n, at in enumerate(times)]
+            if found := recent._appended(snapshot, person := recent.Person([user], rows)):
+                expected, quick = recent.log_of(stored, person).histories, quick + 1
+                for column in "items", "times", "basket_starts", "offsets":
+                    assert getattr(found, column).tolist() == getattr(expected, column).tolist()
+                assert found.column("returned").tolist() == expected.column("returned").tolist()
+    assert quick > 20

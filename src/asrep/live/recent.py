@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrep.data.event_types import type_code, with_negatives
 from asrep.data.events import Events
-from asrep.data.histories import Histories
+from asrep.data.histories import NO_TIME, Histories
 from asrep.data.returns import with_returns
 from asrep.data.visitors import regrouped, visitor_key
 from asrep.data.vocabulary import Vocabulary
@@ -90,6 +91,8 @@ def history_of(snapshot: Snapshot, person: Person) -> Histories | None:
     """The person's history in the items and types that the model knows. None if it is the snapshot's own."""
     if not person.recent and len(person.keys) < 2:
         return None
+    if appended := _appended(snapshot, person):
+        return appended
     h = log_of(snapshot.events, person).histories
     optional, known = (
         {name: h.optional[name] for name in h.optional.keys() - {"types"}},
@@ -98,3 +101,46 @@ def history_of(snapshot: Snapshot, person: Person) -> Histories | None:
     if known:
         optional["types"] = h.column("types") * (h.column("types") <= len(known))
     return replace(h, optional=optional).keep(h.items < len(snapshot.items))
+
+
+def _appended(snapshot: Snapshot, person: Person) -> Histories | None:
+    """The same, far sooner, if the recent events are plain ones that follow all the stored ones."""
+    stored, h = snapshot.events, snapshot.histories
+    row, *others = [row for row in stored.users.find(person.keys).tolist() if row >= 0] or [-1]
+    start, end = h.offsets[row : row + 2].tolist() if row >= 0 else (0, 0)
+    last = max(
+        h.times[end - 1] if end > start else NO_TIME,
+        stored.returns.last_times[row] if stored.returns and row >= 0 else NO_TIME,
+    )
+    new = []
+    for (_, _, time, name, size, order, _), item in zip(
+        person.recent, snapshot.items.find(each[1] for each in person.recent).tolist(), strict=True
+    ):
+        kind = _plain_type(name or "", stored.types)
+        if kind is None or kind in stored.negative_types or order or size not in (None, 1) or time <= last:
+            return None
+        if item >= 0:
+            new.append((time, item, kind))
+    if others or not stored.timed:
+        return None
+    times, items, kinds = np.array(sorted(new), np.int64).reshape(-1, 3).T
+    starts = np.ones(len(new), bool)
+    starts[1:] = times[1:] != times[:-1]
+    later = Histories(
+        items,
+        times,
+        starts,
+        np.array([0, len(new)]),
+        {"types": kinds.astype(np.uint8)} if stored.types else {},
+    )
+    both = h.select(slice(start, end), np.array([0, end - start])).stacked(later)
+    return replace(both, offsets=both.offsets[::2])
+
+
+@lru_cache(1024)
+def _plain_type(name: str, types: tuple[str, ...]) -> int | None:
+    """A type's code, or None if its name says that the event is a return or speaks against the item."""
+    trial = events_of(
+        [[("", "", 0, name, None, None)]], {}, Events(_NOBODY, Vocabulary(()), Vocabulary(()), types)
+    )
+    return None if trial.returns or trial.negative_types else type_code(types, name)

@@ -47,7 +47,7 @@ class Follower(LiveModel):
         self._counting, self._publishing = RLock(), Lock()
         self._reader = ThreadPoolExecutor(4, "asrep-people")
         self._late: Future[Any] | None = None  # a read that outlasted its request
-        self._cost = self._started = self._process_time = 0.0  # of the last refresh
+        self._started = self._process_time = self._duration = self._cost = 0.0  # of the last refresh
         self._faults: set[str] = set()
         self._asked = {TOGETHER}  # the questions since the last refresh, whose tables the next one builds
         metrics.add_journal()
@@ -81,7 +81,7 @@ class Follower(LiveModel):
     def _is_due(self) -> bool:
         elapsed = time.monotonic() - self._started
         busy = time.process_time() - self._process_time - self._cost > elapsed / 2
-        return elapsed >= max(self._cost / SHARE, FRESH_SECONDS - 2 * self._cost if busy else 0)
+        return elapsed >= max(self._cost / SHARE, FRESH_SECONDS - self._duration if busy else 0)
 
     def catch_up(self) -> None:
         """Count all that the journal has."""
@@ -102,7 +102,7 @@ class Follower(LiveModel):
             settles = tail.forgotten or tail.position - self._position(base) >= SETTLE
             self._base = counted if settles else base
         finally:
-            self._cost = time.thread_time() - spent
+            self._cost, self._duration = time.thread_time() - spent, time.monotonic() - self._started
             self._metrics.refresh_seconds.inc(self._cost)
 
     def take_item_changes(self) -> None:
