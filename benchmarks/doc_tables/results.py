@@ -157,3 +157,38 @@ def priors() -> str:
         for log, each in recorded("priors").items()
     ]
     return markdown(["Log", "Cases", "Without priors", "With two", "Gain"], rows)
+
+
+def small_shops() -> str:
+    def cell(found: dict) -> str:
+        own, theirs = found["auto"], found["rule's"]
+        return f"{own:.4f}, {own / theirs - 1:+.0%} on `{found['rule']}`"
+
+    rows = [[LOGS[log], *map(cell, found.values())] for log, found in recorded("small").items()]
+    return markdown(["Log", "1,000 events", "3,000", "10,000"], rows)
+
+
+def first_day() -> str:
+    found = read("first-day")
+    return markdown(["Events", *(f"{int(size):,}" for size in found)], [["`auto`", *(f"{v:.4f}" for v in found.values())]])
+
+
+def discovery() -> str:
+    rows = []
+    for log, found in recorded("discovery").items():
+        theirs = found["rule's"]
+        scores = f"{theirs:.4f}, `{found['rule']}`", f"{found['auto']:.4f}"
+        rows.append([LOGS[log], f"{found['cases']:,}", *scores, gain(found["gain"], theirs, "+.1%")])
+    return markdown(["Log", "Cases", "Best simple rule", "`auto`", "Gain"], rows)
+
+
+def stale_carts() -> str:
+    found = read("discovery-ta-feng")["carts"]
+    rows = [[name, f"{value:.4f}"] for name, value in {**found["baselines"], "`together`": found["ndcg@10"]}.items()]
+    return markdown(["Method", "NDCG@10"], rows)
+
+
+def hourly() -> str:
+    found = read("discovery-deskdrop")
+    nightly, live = found["nightly"], found["hourly"]
+    return markdown(["Nightly counts", "Hourly", "Gain"], [[f"{nightly:.4f}", f"{live:.4f}", f"{live / nightly - 1:+.0%}"]])

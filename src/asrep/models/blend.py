@@ -27,7 +27,9 @@ CONTEXTS = (
     "later",
     "age of counts",
     "large basket",
+    "live counts",
 )
+_LIVE_DAYS = 1 / 12  # counts of this age are half live
 REPEAT_CORRECTION = "repeat_correction"  # its name among the terms of a prediction
 
 
@@ -36,6 +38,7 @@ def contexts_of(query: Query, end: int) -> Contexts:
     last, at, recent = query.histories.last_times, query.at, query.recent
     timed, now = last != NO_TIME, np.where(at == NO_TIME, end, at)
     away = np.where(timed, np.maximum(now - last, 0), 0)
+    age = np.maximum(days_between(end, now), 0)  # of the counts
     return {
         "always": np.ones(len(at)),
         "short history": query.histories.lengths**-0.5,
@@ -43,7 +46,8 @@ def contexts_of(query: Query, end: int) -> Contexts:
         "days away": np.log1p(away / DAY) / 4,
         "no times": ~timed,
         "later": timed & (at == NO_TIME),  # the request is about some time after the log, as an export is
-        "age of counts": np.log1p(np.maximum(days_between(end, now), 0)) / 2,
+        "age of counts": np.log1p(age) / 2,
+        "live counts": (at != NO_TIME) * 0.5 ** (age / _LIVE_DAYS),
         "large basket": 1 - recent.basket_sizes[recent.offsets[1:] - 1] ** -0.5,  # the newest
     }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from asrep.data.histories import DAY, NO_TIME, Bools, Histories, Ints
-from asrep.evaluation.replay import Refreshed
+from asrep.evaluation.replay import Refreshed, Replay
 from asrep.fitting.task import Task
 from asrep.scoring.query import Cases, Query
 from asrep.scoring.ties import scrambled
@@ -14,9 +14,10 @@ from asrep.scoring.ties import scrambled
 _MOST_REFRESHES = 24  # a longer period is refreshed on this many nights, and asked on the days after
 _LEAST_REPLAYED = 100  # cases, for the verdict to rest on replay
 _VERDICT_SHARE = 0.4
-# As shares of the nightly cases: requests to a model that is never refreshed, requests at the cut-off, and
-# for every kind, copies without times and copies without the user's own items.
-_STALE, _AT_CUTOFF, _UNTIMED, _DISCOVERY = 0.25, 0.4, 0.12, 0.25
+# As shares of the nightly cases: requests to a model that is never refreshed, at the cut-off, and with counts
+# under an hour old. Then, for every kind, copies without times and copies without the user's own items.
+_STALE, _AT_CUTOFF, _LIVE, _UNTIMED, _DISCOVERY = 0.25, 0.4, 0.25, 0.12, 0.25
+_HOUR, _LIVE_EVENTS = 1 / 24, 2_000_000  # in days; and the events that all hourly refreshes may count
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +65,9 @@ class ValidationSet:
             cases = cases.stacked(
                 task.validation.take(np.flatnonzero(apart)).sample(int(_AT_CUTOFF * count), random)
             )
-        times = np.append(np.full(len(cases), replay.cutoff), times)
-        cases = cases.stacked(nightly.cases())
+        live = _live(replay.take(np.flatnonzero(earlier)), random).sample(int(_LIVE * count), random)
+        times = np.concatenate([np.full(len(cases), replay.cutoff), live.refresh_times(_HOUR), times])
+        cases = cases.stacked(live.cases()).stacked(nightly.cases())
         choosing = len(cases) - count + first_judged
         others, copied = other_requests(cases.take(np.arange(choosing)), task, random)
         cases, times = others.stacked(cases), np.append(times[copied], times)
@@ -90,6 +92,14 @@ class ValidationSet:
             for side in rows[~self.judged[rows]], rows[self.judged[rows]]:
                 if len(side):
                     yield current, side
+
+
+def _live(replay: Replay, random: np.random.Generator) -> Replay:
+    """The cases of a few hours, at the start of which a live server would have refreshed its counts."""
+    hours = replay.refresh_times(_HOUR)
+    most = min(2 * _MOST_REFRESHES, _LIVE_EVENTS // len(replay.histories.items) + 1)
+    chosen = random.permutation(hours[hours > replay.refresh_times(1)])[:most]
+    return replay.take(np.flatnonzero(np.isin(hours, chosen)))
 
 
 def other_requests(cases: Cases, task: Task, random: np.random.Generator) -> tuple[Cases, Ints]:

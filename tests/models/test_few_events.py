@@ -1,0 +1,69 @@
+"""`auto` with few events or none, and the kinds of request that its blend is fitted on."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from models.planted import ITEMS, RING, RUN, fit, items_of, rings, task_of, timed
+
+from asrep.data.events import Events
+from asrep.data.histories import DAY, NO_TIME, Histories
+from asrep.evaluation.replay import Replay
+from asrep.fitting.auto.defaults import LARGE, default_blend
+from asrep.fitting.auto.periods import earlier_samples
+from asrep.fitting.auto.validation import ValidationSet, other_requests
+from asrep.fitting.task import Task
+from asrep.models.blend import Blend
+from asrep.scoring.query import Cases, Query
+from asrep.scoring.ranking import top_k
+
+CONTENT = np.eye(ITEMS // RING, dtype=np.float32)[np.arange(ITEMS) // RING]
+
+
+@pytest.mark.parametrize("lists", [[], [[40]], [[40], [40], [33]]])
+@pytest.mark.parametrize("days_later", [None, 0, 1000])
+def test_while_events_are_few_content_leads(lists, days_later):
+    model = fit("auto", Task(histories=timed(lists, np.zeros(len(lists), int)), items=items_of(ITEMS, CONTENT)))
+    at = NO_TIME if days_later is None else days_later * DAY
+    query = Query(timed([[9]]), np.array([at]), np.array([-1]))
+    assert set(top_k(model, query, RING - 1, repeats=False).items[0]) == {8, *range(10, 16)}
+
+
+def test_a_large_log_starts_from_each_signal_s_own_weights():
+    signals = fit("auto", task_of(rings(30)), effort="low", early_stopping=False).signals
+    np.testing.assert_array_equal(default_blend(signals, LARGE).matrix, Blend.default(signals).matrix)
+    assert not np.array_equal(default_blend(signals, LARGE // 2).matrix, Blend.default(signals).matrix)
+
+
+def test_an_earlier_period_cannot_list_an_item_that_came_later():
+    # Each user has an item of their own twice, on one day. No cut-off knows a later user's item.
+    h = timed([[user, user] for user in range(ITEMS)])
+    task = Task(histories=replace(h, times=h.owners * DAY), items=items_of(ITEMS), repeats=True)
+    model = fit("auto", task, effort="low")
+    samples = earlier_samples(model, task, 0, np.random.default_rng(0), 1)
+    assert sum(len(each.rows) for each in samples) >= 0.7 * ITEMS
+    assert not any(each.gains.any() or each.ndcg.any() for each in samples)
+    listed = replace(task, items=replace(task.items, catalogued=np.ones(ITEMS, bool)))
+    assert all(each.ndcg.any() for each in earlier_samples(model, listed, 0, np.random.default_rng(0), 1))
+
+
+def test_some_cases_ask_only_for_what_is_new_to_the_user():
+    cases = Cases(Query.of(timed([[1, 2]] * 100)), Histories.of_lists([[2, 3], [2]] * 50))
+    copies, rows = other_requests(cases, replace(task_of(rings(9)), repeats=True), np.random.default_rng(0))
+    new_only = copies.query.excluded.lengths > 0
+    assert new_only.any() and not (rows[new_only] % 2).any()
+    found = copies.take(np.flatnonzero(new_only))
+    assert set(found.query.excluded.items) == {1, 2} and set(found.targets.items) == {3}
+
+
+def test_some_cases_meet_counts_under_an_hour_old_and_none_meets_later_counts():
+    h = rings(400)
+    h, ids = replace(h, times=h.times // 7), items_of(ITEMS).ids
+    cutoff = int(np.quantile(h.times, 0.7))
+    replay = Replay.of(Events(h, items_of(len(h)).ids, ids), ids, cutoff)
+    task = Task(histories=h.keep(h.times < cutoff), items=items_of(ITEMS), replay=replay)
+    found = ValidationSet.of(task, 1000, RUN.random("validation"))
+    at, hourly = found.cases.query.at, (found.refreshed_at - cutoff) % DAY > 0
+    ages = (at - found.refreshed_at)[hourly & (at != NO_TIME)]
+    assert len(ages) > 20 and ages.min() >= 0 and ages.max() < DAY / 24
+    assert not (hourly & found.judged).any()
