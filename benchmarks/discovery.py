@@ -2,8 +2,8 @@
 
     python benchmarks/discovery.py e-shop ta-feng tmall retail deskdrop movietweetings beauty phones
 
-Every log is split by date, and a sample of the test period's baskets is replayed. The rule to beat is the best
-on those same baskets, which favours it. Ta-Feng adds the carts, and Deskdrop hourly counts beside nightly ones.
+Every log is split by date, and a sample of the test period's baskets is replayed. The rule to beat is the
+best on those same baskets, which favours it. Ta-Feng adds the carts, and Deskdrop the hourly counts.
 """
 
 import argparse
@@ -47,8 +47,12 @@ def measured(log: str) -> dict:
         "gain": vars(paired_test(own[among], theirs[best], replay.users[among])),
     }
     if log == "ta-feng":
-        weights = question_weights(chosen, plan.procedure.task(auto, folds.validation, validated=True), run, (TOGETHER,))
-        figures["carts"] = score_together(model, weights[TOGETHER], task, folds.test.replay, None, 0)["guests"]
+        weights = question_weights(
+            chosen, plan.procedure.task(auto, folds.validation, validated=True), run, (TOGETHER,)
+        )
+        figures["carts"] = score_together(model, weights[TOGETHER], task, folds.test.replay, None, 0)[
+            "guests"
+        ]
     if log == "deskdrop":
         for name, days in ("nightly", 1), ("hourly", 1 / 24):
             figures[name] = float(scored(model, days).full[METRIC].mean())

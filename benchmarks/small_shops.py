@@ -38,7 +38,7 @@ from asrep.runtime.run import Run
 from asrep.studies.compare import SIMPLE_BASELINES
 
 SIZES, SAMPLES, CASES = (1000, 3000, 10_000), 5, 2000
-TITLED_SIZES, TITLED_SAMPLES, TITLED_CASES = (0, 300, 1000, 3000, 10_000, 30_000), 3, 6000
+TITLED_SIZES, TITLED_SAMPLES, TITLED_CASES = (0, 300, 1000, 3000, 10_000), 2, 10_000
 AUTO = choose("auto", None, {})
 
 

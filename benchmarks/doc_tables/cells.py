@@ -12,6 +12,7 @@ LOGS = {
     "tmall": "Tmall",
     "tmall+purchase": "Tmall, `--target purchase`",
     "retail": "Online Retail",
+    "deskdrop": "Deskdrop",
     "movietweetings": "MovieTweetings",
     "beauty": "Beauty",
     "beauty+catalog": "Beauty with titles",

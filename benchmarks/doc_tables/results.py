@@ -170,7 +170,9 @@ def small_shops() -> str:
 
 def first_day() -> str:
     found = read("first-day")
-    return markdown(["Events", *(f"{int(size):,}" for size in found)], [["`auto`", *(f"{v:.4f}" for v in found.values())]])
+    return markdown(
+        ["Events", *(f"{int(size):,}" for size in found)], [["`auto`", *(f"{v:.4f}" for v in found.values())]]
+    )
 
 
 def discovery() -> str:
@@ -184,11 +186,17 @@ def discovery() -> str:
 
 def stale_carts() -> str:
     found = read("discovery-ta-feng")["carts"]
-    rows = [[name, f"{value:.4f}"] for name, value in {**found["baselines"], "`together`": found["ndcg@10"]}.items()]
+    rows = [
+        [name, f"{value:.4f}"]
+        for name, value in {**found["baselines"], "`together`": found["ndcg@10"]}.items()
+    ]
     return markdown(["Method", "NDCG@10"], rows)
 
 
 def hourly() -> str:
     found = read("discovery-deskdrop")
     nightly, live = found["nightly"], found["hourly"]
-    return markdown(["Nightly counts", "Hourly", "Gain"], [[f"{nightly:.4f}", f"{live:.4f}", f"{live / nightly - 1:+.0%}"]])
+    return markdown(
+        ["Nightly counts", "Hourly", "Gain"],
+        [[f"{nightly:.4f}", f"{live:.4f}", f"{live / nightly - 1:+.0%}"]],
+    )

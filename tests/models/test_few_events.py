@@ -23,7 +23,9 @@ CONTENT = np.eye(ITEMS // RING, dtype=np.float32)[np.arange(ITEMS) // RING]
 @pytest.mark.parametrize("lists", [[], [[40]], [[40], [40], [33]]])
 @pytest.mark.parametrize("days_later", [None, 0, 1000])
 def test_while_events_are_few_content_leads(lists, days_later):
-    model = fit("auto", Task(histories=timed(lists, np.zeros(len(lists), int)), items=items_of(ITEMS, CONTENT)))
+    model = fit(
+        "auto", Task(histories=timed(lists, np.zeros(len(lists), int)), items=items_of(ITEMS, CONTENT))
+    )
     at = NO_TIME if days_later is None else days_later * DAY
     query = Query(timed([[9]]), np.array([at]), np.array([-1]))
     assert set(top_k(model, query, RING - 1, repeats=False).items[0]) == {8, *range(10, 16)}

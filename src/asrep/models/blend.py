@@ -1,13 +1,14 @@
 """How `auto` combines its signals: a weighted sum, with weights that depend on the request's context."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from asrep.data.histories import DAY, NO_TIME, VISIT, Floats, days_between
+from asrep.data.histories import DAY, NO_TIME, SECOND, VISIT, Floats
 from asrep.kernels import dense
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
@@ -16,40 +17,42 @@ from asrep.runtime.caching import cached_property
 from asrep.scoring.prediction import Prediction, SparseFeatures, Term
 from asrep.scoring.query import Query
 
-Contexts = Mapping[str, NDArray[Any]]  # by name: [requests] a fact of each request that weights depend on
-# Those that a new blend of `auto` is fitted on. Stored weights refer to them, so none may change its meaning.
-CONTEXTS = (
-    "always",
-    "short history",
-    "same visit",
-    "days away",
-    "no times",
-    "later",
-    "age of counts",
-    "large basket",
-    "live counts",
-)
-_LIVE_DAYS = 1 / 12  # counts of this age are half live
+Contexts = Mapping[str, ArrayLike]  # by name: [requests] a fact of each request that weights depend on
+_LIVE = 2 * 3600 * SECOND  # counts of this age are half live
 REPEAT_CORRECTION = "repeat_correction"  # its name among the terms of a prediction
 
 
 def contexts_of(query: Query, end: int) -> Contexts:
     """The contexts of `auto`, for a log that ends at `end`. Spans of time are on a logarithmic scale."""
-    last, at, recent = query.histories.last_times, query.at, query.recent
-    timed, now = last != NO_TIME, np.where(at == NO_TIME, end, at)
-    away = np.where(timed, np.maximum(now - last, 0), 0)
-    age = np.maximum(days_between(end, now), 0)  # of the counts
+    h, recent = query.histories, query.recent
+    facts = query.at, h.last_times, h.lengths, recent.basket_sizes[recent.offsets[1:] - 1]
+    # In plain Python, which for one request takes a fifth of NumPy's time.
+    rows = [_contexts(end, *each) for each in zip(*(column.tolist() for column in facts), strict=True)]
+    return {name: [row[name] for row in rows] for name in CONTEXTS}
+
+
+def _contexts(end: int, at: int, last: int, events: int, newest_basket: int) -> dict[str, float]:
+    timed, now = last != NO_TIME, end if at == NO_TIME else at
+    away, age = max(now - last, 0) if timed else 0, max(now - end, 0)
     return {
-        "always": np.ones(len(at)),
-        "short history": query.histories.lengths**-0.5,
-        "same visit": timed & (at != NO_TIME) & (away <= VISIT),
-        "days away": np.log1p(away / DAY) / 4,
-        "no times": ~timed,
-        "later": timed & (at == NO_TIME),  # the request is about some time after the log, as an export is
-        "age of counts": np.log1p(age) / 2,
-        "live counts": (at != NO_TIME) * 0.5 ** (age / _LIVE_DAYS),
-        "large basket": 1 - recent.basket_sizes[recent.offsets[1:] - 1] ** -0.5,  # the newest
+        "always": 1,
+        "short history": events**-0.5,
+        "same visit": timed and at != NO_TIME and away <= VISIT,
+        "days away": math.log1p(away / DAY) / 4,
+        "no times": not timed,
+        "later": timed and at == NO_TIME,  # the request is about some time after the log, as an export is
+        "age of counts": math.log1p(age / DAY) / 2,
+        "large basket": 1 - newest_basket**-0.5,
+        "live counts": (at != NO_TIME) * 0.5 ** (age / _LIVE),
     }
+
+
+# Stored weights refer to these, so none may change its meaning. A new one goes last.
+CONTEXTS = tuple(_contexts(0, 0, 0, 1, 1))
+
+
+def _within(values: Floats, bounds: Floats) -> Floats:
+    return np.minimum(np.maximum(values, bounds[0]), bounds[1])  # `clip` takes several times as long to call
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,8 @@ class RepeatCorrection:
     output_weights: Floats  # [hidden]
 
     def __call__(self, inputs: Floats) -> Floats:
-        hidden = dense.product(inputs.clip(*self.bounds), self.hidden_weights, self.hidden_bias)
-        corrections: Floats = np.einsum("nh,h->n", np.maximum(hidden, 0), self.output_weights)
+        hidden = dense.product(_within(inputs, self.bounds), self.hidden_weights, self.hidden_bias)
+        corrections: Floats = np.vecdot(np.maximum(hidden, 0), self.output_weights)
         return corrections
 
 
@@ -115,7 +118,7 @@ class Blend:
         return np.array([contexts[name] for name in self.contexts], np.float32).T
 
     def predict(self, terms: Mapping[str, Term], named: Contexts, item_count: int) -> Prediction:
-        contexts = self.table(named).clip(*self.bounds)
+        contexts = _within(self.table(named), self.bounds)
         weights = self.split(dense.product(contexts, self.matrix))
         weighted = {name: (terms[name], own) for name, own in weights.items()}
         if self.correction is not None:
@@ -125,7 +128,7 @@ class Blend:
             features = (
                 recency.values if name == Recency.name else terms[name].features(own) for name in weights
             )
-            corrections = self.correction(np.hstack([*features, contexts[own.rows]]))
+            corrections = self.correction(np.concatenate([*features, contexts.repeat(own.lengths, 0)], 1))
             weighted[REPEAT_CORRECTION] = (
                 SparseFeatures(own, corrections[:, None], item_count),
                 contexts[:, :1],

@@ -43,11 +43,10 @@ class Together:
     def asking(self, query: Query, cart: Histories) -> Query:
         """The query for these carts, which hold each item once, after the histories of `query`."""
         now = np.where(query.at == NO_TIME, np.maximum(query.histories.last_times, self._end), query.at)
-        basket_starts = np.ones(len(cart.items), bool)
+        items, basket_starts = cart.items, np.full(len(cart.items), not self.purchases.baskets)
         if self.purchases.baskets:
-            cart = Histories.of_items(cart.items[np.lexsort((cart.items, cart.owners))], cart.lengths)
-            basket_starts = np.diff(cart.owners, prepend=-1) != 0
-        cart = Histories(cart.items, now[cart.owners], basket_starts, cart.offsets)
+            items, basket_starts[cart.offsets[:-1]] = items[cart.by_item[0]], True
+        cart = Histories(items, now.repeat(cart.lengths), basket_starts, cart.offsets)
         return replace(query, at=now).with_cart(cart)
 
     def terms(self, query: Query) -> dict[str, Term]:
