@@ -7,7 +7,7 @@ import numpy as np
 
 from asrep.data import large_arrays
 from asrep.data.event_types import purchase_type
-from asrep.data.histories import NEVER, Histories, Ints
+from asrep.data.histories import NEVER, Histories, Ints, ranges
 
 _PARTS = 1000  # quantities are added up in thousandths, so that 0.1 and 0.2 make exactly 0.3
 
@@ -43,6 +43,21 @@ def with_returns(histories: Histories, returns: Histories | None, types: Sequenc
         if returned.min(initial=NEVER) < NEVER:
             optional["returned"] = returned
     return replace(histories, optional=optional)
+
+
+def with_returns_since(
+    histories: Histories, returns: Histories, types: Sequence[str], time: int
+) -> Histories:
+    """As `with_returns`, where the column is right but for the events and returns from `time` on."""
+    rows = np.flatnonzero(returns.last_times >= time)
+    if 2 * len(rows) > len(histories):
+        return with_returns(histories, returns, types)
+    own = with_returns(histories.take(rows), returns.take(rows), types)
+    if "returned" not in {*own.optional, *histories.optional}:
+        return histories
+    returned = large_arrays.elementwise(np.copy, histories.column("returned"))
+    returned[ranges(histories.offsets[rows], own.lengths)] = own.column("returned")
+    return replace(histories, optional={**histories.optional, "returned": returned})
 
 
 def count_unmatched(histories: Histories, returns: Histories, types: Sequence[str] = ()) -> int:

@@ -9,7 +9,7 @@ from asrep.data import large_arrays
 from asrep.data.event_types import negative_names, purchase_type, type_code, with_negatives
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NEVER, NO_TIME, SECOND, Bools, Histories, Ints, offsets_of, ranges
-from asrep.data.returns import with_returns
+from asrep.data.returns import with_returns_since
 from asrep.data.visitors import VISITOR
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
@@ -43,7 +43,12 @@ def merged(stored: Events, export: Events) -> tuple[Events, Bools]:
         returns = _padded(
             merge.with_new_users(returns) if returns is stored.returns else returns, len(histories)
         )
-        histories = with_returns(histories, returns, merge.types)
+        # Only those with a return as late as the export can change, unless a new type is the purchase.
+        first = min(
+            int(h.times.min(initial=NEVER)) for h in (export.histories, export.returns or _NO_HISTORIES)
+        )
+        since = max(first - DAY, NO_TIME) if merge.types == stored.types else NO_TIME
+        histories = with_returns_since(histories, returns, merge.types, since)
     events = replace(stored, histories=histories, returns=returns, titles=())
     if not len(stored.histories.items):  # the first export shows how the later ones are to be read
         events = replace(events, reading={**export.reading, **stored.reading})
