@@ -62,9 +62,8 @@ class Logs:
         for journal in self.journals:
             stored = with_negatives(with_logins(events, journal.logins))
             events = merged(stored, as_live(journal.events))[0]
-            events = replace(
-                events, titles=Items.of(stored.items, stored.titles).aligned(events.items).titles
-            )
+            titled = Items.of(stored.items, stored.titles).aligned(events.items)
+            events = replace(events, titles=titled.titles)
         return events
 
 

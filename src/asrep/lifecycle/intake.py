@@ -7,7 +7,7 @@ import numpy as np
 from asrep.arrivals import with_arrivals
 from asrep.data import large_arrays
 from asrep.data.catalog import Catalog
-from asrep.data.event_types import negative_names, type_code, with_negatives
+from asrep.data.event_types import negative_names, purchase_type, type_code, with_negatives
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NEVER, NO_TIME, Bools, iso_time
 from asrep.data.items import Items
@@ -20,6 +20,7 @@ from asrep.reading.sources.table import listed
 from asrep.snapshot import Snapshot, without_users
 
 _REOPENED = 14 * DAY  # past the middle of such an export
+_COMPARED = 300  # stored users, beside whom those of a journal are judged
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Intake:
         """With its events, logins, items' changes and forgotten people, and remembering where it ends."""
         applied = stretch.applied(self.snapshot)
         stored = self.snapshot.events
-        if applied.events.histories is not stored.histories:  # logins bring new marks of what was returned
+        if applied.events.histories is not stored.histories:  # a login settles the column "returned" again
             applied = replace(applied, events=with_negatives(applied.events))
         removed = len(applied.events.histories.items) < len(stored.histories.items)
         recount = self.recount or bool(self.fresh.any()) or removed
@@ -102,10 +103,8 @@ def _without_robots(stored: Events, new: Events) -> Events:
     """A crawler may be alone in a few seconds of a journal, so it is judged beside some stored users."""
     if stored.reading.get("keep_odd") or not (stored.timed and new.timed):
         return new
-    h, others = (
-        new.histories,
-        stored.histories.take(np.arange(len(stored.users))[:: len(stored.users) // 300 + 1]),
-    )
+    h, count = new.histories, len(stored.users)
+    others = stored.histories.take(np.arange(0, count, count // _COMPARED + 1))
     regulars = np.pad(stored.users.find(new.users.ids) >= 0, (0, len(h) - len(new.users) + len(others)))
     return replace(new, histories=h.keep(~robots(h.stacked(others), regulars)[h.owners]))
 
@@ -143,7 +142,7 @@ def _without_odd_times(
 
 def _type_notes(stored: Events, export: Events, both: Events) -> list[str]:
     """Warnings on types that the model takes otherwise than the user may expect."""
-    if not both.types and len(export.types) > 1:
+    if not both.types and len(export.types) > bool(purchase_type(export.types)):  # any but purchases
         names = [name for name in export.types if name not in negative_names(export)]
         return [
             f"Warning: the model's log has no types of event, so the rows of {listed(names)} count as "

@@ -70,9 +70,8 @@ def train_snapshot(
         raise InputError("--catalog-only needs a catalogue. Name it with --catalog.")
 
     changes = [change for journal in logs.journals for change in journal.items]
-    listed = Vocabulary(described.items.ids if described else ()).extended(
-        str(each["item"]) for each in changes
-    )
+    listed = described.items if described else Vocabulary(())
+    listed = listed.extended(str(change["item"]) for change in changes)
     if not (listed and choice.kind.uses_content):
         require_learnable(events)
     table = Items.of(events.items, events.titles).aligned(candidates(events, events.histories, listed))
@@ -127,9 +126,7 @@ def _fitted(events: Events, table: Items, choice: Choice, repeats: bool | None, 
     assert isinstance(fallback, Trending)
     notes = list(chosen.notes)
     if not len(events.histories.items):
-        notes.insert(
-            0, "There are no events yet, so lists come from the catalogue. `update` takes events in."
-        )
+        notes.insert(0, "There are no events yet, so lists come from the catalogue until `update` has some.")
     elif fold is None and validates(choice):
         notes.insert(0, "The log is too small to hold events out, so nothing was chosen on validation.")
     if sample is not events:

@@ -53,6 +53,7 @@ def update_snapshot(
         if not force:
             refuse_changed_export(intake.snapshot.events, logs.export)
         intake = intake.with_events(logs.export)
+
     if current.item_table.content is not None and not catalog_options.get("text_model"):
         catalog_options["text_model"] = current.text_model
     known, into = intake.snapshot, intake.snapshot.item_table if merge_catalog else None
@@ -67,15 +68,13 @@ def update_snapshot(
 
     if not (_has_more(grown, current) or (grown.unlearned_events and not trend_only)):
         unread = any(each.position > position_of(current, each.journal_id) for each in logs.journals)
-        if (
-            grown.item_table.same_as(current.item_table)
-            and grown.catalog_only == current.catalog_only
-            and not unread
-        ):
+        same = grown.item_table.same_as(current.item_table) and grown.catalog_only == current.catalog_only
+        if same and not unread:
             return Update(current, (*notes, "There is nothing new, so the model stays as it is."))
         return Update(intake.refreshed(), (*notes, "Only titles and attributes were updated."))
     if trend_only:
         return Update(intake.refreshed(), (*notes, "Counts and trend were refreshed."))
+
     worse, said = False, "The update was not checked against the current model."
     if not force and current.learned_users:
         grown, worse, said = _checked(current, grown, intake.fresh, run)
@@ -104,11 +103,11 @@ def _refuse_partial_catalog(current: Snapshot, catalog: Catalog) -> None:
 def _has_more(grown: Snapshot, current: Snapshot) -> bool:
     """Whether it has anything else to learn from: events, returns, items or content."""
     old, new = current.events, grown.events
-    same = (
-        old.histories is new.histories and old.returns is new.returns and len(new.items) == len(current.items)
-    )
+    if old.histories is not new.histories or old.returns is not new.returns:
+        return True
     before, after = current.item_table.content, grown.item_table.content
-    return not (same and (before is None or after is None or np.array_equal(before, after)))
+    redescribed = before is not None and after is not None and not np.array_equal(before, after)
+    return redescribed or len(new.items) > len(current.items)
 
 
 def _checked(current: Snapshot, grown: Snapshot, fresh: Bools, run: Run) -> tuple[Snapshot, bool, str]:
@@ -159,7 +158,7 @@ def _trained(snapshot: Snapshot, histories: Histories, item_count: int, run: Run
         model=model,
         fallback=snapshot.fallback.refreshed(data, None),
         learned_users=len(snapshot.users),
-        learned_until=max(snapshot.learned_until, int(histories.times.max())),
+        learned_until=int(histories.times.max(initial=snapshot.learned_until)),
         unlearned_events=0,
         training=Training(epochs=model.record, notes=model.notes),
     )
