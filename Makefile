@@ -22,7 +22,7 @@ $(BIN)/pip:
 INSTALLED_FROM := pyproject.toml setup.py constraints.txt $(wildcard src/asrep/kernels/*.[ch])
 
 .venv/installed: $(INSTALLED_FROM) | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e ".[serve]"
 	touch $@
 
 .venv/installed-dev: $(INSTALLED_FROM) | $(BIN)/pip

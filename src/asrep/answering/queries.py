@@ -33,8 +33,8 @@ def query_of(snapshot: Snapshot, requests: Sequence[Request]) -> Query:
     learned = np.array([user if user < snapshot.learned_users else -1 for user in users])
     timed = snapshot.end != NO_TIME
     query = Query.after_returns(h, np.array(ats if timed else [NO_TIME] * len(ats)), learned, until)
-    if any(request.history for request in requests):
-        times = query.histories.times
+    times = query.histories.times
+    if times.max(initial=NO_TIME) >= (_UNTIMED if timed else NO_TIME + 1):
         times = np.where(times == _UNTIMED, NO_TIME, times) if timed else np.full(len(times), NO_TIME)
         query = replace(query, histories=replace(query.histories, times=times))
     return query
@@ -52,6 +52,11 @@ def _joined(parts: Sequence[Histories]) -> Histories:
 
 def _history(snapshot: Snapshot, request: Request, user: int) -> tuple[Histories, int]:
     """One request's events up to its `at`, and the time at which it is asked."""
+    if user < 0 and request.stored is None and all(e.time == NO_TIME and not e.type for e in request.history):
+        # A guest's list of ids is the commonest history, and has nothing to merge or cancel.
+        known = snapshot.items.find([event.item for event in request.history])
+        known = known[known >= 0]
+        return Histories.of_items(known, np.array([len(known)])), request.at
     start, end = snapshot.histories.offsets[user : user + 2].tolist() if user >= 0 else (0, 0)
     stored = request.stored or snapshot.histories.select(slice(start, end), np.array([0, end - start]))
     if not request.history and request.at == NO_TIME:

@@ -20,6 +20,7 @@ from asrep.cli.inspect import inspect
 from asrep.cli.journal import expire, history
 from asrep.cli.questions import audience, page, priors, rank, recommend, similar, together
 from asrep.cli.reproduce import reproduce
+from asrep.cli.results import results
 from asrep.cli.serve import serve
 from asrep.cli.sharing import SHARED, is_follower
 from asrep.cli.train import train
@@ -90,6 +91,7 @@ app.command()(forget)
 app.command()(history)
 app.command()(expire)
 app.command()(serve)
+app.command()(results)
 
 
 @contextmanager

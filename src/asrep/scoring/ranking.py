@@ -1,6 +1,5 @@
 """Scores with the ineligible items ruled out, the best of them, and the ranks of targets."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -51,7 +50,7 @@ def eligible_scores(
     request. A candidate of -1 is never listed, and NaN ranks last.
     """
     scores = prediction.scores(candidates)
-    if not (math.isfinite(scores.min(initial=0)) and math.isfinite(scores.max(initial=0))):
+    if not np.isfinite(scores).all():
         np.nan_to_num(scores, copy=False, nan=_LOWEST)
     if candidates is None:
         if allowed is not None:
