@@ -1,4 +1,4 @@
-"""The kernels that answer requests, against NumPy. They need no PyTorch, so they run under an emulator too."""
+"""The kernels that answer requests, against NumPy. These need no PyTorch, and so suit an emulator."""
 
 import numpy as np
 import pytest

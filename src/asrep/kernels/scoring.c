@@ -151,23 +151,28 @@ INLINE Int sum_row(const Int *sources, Int count, const float *weights, const In
                    const float *entries, uint32_t *restrict slots, Int *restrict items, float *restrict sums,
                    Int width, Int features) {
 #define ENTRIES for (Int n = 0; n < count; n++) for (Int e = offsets[sources[n]]; e < offsets[sources[n] + 1]; e++)
+#define FEATURES for (Int f = 0; f < features; f++)
     Int size = 0, total = 0;
     for (Int n = 0; n < count; n++) total += offsets[sources[n] + 1] - offsets[sources[n]];
     if (total >= width) { /* quicker to sum for all items, and then leave out the zeros */
         memset(sums, 0, width * features * sizeof(float));
-        ENTRIES for (Int f = 0; f < features; f++) sums[columns[e] * features + f] += weights[n * features + f] * entries[e];
-        for (Int item = 0, any; item < width; items[size] = item++, size += any)
-            for (Int f = any = 0; f < features; f++) any |= (sums[size * features + f] = sums[item * features + f]) != 0;
+        ENTRIES FEATURES sums[columns[e] * features + f] += weights[n * features + f] * entries[e];
+        for (Int item = 0; item < width; item++) {
+            int held = 0;
+            FEATURES held |= (sums[size * features + f] = sums[item * features + f]) != 0;
+            items[size] = item;
+            size += held;
+        }
         return size;
     }
     ENTRIES slots[columns[e]] = UINT32_MAX;
     ENTRIES { /* without a branch, since nothing foretells whether an item is new */
         uint32_t item = columns[e], slot = slots[item];
         items[size] = item;
-        for (Int f = 0; f < features; f++) sums[size * features + f] = 0;
+        FEATURES sums[size * features + f] = 0;
         slots[item] = slot = slot < size ? slot : size;
         size += slot == size;
-        for (Int f = 0; f < features; f++) sums[slot * features + f] += weights[n * features + f] * entries[e];
+        FEATURES sums[slot * features + f] += weights[n * features + f] * entries[e];
     }
     return size;
 }

@@ -20,7 +20,7 @@ _Word = TypeVar("_Word", np.float32, np.int32)
 _ENTRIES = 1 << 22  # of a product, computed at a time
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pairs:
     """Some items for each request. Request `r` has `items[offsets[r]:offsets[r + 1]]`."""
 

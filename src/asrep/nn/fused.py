@@ -15,7 +15,7 @@ from asrep.scoring.packing import Packed
 _ROWS = 64  # ROWS in kernels.h
 # Each piece of a layer's batch keeps gradients of its own, so the pieces are few and the layer is narrow.
 _LEAST_PIECE = 192  # tokens
-_MOST_PIECES = 32
+_MOST_PIECES, _MOST_NARROW_PIECES, _NARROW = 32, 128, 64
 _WIDEST_LAYER = 256
 
 
@@ -189,7 +189,8 @@ class Layer(Function):
     ) -> Tensor:
         tokens, dim = x.shape
         # A power of two, so that the usual numbers of threads get equal shares.
-        ctx.pieces = min(1 << max((tokens // _LEAST_PIECE).bit_length() - 1, 0), _MOST_PIECES)
+        most = _MOST_NARROW_PIECES if dim <= _NARROW else _MOST_PIECES
+        ctx.pieces = min(1 << max((tokens // _LEAST_PIECE).bit_length() - 1, 0), most)
         sizes = ctx.pieces, len(packed), heads, dim
         ctx.rest = *packed.ranges, *_scratch(packed, dim // heads), integers(seeds), *sizes, rate, epsilon
         kept, shares = x.new_empty(tokens, 8 * dim + 4), _new_shares(x, packed, heads)

@@ -73,13 +73,14 @@ class Encoder:
             histories = histories.followed_by(Histories.of_items(MASK * ones, ones))
         histories = histories if cut else newest(histories, architecture.max_length)
         packed = Packed(histories, histories.ages == 0, not architecture.bidirectional, at)
+        # Past the last attention, only the newest basket matters.
+        wanted = slice(histories.basket_offsets[-2], None) if len(histories) == 1 else packed.wanted
         x = self._embed(packed)
         for depth in range(architecture.layers):
-            # Past the last attention, only the newest basket matters.
-            x = self._layer(
-                depth, x, packed, packed.wanted if depth + 1 == architecture.layers else slice(None)
-            )
-        if len(x) > len(histories):
+            x = self._layer(depth, x, packed, wanted if depth + 1 == architecture.layers else slice(None))
+        if len(histories) == 1:
+            x = np.add.reduce(x, keepdims=True) / len(x)
+        elif len(x) > len(histories):
             sizes = histories.basket_sizes[histories.offsets[1:] - 1]
             x = np.divide(np.add.reduceat(x, offsets_of(sizes)[:-1]), sizes[:, None], dtype=np.float32)
         return self._norm("norm", x)

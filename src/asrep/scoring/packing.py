@@ -45,11 +45,10 @@ def newest(histories: Histories, max_length: int) -> Histories:
 def _doublings(earlier: Ints, later: Ints) -> Ints:
     """The time between, from 1 on a scale that doubles from a minute; 0 where either is unknown."""
     codes = _DOUBLINGS.searchsorted(np.abs(later // SECOND - earlier // SECOND), "right")
-    codes[np.minimum(earlier, later) == NO_TIME] = 0
-    return codes
+    return codes * (np.minimum(earlier, later) != NO_TIME)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Packed:
     """A batch without padding. A token reads its own history, up to the end of its basket if causal."""
 
@@ -64,14 +63,21 @@ class Packed:
     @cached_property
     def ends(self) -> Ints:
         """[T] one past the last token that each may read."""
-        h = self.histories
-        return h.basket_offsets[h.baskets + 1] if self.causal else h.offsets[h.owners + 1]
+        return self._basket_ends if self.causal else self.histories.offsets[1:].repeat(self.histories.lengths)
+
+    @cached_property
+    def _basket_ends(self) -> Ints:
+        return self.histories.basket_offsets[1:][self.histories.baskets]
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        """[T] the first token of each one's history."""
+        return self.histories.offsets[:-1].repeat(self.histories.lengths)
 
     @cached_property
     def ranges(self) -> tuple[Ints, Ints, Ints]:
         """For the attention kernel: offsets, ends, and where each token's attention weights start."""
-        h = self.histories
-        return np.ascontiguousarray(h.offsets), self.ends, offsets_of(self.ends - h.offsets[h.owners])
+        return np.ascontiguousarray(self.histories.offsets), self.ends, offsets_of(self.ends - self._firsts)
 
     @cached_property
     def groups(self) -> tuple[list[tuple[Ints, Bools]], Ints]:
@@ -96,7 +102,7 @@ class Packed:
         """[T] the time since the basket before, as a row of an embedding table; 0 where unknown."""
         h = self.histories
         before = h.basket_offsets[h.baskets] - 1
-        return _doublings(h.times[before], h.times) * (before >= h.offsets[h.owners])
+        return _doublings(h.times[before], h.times) * (before >= self._firsts)
 
     def waits(self) -> Ints:
         """[T] the time until the next basket, or the request, as an embedding's row; 0 where unknown.
@@ -104,7 +110,7 @@ class Packed:
         All waits within a visit are one value, since a request cannot know how soon the next click will come.
         """
         h = self.histories
-        asked = NO_TIME if self.at is None else self.at[h.owners]
-        later = np.where(h.ages == 0, asked, h.times.take(h.basket_offsets[h.baskets + 1], mode="clip"))
+        asked = NO_TIME if self.at is None else self.at.repeat(h.lengths)
+        later = np.where(h.ages == 0, asked, h.times.take(self._basket_ends, mode="clip"))
         codes = _doublings(h.times, later)
         return np.minimum(codes, 1, out=codes, where=later - VISIT <= h.times)

@@ -14,7 +14,7 @@ from asrep.kernels import dense, library
 from asrep.kernels.sparse import Pairs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class DotProducts:
     """One feature: the dot product of the request's vector with the item's embedding."""
 
@@ -28,7 +28,7 @@ class DotProducts:
         dense.add_dots(scores, self.vectors * weights, self.embeddings)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class ItemFeatures:
     """Features of the item alone, such as its counts. They may differ with the moment of the request."""
 
@@ -50,7 +50,7 @@ class ItemFeatures:
             scores[rows] += dense.product(weights[rows], table)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class SparseFeatures:
     """Features that are zero for all but a few items of each request."""
 
@@ -70,7 +70,7 @@ class SparseFeatures:
             scores[pairs.rows, pairs.items] += weighted(values, weights, pairs)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class WeightedTerm:
     """One feature: what another term adds to the score of its own prediction."""
 
@@ -106,7 +106,7 @@ class Retriever(Protocol):
         """
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Prediction:
     """The scores of a query. Whatever depends on the request alone has been computed."""
 

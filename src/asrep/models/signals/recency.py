@@ -65,7 +65,7 @@ class Recency(Signal):
         h = query.histories
         pairs, last = own_items(h), h.last_by_item
         newest = np.maximum.reduceat(h.times, h.offsets[:-1]).repeat(h.lengths)
-        days = np.where(h.times == NO_TIME, 0, (newest - h.times) / DAY)
+        days = (newest - h.times) * (h.times != NO_TIME) / DAY
         counted = faded(days, _HALF_LIVES)
         if self._types:
             of_type = h.column("types") == np.arange(1, self._types + 1)[:, None]
@@ -73,7 +73,7 @@ class Recency(Signal):
         sums, ages = sums_by_item(h, counted), h.ages[last]
         values = np.empty((len(self.features), len(last)), np.float32)
         values[0], values[1], values[2], values[3] = 1, -np.log1p(ages), ages == 0, np.log1p(days[last])
-        values[4], lately = sums[0] / (h.ages[h.offsets[:-1]] + 2)[pairs.rows], np.log1p(sums[1:])
+        values[4], lately = sums[0] / (h.ages[h.offsets[:-1]] + 2).repeat(pairs.lengths), np.log1p(sums[1:])
         values[5:7], values[7], values[8:] = lately[:2], self._repeat_rates[pairs.items], lately[2:]
         return SparseFeatures(pairs, values.T, len(self._repeat_rates))
 
