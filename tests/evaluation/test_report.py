@@ -14,6 +14,7 @@ from asrep.report.evaluation import _stages, write_report
 from asrep.report.questions import questions_of
 from asrep.report.terminal import print_evaluation
 from asrep.runtime.run import Run
+from asrep.snapshot import Training
 from asrep.studies.compare import compare, example_cases
 from asrep.studies.figures import summarise
 from asrep.studies.plan import Splitting, plan_for
@@ -56,6 +57,12 @@ def browser():
 def usual(tmp_path_factory):
     """A run with every default, and its report."""
     comparison = compare(plan_for(shop(users=400, items=60)[0], repeats=True), Run())
+    # Some logs also give it a stage without validation, whose empty curve once squeezed the panels.
+    (attempt,) = comparison.attempts["auto"]
+    more = replace(attempt.training.epochs[0], stage="continuing", validation=None)
+    comparison.attempts["auto"] = [
+        replace(attempt, training=Training(epochs=(*attempt.training.epochs, more)))
+    ]
     evaluation, path = summarise(comparison), tmp_path_factory.mktemp("usual") / "report.html"
     write_report(comparison, evaluation, path)
     return comparison, evaluation, path

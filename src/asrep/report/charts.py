@@ -147,7 +147,7 @@ def lines_over_histogram(
     """Each series has a value for each length group of `counts`, whose sizes are drawn underneath."""
     figure = _figure(4.6)
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    places, crowded = range(len(counts)), _is_narrow() and len(counts) * max(map(len, counts)) > 35
+    places, crowded = range(len(counts)), _is_narrow() and len(counts) * max(map(len, counts)) > 30
     _draw_lines(above, {name: (places, values) for name, values in series.items()}, list(series), label)
     above.set_ylim(bottom=0)
     bars = below.bar(places, list(counts.values()), width=0.7, color=_GREY)

@@ -132,7 +132,7 @@ def _examples(comparison: Comparison, questions: list[Question], generator: str 
             named(priors.to_lists()[row] if priors else []),
             named(histories[row]),
             {name: named(each.lists[row], chosen[row]) for name, each in results.items()},
-            named(chosen[row], results[question.subject].lists[row].tolist()),
+            named(chosen[row], [item for each in results.values() for item in each.lists[row]]),
         )
         for row, user in enumerate(users)
     ]

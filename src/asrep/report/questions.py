@@ -154,7 +154,9 @@ def overview(questions: list[Question]) -> Table:
         rows.append((question.name, cells))
     compares = questions[0].compared_with is not None
     if first := questions[0].evaluation.models[subject].first:
-        cells = [Cell(f"{first['cases']:,}"), Cell(f"{first[HEADLINE]:.4f}", "by trending, as every model")]
-        rows.append(("Newcomers (first)", cells + [Cell("")] * 2 * compares))
+        cells = [Cell(f"{first['cases']:,}"), Cell(f"{first[HEADLINE]:.4f}")]
+        rows.append(
+            ("Newcomers (first)", cells + [Cell("all get trending", tone="muted"), Cell("")] * compares)
+        )
     columns = ["Question", "Cases", subject, *["Compared with", "Difference"] * compares]
     return Table("overview", f"{metric_name(HEADLINE)} on the test cases", columns, rows)

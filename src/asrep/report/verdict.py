@@ -91,11 +91,11 @@ def what_is_counted(comparison: Comparison, measure: str, name: str, results: Ca
         which = f"each user's {basket}"
     else:
         targets = [fold.replay.targets() for fold in folds if fold.replay]
-        which = f"each user's first {CASES_A_USER} baskets or clicks after the cut-off, predicted one by one"
+        which = f"up to {CASES_A_USER} baskets or clicks a user after the cut-off, predicted one by one"
     size = np.concatenate([each.lengths for each in targets]).mean()
     return (
         f"What is counted: {which}. That is {counted(len(results), 'case')} of "
-        f"{counted(len(np.unique(results.users)), 'user')}, with a mean of {size:.1f} items. "
+        f"{counted(len(np.unique(results.users)), 'user')}, with a mean of {size:.1f} items chosen in each. "
         f"{metric_name(HEADLINE)} is 1 where those items fill the top of a list of ten, and 0 where none "
         "is on it. Newcomers' first baskets and guests' orders are not in it. Items that the user already "
         f"has take {results.own_share.mean():.0%} of the places in the lists of {name}."
