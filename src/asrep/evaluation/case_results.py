@@ -94,7 +94,10 @@ def score_cases(
     item_count, query, targets = scorer.item_count, cases.query, cases.targets
     allowed = None if offered is None else np.pad(offered, (0, item_count - len(offered)))
     cases = Cases(query.within(item_count), targets)
-    constraints = Constraints(LIST_LENGTH, repeats, allowed)
+    usual = Constraints(LIST_LENGTH, repeats, allowed)
+
+    def places(rows: Ints) -> Ints:
+        return ranges(targets.offsets[rows], targets.lengths[rows])
 
     def ranked(share: Ints) -> tuple[Floats, Ints]:
         """The `_ranks` of these cases' targets, and their lists."""
@@ -102,29 +105,27 @@ def score_cases(
 
         def read_ranks(group: Ints, part: Ints, scores: Floats) -> None:
             rows, chunk = group[part], cases.take(group[part])
-            negatives = (
-                None
-                if seed is None
-                else draw_negatives(chunk, rows, known or item_count, seed, repeats=repeats)
-            )
-            places = ranges(targets.offsets[rows], chunk.targets.lengths)
-            ranks[places] = _ranks(scores, chunk, negatives, repeats, known)
+            negatives = None
+            if seed is not None:
+                negatives = draw_negatives(chunk, rows, known or item_count, seed, repeats=repeats)
+            ranks[places(rows)] = _ranks(scores, chunk, negatives, repeats, known)
 
         empty = cases.query.histories.lengths[share] == 0
         for source, group in (scorer, share[~empty]), (fallback or scorer, share[empty]):
-            asked, on_scan = cases.query.take(group), partial(read_ranks, group)
-            found = make_lists(source, asked, [constraints] * len(group), on_scan=on_scan).items
-            lists[group, : found.shape[1]] = found
+            listed = partial(make_lists, source, cases.query.take(group))
+            found = listed([usual] * len(group), on_scan=partial(read_ranks, group)).items
             if retriever and source is scorer and len(group):
-                wanted = targets.take(group)
-                places = ranges(targets.offsets[group], wanted.lengths)
-                for column, may_repeat in (2, False), (0, repeats):
-                    found = make_lists(
-                        source, asked, [replace(constraints, repeats=may_repeat)] * len(group), retriever
-                    ).items
-                    exact = np.where(ranks[places, column] > LIST_LENGTH, ranks[places, column], np.inf)
-                    ranks[places, column] = np.minimum(_places(found, wanted), exact)
-                lists[group, : found.shape[1]] = found
+                found = listed([usual] * len(group), retriever).items
+                new = (
+                    listed([replace(usual, repeats=False)] * len(group), retriever).items
+                    if repeats
+                    else found
+                )
+                for column, top in (0, found), (2, new):
+                    exact = ranks[places(group), column]
+                    behind = np.where(exact > LIST_LENGTH, exact, np.inf)
+                    ranks[places(group), column] = np.minimum(_places(top, targets.take(group)), behind)
+            lists[group, : found.shape[1]] = found
         return ranks[targets.offsets[share[0]] : targets.offsets[share[-1] + 1]], lists[share]
 
     nothing = np.empty((0, 3), np.float32), np.empty((0, LIST_LENGTH), np.int64)

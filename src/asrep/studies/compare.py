@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from itertools import product
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,9 +22,11 @@ from asrep.evaluation.case_results import (
     widened,
 )
 from asrep.evaluation.folds import Fold, Folds
+from asrep.evaluation.replay import Replay
 from asrep.evaluation.together_task import score_together
 from asrep.fitting.questions import question_weights
 from asrep.lifecycle.indexing import with_index
+from asrep.models.base import Model
 from asrep.models.choice import Choice, ConfigSource, choose, choose_many
 from asrep.models.settings import Config
 from asrep.models.trending import Trending
@@ -144,23 +148,23 @@ def compare(
     questions = questions or Questions()
     questions.check(plan)
     names = list(models or _usual_models(plan, config))
-    given = [SAVED] * bool(plan.saved), [LISTS] * (plan.lists is not None)
-    if baseline is not None and baseline not in (*given[0], *given[1]):
+    saved, lists = [SAVED] * bool(plan.saved), [LISTS] * (plan.lists is not None)
+    if baseline is not None and baseline not in saved + lists:
         names.append(baseline)
     choices = choose_many(names, config, settings or {})
-    runs = [replace(run, seed=run.seed + step) for step in range(seeds)]
-    scored = [*given[0], *(choice.name for choice in choices), *given[1]]
-    comparison = Comparison(
-        plan, questions, [each.seed for each in runs], baseline, {name: [] for name in scored}
-    )
-    for each in runs:
-        for folds in plan.periods:
-            for name, snapshot in deployed(comparison, choices, folds, each):
-                comparison.attempts[name].append(_attempt(comparison, name, snapshot, folds.test, each.seed))
-            if plan.lists is not None:
-                results = score_lists(plan.lists, folds.test.asked)
-                results = replace(results, lengths=folds.test.lengths, users=folds.test.rows)
-                comparison.attempts[LISTS].append(Attempt(fold=folds.test, seed=each.seed, results=results))
+    attempts: dict[str, list[Attempt]] = {name: [] for name in (*saved, *(c.name for c in choices), *lists)}
+    comparison = Comparison(plan, questions, range(run.seed, run.seed + seeds), baseline, attempts)
+    for seed, folds in product(comparison.seeds, plan.periods):
+        fold, firsts = folds.test, dict[Model, CaseResults | None]()  # models share their fallback
+        for name, snapshot in deployed(comparison, choices, folds, replace(run, seed=seed)):
+            if snapshot.fallback not in firsts:
+                firsts[snapshot.fallback] = _first_baskets(snapshot, fold.replay, questions.refresh_days)
+            attempt = _attempt(comparison, name, snapshot, fold, seed)
+            attempts[name].append(replace(attempt, first=firsts[snapshot.fallback]))
+        if plan.lists is not None:
+            attempts[LISTS].append(
+                Attempt(fold=fold, seed=seed, results=_of_fold(score_lists(plan.lists, fold.asked), fold))
+            )
     return comparison
 
 
@@ -191,7 +195,10 @@ def deployed(
         if folds.validation and chosen is not model:
             validation = plan.procedure.task(choice, folds.validation, validated=True)
             parts = question_weights(chosen, validation, run, comparison.tasks_of(choice.name))
-        as_saved = plan.saved and not questions.catalog_only  # the others may list what the saved model may
+        items, catalog_only = task.items, questions.catalog_only
+        if plan.saved and not catalog_only:  # the others may list what the saved model may
+            items, catalog_only = replace(items, catalogued=plan.saved.offered), True
+        notes = chosen.notes + (_RARE_REPEATS,) * task.rare_repeats
         snapshot = Snapshot(
             name=choice.name,
             model=model,
@@ -199,60 +206,29 @@ def deployed(
             parts=parts,
             repeats=task.repeats,
             events=replace(events, target_types=task.target_types),
-            item_table=replace(task.items, catalogued=plan.saved.offered)
-            if plan.saved and as_saved
-            else task.items,
-            catalog_only=questions.catalog_only or bool(as_saved),
+            item_table=items,
+            catalog_only=catalog_only,
             learned_users=len(events.users),
             learned_until=task.end,
-            training=Training(
-                epochs=chosen.record, notes=chosen.notes + (_RARE_REPEATS,) * task.rare_repeats
-            ),
+            training=Training(epochs=chosen.record, notes=notes),
         )
         yield choice.name, with_index(snapshot, trained=True)
 
 
 def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, seed: int) -> Attempt:
     model, fallback, data, offered = snapshot.model, snapshot.fallback, snapshot.data, snapshot.offered
-    days, replay = comparison.questions.refresh_days, fold.replay
-
-    def retriever_of(trending: Trending) -> Retriever | None:
-        return Scorers(replace(snapshot, fallback=trending), "cpu").retriever
-
-    any_own_item = name in _OWN_ITEM_RULES and data.repeats
-    scorers, known = [model, fallback], data.item_count
-    if any_own_item and fold.asked.query.histories.items.max(initial=0) >= known:
-        scorers = widened(data, fold.items.extended(fold.outside.ids), model, fallback)[1]
-    results = score_cases(
-        scorers[0],
-        scorers[1],
-        fold.asked,
-        repeats=data.repeats,
-        seed=seed,
-        offered=offered,
-        known=known,
-        retriever=retriever_of(fallback),
+    days, replay, any_own = (
+        comparison.questions.refresh_days,
+        fold.replay,
+        name in _OWN_ITEM_RULES and data.repeats,
     )
-    if (theirs := comparison.plan.lists) is not None and theirs.shape[1] < LIST_LENGTH:
-        results = replace(
-            score_lists(results.lists[:, : theirs.shape[1]], fold.asked), sampled=results.sampled
-        )
-    replayed, first, tasks = None, None, {}
+    results = _at_cutoff(snapshot, fold, seed, any_own_item=any_own)
+    if (theirs := comparison.plan.lists) is not None and (length := theirs.shape[1]) < LIST_LENGTH:
+        results = replace(score_lists(results.lists[:, :length], fold.asked), sampled=results.sampled)
+    replayed, tasks, index = None, {}, partial(_retriever, snapshot)
     if replay:
         replayed = score_replay(
-            model,
-            fallback,
-            data,
-            replay,
-            days,
-            offered,
-            any_own_item=any_own_item,
-            retriever_of=retriever_of,
-        )
-        first = (
-            score_replay(fallback, fallback, data, replay.newcomers, days, offered)
-            if replay.newcomers
-            else None
+            model, fallback, data, replay, days, offered, any_own_item=any_own, retriever_of=index
         )
         if TOGETHER in comparison.tasks_of(name):
             tasks[TOGETHER] = score_together(model, snapshot.parts.get(TOGETHER), data, replay, days, seed)
@@ -261,12 +237,38 @@ def _attempt(comparison: Comparison, name: str, snapshot: Snapshot, fold: Fold, 
     return Attempt(
         fold=fold,
         seed=seed,
-        # Under leave-one-out a query also has the validation basket, which is no training event.
-        results=replace(results, lengths=fold.lengths, users=fold.rows),
+        results=_of_fold(results, fold),
         replayed=replayed,
-        first=first,
         tasks=tasks,
         config=model.config,
         training=snapshot.training,
         priors=model.priors(example_cases(fold)[0].query.within(model.item_count).histories),
     )
+
+
+def _at_cutoff(snapshot: Snapshot, fold: Fold, seed: int, *, any_own_item: bool) -> CaseResults:
+    model, fallback, known = snapshot.model, cast(Model, snapshot.fallback), len(fold.items)
+    if any_own_item and fold.asked.query.histories.items.max(initial=0) >= known:
+        _, (model, fallback) = widened(snapshot.data, fold.items.extended(fold.outside.ids), model, fallback)
+    repeats, offered, index = snapshot.repeats, snapshot.offered, _retriever(snapshot, snapshot.fallback)
+    return score_cases(
+        model, fallback, fold.asked, repeats=repeats, seed=seed, offered=offered, known=known, retriever=index
+    )
+
+
+def _first_baskets(snapshot: Snapshot, replay: Replay | None, days: float | None) -> CaseResults | None:
+    if not (replay and replay.newcomers):
+        return None
+    return score_replay(
+        snapshot.fallback, snapshot.fallback, snapshot.data, replay.newcomers, days, snapshot.offered
+    )
+
+
+def _retriever(snapshot: Snapshot, fallback: Trending) -> Retriever | None:
+    """The index that would serve, if there is one, once the fallback has been refreshed to this."""
+    return Scorers(replace(snapshot, fallback=fallback), "cpu").retriever
+
+
+def _of_fold(results: CaseResults, fold: Fold) -> CaseResults:
+    """With the fold's users and lengths. Under leave-one-out, those leave out the validation basket."""
+    return replace(results, lengths=fold.lengths, users=fold.rows)
