@@ -80,10 +80,13 @@ class Recorder:
             )
         return next(each for each in experiment.arms if each.name == arm)
 
-    def show(self, person: str | None, when: int, experiment: str | None, shelf: Shelf) -> None:
+    def show(self, person: str | None, when: int, experiment: str | None, shelf: Shelf, items: int) -> None:
+        """Note a list as shown, from a catalogue of so many `items`."""
         if len(self._lists) < MAX_WAITING:
             listed = json.dumps([entry.item for entry in shelf.items])
-            self._lists.append((person, when, shelf.name, experiment, shelf.arm, shelf.model_id, listed))
+            self._lists.append(
+                (person, when, shelf.name, experiment, shelf.arm, shelf.model_id, listed, items)
+            )
 
     def flush(self) -> None:
         """Write what is waiting, except that of people forgotten meanwhile. After a failure it waits on."""
@@ -105,7 +108,11 @@ class Recorder:
                     if key not in gone
                 ]
                 _insert_new(connection, tables.entries, new)
-                insert(connection, tables.lists, [row for row in lists if row[0] not in gone])
+                insert(
+                    connection,
+                    tables.lists,
+                    [row[: len(tables.lists.c)] for row in lists if row[0] not in gone],
+                )
             del self._lists[: len(lists)]
             for pair in entries:
                 del self._entries[pair]

@@ -5,17 +5,19 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from pydantic import Field
 
 from asrep.answering.answers import Page, Recommendations
 from asrep.answering.pages import MAX_SHELVES, shelf_of
 from asrep.data.histories import NO_TIME
-from asrep.errors import InputError
+from asrep.errors import InputError, JournalError
 from asrep.server.routing import FAULTS, JsonRoute
 from asrep.server.schemas import MAX_CART, Id, PersonBody
 from asrep.server.service import Service
 from asrep.server.shelving import Visit
+
+_RESULTS_SHARE = 0.1  # of the server's time, the most that slow results take
 
 
 class VisitBody(PersonBody):
@@ -65,6 +67,28 @@ def shelf_router(service: Service, dependencies: Sequence[Any]) -> APIRouter:
             return empty
         file = service.shelving.watched.refresh().file
         return {**empty, **file.document, "file": file.name, "fault": service.shelving.watched.fault}
+
+    one_at_a_time, last, fresh_until = asyncio.Lock(), dict[str, Any](), 0.0
+
+    @plain.get("/page/results")
+    async def results(request: Request) -> dict[str, Any]:
+        """As `asrep results --json`. It reads the whole journal, so a slow answer is kept for a while."""
+        nonlocal last, fresh_until
+        service.require_personal_data(request)
+        if not service.follower:
+            raise HTTPException(422, "Results need a journal. Start the server with --journal.")
+        from asrep.live.results import results_of  # a stateless server need not load SQLAlchemy
+
+        async with one_at_a_time:
+            if (started := time.monotonic()) >= fresh_until:
+                await asyncio.to_thread(service.record)
+                try:
+                    last = await asyncio.to_thread(results_of, service.follower.journal)
+                except JournalError as error:
+                    raise HTTPException(503, str(error), {"Retry-After": "1"}) from None
+                seconds = time.monotonic() - started
+                fresh_until = started + seconds / _RESULTS_SHARE * (seconds > 1)
+            return last
 
     router.routes += plain.routes
     return router

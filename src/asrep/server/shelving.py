@@ -152,4 +152,5 @@ class Shelving:
             person = next(iter(visit.keys), None)
             for slot, shelf in zip(visit.slots, shelves, strict=True):
                 name = slot.experiment.name if slot.experiment and slot.arm else None
-                self.recorder.show(person, visit.time, name, shelf)
+                model = filling.model if (filling := slot.filling) else self._main
+                self.recorder.show(person, visit.time, name, shelf, len(model.live.engine.snapshot.items))
