@@ -25,8 +25,8 @@ class Login(NamedTuple):
 
 
 def real_id(text: str | None) -> str | None:
-    """None for an empty id, and for one such as "undefined", which many people would share."""
-    return None if not text or _is_placeholder(text) else text
+    """None for an id that cannot be stored, or that many people would share, such as "undefined"."""
+    return None if not text or "\0" in text or _is_placeholder(text) else text
 
 
 class People:

@@ -41,6 +41,8 @@ Result = TypeVar("Result")
 
 
 class Follower(LiveModel):
+    """`engine` is `_counted` with the items' later changes. A refresh makes `_counted` from `_base`."""
+
     def __init__(self, path: Path, device: str, metrics: Metrics, journal: str | Path) -> None:
         read_head(path)  # a mistyped model must not leave a new journal behind
         self.journal = Journal(journal, create=True)
@@ -99,8 +101,7 @@ class Follower(LiveModel):
             try_out(counted, [question for question in (TOGETHER, SIMILAR) if question in asked])
             with self._publishing:
                 self._publish(counted, counted, tail.position)
-            settles = tail.forgotten or tail.position - self._position(base) >= SETTLE
-            self._base = counted if settles else base
+            self._base = counted if tail.position - self._position(base) >= SETTLE else base
         finally:
             self._cost, self._duration = time.thread_time() - spent, time.monotonic() - self._started
             self._metrics.refresh_seconds.inc(self._cost)
