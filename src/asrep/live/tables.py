@@ -104,4 +104,5 @@ lists = Table(
     Column("arm", Text),
     Column("model", Text),  # its id
     Column("listed", Text, nullable=False),  # a JSON list of items' ids
+    Column("catalogue", Integer),  # the number of items that the model had
 )
