@@ -123,7 +123,7 @@ def test_forgetting_covers_visitors_and_later_events_but_not_the_next_customer(j
     )
     with journal.writing() as (connection, _):
         insert(connection, tables.entries, [(visitor_key("pc"), "launch", "new", T)])
-        insert(connection, tables.lists, [("ann", T, "home", None, None, "m", json.dumps(["a"]))])
+        insert(connection, tables.lists, [("ann", T, "home", None, None, "m", json.dumps(["a"]), 9)])
     assert all(stored_of(journal, "ann").values())
     forget(journal, ["ann"])
     wipe(journal)
@@ -163,7 +163,7 @@ def test_expiry_spares_what_no_model_holds_and_what_an_experiment_needs(journal)
         insert(
             connection,
             tables.lists,
-            [("ann", T + day * DAY, "home", None, None, "m", "[]") for day in (1, 3)],
+            [("ann", T + day * DAY, "home", None, None, "m", "[]", 9) for day in (1, 3)],
         )
     assert expire(journal, T + 5 * DAY, held=3) == {"lists": 1, "events": 1, "item changes": 0}
     assert items_of(journal, "ann") == ["1", "3", "9"]

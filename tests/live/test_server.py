@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from live.shops import DAY_AFTER, administrator, event
+from live.shops import DAY_AFTER, administrator, asrep_command, event
 
 from asrep.data.histories import DAY
 from asrep.live import recent
@@ -99,6 +99,13 @@ def test_forgetting_binds_every_replica_and_leaves_nothing_in_the_files(live, sn
     assert user not in json.dumps(first.ask("/v1/audience", items=["sku-01"], k=1000))
     stored = b"".join(read_elsewhere(file) for file in tmp_path.glob("shop.db*"))
     assert b"secret" not in stored and user.encode() not in stored
+
+
+def test_someone_forgotten_in_the_model_alone_gets_no_history_from_the_journal(live, model):
+    asrep_command("forget", model, "ann")
+    client = live()
+    client.store(event("sku-01", user="ann"))
+    assert history(client, user="ann") == history(client, user="a\0") == []
 
 
 def read_elsewhere(file):

@@ -27,6 +27,7 @@ from asrep.live.log import item_changes, position_of, read_journal, with_changes
 from asrep.live.recent import Asker, Person, history_of, log_of, look_up, unjoined
 from asrep.server.metrics import Metrics
 from asrep.server.reloading import LiveModel, try_out
+from asrep.snapshot import user_digest
 from asrep.store.head import read_head
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,12 @@ class Follower(LiveModel):
         """Who these are, with the events that the engine lacks. Without the journal, as far as it knows."""
         if any(map(any, askers)):
             with suppress(JournalError):
-                return self.read(lambda: look_up(self.journal, askers, self._position(engine)))
+                found = self.read(lambda: look_up(self.journal, askers, self._position(engine)))
+                gone = engine.snapshot.forgotten  # `asrep forget` may have been run without the journal
+                return [
+                    Person([]) if gone and each.keys and user_digest(each.keys[0]) in gone else each
+                    for each in found
+                ]
         return [unjoined(*asker) for asker in askers]
 
     def pending(self) -> int | None:
