@@ -102,7 +102,11 @@ def _draw_lines(
     """A curve's place in `names` gives its colour and marker. The first lies on top, and is the thickest."""
     for name, (x, y) in curves.items():
         place = names.index(name)
-        look = {"color": _colour(place), "marker": _MARKERS[place % len(_MARKERS)], "ms": size}
+        look: dict[str, Any] = {
+            "color": _colour(place),
+            "marker": _MARKERS[place % len(_MARKERS)],
+            "ms": size,
+        }
         axes.plot(
             x, y, label=name, lw=1.6 if place else 2.6, zorder=2.5 + 1 / (place + 1), clip_on=False, **look
         )
