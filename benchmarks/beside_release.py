@@ -29,7 +29,7 @@ users, events, settings = json.loads(sys.argv[1])
 random = np.random.default_rng(0)
 lengths = np.full(users, events) if events > 100 else 2 + random.geometric(1 / (events - 2), users)
 items = random.zipf(1.1, lengths.sum()) % 12_000
-log = pd.DataFrame({"user": np.arange(users).repeat(lengths), "item": items})
+log = asrep.read_events(pd.DataFrame({"user": np.arange(users).repeat(lengths), "item": items}))
 fixed = {"layers": 2, "dropout": 0.2, "batch_size": 128, "loss": "bce", "epochs": 4, "windows": False}
 model = asrep.train(log, model="sasrec", settings={**fixed, **settings, "early_stopping": False})
 print(statistics.median(epoch.seconds for epoch in model._engine.snapshot.training.epochs[1:]))
