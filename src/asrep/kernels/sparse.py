@@ -80,7 +80,7 @@ class ItemMatrix:
 
     @classmethod
     def restore(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        """The inverse of `vars`."""
+        """The inverse of `arrays`."""
         return cls(
             arrays["offsets"].astype(np.int64, copy=False),
             arrays["items"].astype(np.int32, copy=False),
@@ -89,6 +89,10 @@ class ItemMatrix:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """What a model stores of it."""
+        return {"offsets": self.offsets, "items": self.items, "values": self.values}
 
     def grown(self, item_count: int) -> Self:
         """With empty rows for new items."""

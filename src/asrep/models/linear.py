@@ -82,7 +82,7 @@ class Linear(Model):
         return Prediction.of(len(query), self.item_count, trend=self._floor, follows=follows)
 
     def state(self) -> State:
-        return State({**self._popular.state().arrays, **vars(self._weights)})
+        return State({**self._popular.state().arrays, **self._weights.arrays()})
 
     @classmethod
     def restore(cls, state: State, config: LinearConfig, data: Dataset) -> Self:

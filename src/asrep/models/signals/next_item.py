@@ -77,7 +77,7 @@ class NextItem(Signal):
         return SparseFeatures(pairs, np.log1p(shares), len(self._counts))
 
     def state(self) -> State:
-        return State(vars(self._counts))
+        return State(self._counts.arrays())
 
     @classmethod
     def restore(cls, state: State, data: Dataset) -> Self:

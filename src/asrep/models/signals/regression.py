@@ -39,7 +39,7 @@ class Regression(Signal):
         return SparseFeatures(pairs, np.log1p(values, values), len(self._weights))
 
     def state(self) -> State:
-        return State(vars(self._weights))
+        return State(self._weights.arrays())
 
     @classmethod
     def restore(cls, state: State, data: Dataset) -> Self:
