@@ -1,10 +1,15 @@
-"""Finding items by part of an id or a title."""
+"""Finding items, and the values of a column, by part of their text."""
 
 import unicodedata
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate, chain, islice
 
 import numpy as np
 
+from asrep.data.attributes import SEPARATOR, TextAttribute, levels_of
+from asrep.data.histories import Bools
+from asrep.server.cards import holds_addresses
 from asrep.snapshot import Snapshot
 
 
@@ -16,13 +21,44 @@ def _plain(text: str) -> str:
 
 
 def search(snapshot: Snapshot, text: str, k: int) -> list[int]:
-    """An exact id first, then the items that hold every word of `text`, the most frequent first."""
-    ids, titles, words = snapshot.items.ids, snapshot.titles, _plain(text).split()
+    """An exact id, then the items with every word in their id or title, then those with some in a column.
+
+    Each group has its most frequent items first.
+    """
+    ids, titles, words = snapshot.items.ids, snapshot.titles, list(dict.fromkeys(_plain(text).split()))
+    order = np.argsort(-snapshot.item_events, kind="stable")
+
+    def named(item: int) -> Iterator[bool]:
+        return map(_plain(f"{ids[item]} {titles[item]}").__contains__, words)
+
+    def by_columns() -> Iterator[int]:
+        found = _in_columns(snapshot, words)
+        for item in order[found.any(1)[order]].tolist():
+            if (own := list(named(item))) and not all(own) and (found[item] | own).all():
+                yield item
+
     exact = [item for item in snapshot.items.find([text.strip()]).tolist() if item >= 0]
+    others = chain((item for item in order.tolist() if all(named(item))), by_columns())
+    return list(islice(chain(exact, (item for item in others if item not in exact)), k))
 
-    def matches(item: int) -> bool:
-        described = _plain(f"{ids[item]} {titles[item]}")
-        return all(word in described for word in words) and item not in exact
 
-    order = np.argsort(-snapshot.item_events, kind="stable").tolist()
-    return list(islice(chain(exact, filter(matches, order)), k))
+def _in_columns(snapshot: Snapshot, words: list[str]) -> Bools:
+    """[items, words] whether the word is in a column of text, such as the category or the brand."""
+    found = np.zeros((len(snapshot.item_table), len(words)), bool)
+    for column in snapshot.item_table.attributes.values():
+        if isinstance(column, TextAttribute) and not holds_addresses(column):
+            labels = [*map(_plain, column.labels), ""]
+            for place, word in enumerate(words):
+                found[:, place] |= np.array([word in label for label in labels])[column.codes]
+    return found
+
+
+def values_of(column: TextAttribute, text: str, k: int) -> list[tuple[str, int]]:
+    """The commonest values that hold `text`, each with its number of items. A path's start is one too."""
+    wanted, values = _plain(text).strip(), Counter[str]()
+    counts = np.bincount(column.codes + 1, minlength=len(column.labels) + 1)[1:].tolist()
+    for label, count in zip(column.labels, counts, strict=True):
+        if count and wanted in _plain(label):
+            paths = (accumulate(levels_of(value), "{} > {}".format) for value in label.split(SEPARATOR))
+            values.update({value: count for value in chain(*paths) if wanted in _plain(value)})
+    return values.most_common(k)

@@ -1,48 +1,73 @@
-// The form for rules. A rule is {column, kind, value}; `kind` is a key of KINDS.
+// A shelf's fields as a list of rules, and back. A rule is a `value` at a `path` of the fields, such as
+// ["filter", "price", "max"]. It is `listed` if it is one entry of a list there.
 
-const KINDS = {
-  in: { label: "is", fits: ["text", "number"] },
-  not: { label: "is not", fits: ["text", "number"] },
-  min: { label: "is at least", fits: ["number"] },
-  max: { label: "is at most", fits: ["number"] },
-  per: { label: "at most this many per value", fits: ["text", "number"] },
+const isTable = (value) => value?.constructor === Object;
+const single = (name, value) => ({ path: [name], value });
+const entry = (name, value) => ({ path: [name], value, listed: true });
+const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+
+function rulesOf(value, path = []) {
+  if (path.length === 2 && path[0] === "filter" && !isTable(value)) return rulesOf(value, [...path, "in"]);
+  if (isTable(value)) return Object.entries(value).flatMap(([name, inner]) => rulesOf(inner, [...path, name]));
+  const isList = path[0] === "filter" && ["in", "not"].includes(path[2]);
+  const entries = Array.isArray(value) ? value : isList ? [value] : [];
+  return entries.length ? entries.map((each) => ({ path, value: each, listed: true })) : [{ path, value }];
+}
+
+function fieldsOf(rules, depth = 0) {
+  if (rules[0]?.path.length === depth) {
+    return rules.some((rule) => rule.listed) ? rules.flatMap((rule) => rule.value) : rules[0].value;
+  }
+  const groups = [...Map.groupBy(rules, (rule) => rule.path[depth])];
+  return Object.fromEntries(groups.map(([name, group]) => [name, fieldsOf(group, depth + 1)]));
+}
+
+const overlap = (a, b) => (a.from ?? "") <= (b.until ?? "~") && (b.from ?? "") <= (a.until ?? "~");
+
+/** Whether only one of two rules could be in force, so that the newer must replace the older. */
+function clash(a, b) {
+  if (!same(a.path, b.path)) return false;
+  if (a.path[0] === "pin") return String(a.value.item) === String(b.value.item) && overlap(a.value, b.value);
+  return !a.listed || same(a.value, b.value);
+}
+
+/** The id that a rule names, if any. */
+function itemOf({ path: [name], value, listed }) {
+  return listed && ["pin", "allow", "deny"].includes(name) ? String(value.item ?? value) : null;
+}
+
+const COMPARISONS = {
+  text: { in: "is", not: "is not" },
+  number: { max: "is at most", min: "is at least", in: "is", not: "is not" },
+  date: { min: "is on or after", max: "is on or before" },
 };
 
-/** The fields of a request that these rules make. Columns are the shop's words, so they key Maps. */
-function ruleFields(rules, maxRepeats) {
-  const [conditions, limits] = [new Map(), new Map()];
-  for (const { column, kind, value } of rules) {
-    const condition = conditions.get(column) ?? {};
-    if (kind === "per") limits.set(column, Number(value));
-    else if (kind === "min" || kind === "max") conditions.set(column, { ...condition, [kind]: Number(value) });
-    else conditions.set(column, { ...condition, [kind]: [...(condition[kind] ?? []), value] });
-  }
-  const [filter, max_per] = [conditions, limits].map((each) => Object.fromEntries(each));
-  return { filter, max_per, max_repeats: maxRepeats === "" ? null : Number(maxRepeats) };
+const dates = ({ from, until }) => [from && ` from ${from}`, until && ` until ${until}`].filter(Boolean).join("");
+
+function boostInWords({ filter = {}, factor, column, ...period }) {
+  const where = rulesOf(filter, ["filter"]).map(inWords).join(", ");
+  return `Boost ×\u00a0${[factor, column].filter(Boolean).join(" × ")}${where && ` where ${where}`}${dates(period)}`;
 }
 
-function offerColumns(columns) {
-  const [column, kind, value] = ["rule-column", "rule-kind", "rule-value"].map(byId);
-  const setValueType = () => {
-    const numeric = ["min", "max", "per"].includes(kind.value);
-    const whole = kind.value === "per";
-    Object.assign(value, { type: numeric ? "number" : "text", step: whole ? "1" : "any", min: whole ? "1" : "" });
+function inWords(rule) {
+  const { path: [name, column, sign], value } = rule;
+  const item = itemOf(rule) !== null && nameOf(itemOf(rule));
+  const words = {
+    filter: () => `${column} ${(typeof value === "string" && COMPARISONS.date[sign]) || COMPARISONS.number[sign]} ${value}`,
+    allow: () => `Only ${item || "nothing"}`,
+    deny: () => `Never ${item || "nothing"}`,
+    pin: () => `Pin ${item} at place ${value.position}${dates(value)}`,
+    boost: () => boostInWords(value),
+    max_per: () => `At most ${value} per ${column}`,
+    one_per: () => `One per ${value}`,
+    max_repeats: () => `At most ${counted(value, "repeat")}`,
+    only_repeats: () => (value ? "Only repeats" : "Not only repeats"),
+    repeats: () => (value ? "Repeats allowed" : "No repeats"),
+    cooldown_days: () => `Nothing bought within ${counted(value, "day")}`,
+    explore: () => `${counted(value, "place")} for new items`,
+    offset: () => `Skip the first ${value}`,
+    fields: () => `Show ${value}`,
+    k: () => counted(value, "item"),
   };
-  const offerKinds = () => {
-    const fitting = Object.entries(KINDS).filter(([, { fits }]) => fits.includes(columns[column.selectedIndex]?.kind));
-    kind.replaceChildren(...fitting.map(([name, { label }]) => new Option(label, name)));
-    setValueType();
-  };
-  column.replaceChildren(...columns.map(({ name }) => new Option(name, name)));
-  [column.onchange, kind.onchange] = [offerKinds, setValueType];
-  byId("rule").hidden = !columns.length;
-  byId("no-columns").hidden = Boolean(columns.length);
-  offerKinds();
-}
-
-function showRules(rules, onRemove) {
-  const entries = rules.map(({ column, kind, value }) => ({
-    item: kind === "per" ? `At most ${value} per ${column}` : `${column} ${KINDS[kind].label} ${value}`,
-  }));
-  fill("rules", "", entries, "Remove", (_, place) => onRemove(place));
+  return words[name]?.() ?? `${name} = ${value}`;
 }
