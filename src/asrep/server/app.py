@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response, Security
-from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import TypeAdapter
@@ -20,9 +19,8 @@ from asrep.data.attributes import NumberAttribute
 from asrep.data.histories import NO_TIME, iso_time
 from asrep.server import schemas
 from asrep.server.guard import Guard
-from asrep.server.page import page
+from asrep.server.page_routes import page_router
 from asrep.server.routing import FAULTS, Encoded, JsonRoute
-from asrep.server.search import search
 from asrep.server.service import Service
 from asrep.server.shelf_routes import shelf_router
 
@@ -65,7 +63,7 @@ def make_app(
     app.state.service = service
     _add_questions(app, service)
     _add_status(app, service)
-    app.router.routes += shelf_router(service, _KEYED).routes
+    app.router.routes += shelf_router(service, _KEYED).routes + page_router(service).routes
     if service.follower:
         from asrep.server.journal_routes import journal_router
 
@@ -121,18 +119,11 @@ def _add_questions(app: FastAPI, service: Service) -> None:
         request = body.request()
         return await batcher.slow(lambda: live.engine.priors(request))
 
-    @router.post("/page/search", include_in_schema=False)
-    async def search_items(body: schemas.SearchBody) -> schemas.Matches:
-        """For the page alone, so it may change with it."""
-        return await batcher.slow(lambda: _matches(live.engine, body))
-
     # Unlike `include_router`, this adds no step to the way of every request.
     app.router.routes += router.routes
 
 
 def _add_status(app: FastAPI, service: Service) -> None:
-    html, headers = page()
-
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz")
     async def health() -> schemas.Health:
@@ -176,17 +167,6 @@ def _add_status(app: FastAPI, service: Service) -> None:
     def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return HTMLResponse(html, headers=headers)
-
-
-def _matches(engine: Engine, body: schemas.SearchBody) -> schemas.Matches:
-    ids, titles = engine.snapshot.items.ids, engine.snapshot.titles
-    found = search(engine.snapshot, body.text, body.count + 1)
-    items = [schemas.Match(item=ids[item], title=titles[item] or None) for item in found[: body.count]]
-    return schemas.Matches(items=items, more=len(found) > body.count, model_id=engine.model_id)
 
 
 def _details(engine: Engine, journal: schemas.JournalState | None, *, personal: bool) -> schemas.Details:

@@ -120,30 +120,10 @@ class BatchBody(Body):
     requests: list[RecommendBody] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
-class SearchBody(Body):
-    text: str = Field(
-        "", max_length=200, description="Part of an id or a title, in any case, with or without accents."
-    )
-    count: int = Field(10, ge=1, le=MAX_K)
-
-
 class Batch(BaseModel):
     """One result for each request, in their order, all from one model."""
 
     results: list[Recommendations]
-
-
-class Match(BaseModel):
-    item: str
-    title: str | None
-
-
-class Matches(BaseModel):
-    """An exact id first, then by number of events."""
-
-    items: list[Match]
-    more: bool
-    model_id: str
 
 
 class Column(BaseModel):
