@@ -41,7 +41,7 @@ def test_a_model_of_a_journal_has_its_people_and_items_and_goes_on_from_there(cl
     assert "nothing new" in cli("update", folder, source).err
 
     journal.append([[Event("ann", "pc")]])
-    journal.change_items([("sku-02", {"item": "sku-02", "stock": 1})])
+    journal.change_items([{"item": "sku-02", "stock": 1}])
     send(journal, rows[-1:])  # the same again is another event
     cli("update", folder, source, "--trend-only")
     expected = sorted([*rows, rows[-1], ("ann", "sku-01", end)])
