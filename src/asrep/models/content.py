@@ -105,10 +105,11 @@ class ContentEncoder:
     levels: bool = True  # whether it splits paths; not before format 3
 
     @classmethod
-    def fit(cls, items: Items) -> Self | None:
-        """None unless the content tells some items apart."""
+    def fit(cls, items: Items, *, wide: bool = False) -> Self | None:
+        """None unless the content tells some items apart. With `wide`, it keeps twice the features."""
+        width = _FEATURES * (2 if wide else 1)
         attributes = describing(items)
-        text = TextEncoder.fit(items, _FEATURES)
+        text = TextEncoder.fit(items, width)
         blocks = _blocks(items, attributes, text, levels=True)
         rows = np.flatnonzero(np.any([block.any(1) for block in blocks], axis=0))
         if len(rows) < 2:
@@ -120,7 +121,7 @@ class ContentEncoder:
         mean = vectors.mean(0)
         centred = (vectors - mean) * scales
         variances, directions = np.linalg.eigh(centred.T @ centred)
-        count = min(int((variances > 1e-8).sum()), _FEATURES)
+        count = min(int((variances > 1e-8).sum()), width)
         if not count:
             return None
         matrix = directions[:, -count:] * variances[-count:] ** (-_WHITENING / 2)

@@ -35,11 +35,6 @@ def _rows(matrix: ItemMatrix) -> Ints:
     return np.arange(len(matrix)).repeat(np.diff(matrix.offsets))
 
 
-def _transposed(matrix: ItemMatrix, width: int) -> ItemMatrix:
-    order, lengths = np.argsort(matrix.items, kind="stable"), np.bincount(matrix.items, minlength=width)
-    return ItemMatrix(offsets_of(lengths), _rows(matrix)[order].astype(np.int32), matrix.values[order])
-
-
 def _each(items: Ints) -> tuple[Pairs, Floats]:
     return Pairs.of_table(items[:, None]), np.ones(len(items), np.float32)
 
@@ -59,8 +54,8 @@ class _SharedTerms:
         weights = texts.rarities**0.25 * np.maximum(1 - texts.frequencies / len(texts.words), 0.05)
         self._words, self._term_count = texts.words, len(weights)
         self._terms = replace(texts.terms, values=texts.terms.values * weights[texts.terms.items])
-        self._by_term = _transposed(self._terms, len(weights))
-        self._by_word = _transposed(texts.words, len(texts.terms))
+        self._by_term = self._terms.transposed(len(weights))
+        self._by_word = texts.words.transposed(len(texts.terms))
         batches = np.array_split(np.arange(len(texts.words)), len(texts.words) // 4096 + 1)
         squares = [np.bincount(p.rows, values**2, len(p)) for p, values in map(self._vectors, batches)]
         self._scales = (np.maximum(np.concatenate(squares), 1e-12) ** -0.5).astype(np.float32)
@@ -117,7 +112,7 @@ class _SharedGroups:
         self._totals = np.bincount(groups.items, weights, item_count)
         self._scales = ((self._totals + _PRIOR) ** -0.5).astype(np.float32)
         self._items = ItemMatrix(groups.offsets, groups.items.astype(np.int32), weights.astype(np.float32))
-        self._by_item = _transposed(self._items, item_count)
+        self._by_item = self._items.transposed(item_count)
         self._mates = np.bincount(groups.items, weights * (sizes - 1), item_count).astype(np.float32)
         self._shares = (np.bincount(groups.items, minlength=item_count) / max(len(sizes), 1)).astype(
             np.float32
