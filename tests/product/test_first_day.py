@@ -56,13 +56,14 @@ def test_there_must_be_something_to_learn_from(cli, tmp_path):
     assert kinds(asrep.train(one_event, catalog=CATALOG, settings=LOW).recommend(user="u0", k=3)) == {"tea"}
 
 
-@pytest.mark.parametrize("counts", [(300,), (1, 4, 300)])
+@pytest.mark.parametrize("counts", [(300,), (1, 20, 300)])
 def test_it_grows_into_a_full_model(new_shop, counts, tmp_path):
     model = new_shop
     for count in counts:
         model = model.update(visits(count), trend_only=True)
         assert [event.type for event in model.history("u0")] == ["view", "purchase", "purchase"]
         model = model.update(visits(count))
+        assert model._engine.snapshot.repeats == (count > 1)
     model.save(tmp_path / "model")
     snapshot = load(tmp_path / "model")[0]
     assert snapshot.repeats and snapshot.events.timed and snapshot.events.target_types == (1,)

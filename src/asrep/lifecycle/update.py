@@ -19,6 +19,7 @@ from asrep.snapshot import CHOICE, GATE, Snapshot, Training, dataset_of
 
 # What validation chose is chosen again once the log has grown by this share, or by this time.
 _STALE_GROWTH, _STALE_AGE = 0.2, 56 * DAY
+_FIRST_EVENTS = 50  # fewer cannot show a new shop's model even whether people buy again
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,9 @@ def update_snapshot(
         return Update(intake.refreshed(), (*notes, "Only titles and attributes were updated."))
     if trend_only:
         return Update(intake.refreshed(), (*notes, "Counts and trend were refreshed."))
+    if 0 < grown.unlearned_events == len(grown.events.histories.items) < _FIRST_EVENTS:
+        few = f"Counts and trend were refreshed. Training begins at {_FIRST_EVENTS} events."
+        return Update(replace(intake, recount=True).refreshed(), (*notes, few))
 
     worse, said = False, "The update was not checked against the current model."
     if not force and current.learned_users:
