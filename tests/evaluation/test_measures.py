@@ -120,3 +120,13 @@ def test_a_large_catalogue_is_scored_through_its_index(small_shop, monkeypatch):
         getattr(poor, each)["ndcg@10"] != getattr(exact, each)["ndcg@10"]
         for each in ("full", "replay", "discovery")
     )
+
+
+def test_a_dislike_is_no_target_and_no_first_basket(tmp_path):
+    rows = ["ann,a,1,like", "ann,b,2,like", "bob,b,1,like", "bob,c,2,like", "bob,a,3,dislike"]
+    rows += ["ann,c,6,dislike", "cy,a,6,dislike", "di,b,6,like", "bob,a,7,like"]
+    lines = ("{},{},2024-01-0{},{}".format(*row.split(",")) for row in rows)
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,time,event_type", *lines]))
+    figures = figures_of(asrep.read_events(tmp_path / "log.csv"), test_cutoff="2024-01-05")
+    assert (figures.cases, figures.replay["cases"], figures.first["cases"]) == (1, 1, 1)
+    assert figures.replay["recall@20"] == 0  # bob had turned it down
