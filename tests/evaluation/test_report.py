@@ -218,7 +218,7 @@ def test_the_command_writes_a_page_even_for_one_model_and_one_user(tmp_path):
                 "buy-again does best",
                 "above the baseline, popular",
                 ": a significant",
-                "rule buy-again will do",
+                "use the simple rule buy-again.",
             ],
         ),
         (2, "popular", ["buy-again is ahead, but not clearly", "not a significant", "will do for now"]),
