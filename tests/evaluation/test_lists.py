@@ -36,7 +36,7 @@ def test_our_own_export_scores_as_our_model_does(small_shop, shop_csv, tmp_path,
     assert (result["protocol"]["baseline"], theirs["cases"]) == ("lists", ours["cases"])
     assert ours["replay"] and not theirs["replay"] and not theirs["sampled"]
     assert main(["evaluate", *flags, "--model=popular", f"--report={tmp_path}/r.html"]) == 0
-    assert "What to do: keep the recommender that made the lists." in capsys.readouterr().out
+    assert "the recommender that made the lists will do" in capsys.readouterr().out
 
 
 def test_users_and_items_that_either_side_lacks_are_counted_and_said(tmp_path):

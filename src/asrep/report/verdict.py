@@ -75,10 +75,10 @@ def _advice(named: Mapping[str, str], best: str, close: list[str]) -> str:
     level = [best, *close]
     if kept := LISTS if LISTS in level else next((name for name in level if name in SIMPLE_BASELINES), None):
         what = "the recommender that made the lists" if kept == LISTS else f"the simple rule {named[kept]}"
-        if kept == best:
+        if not close:
             return f"{'keep' if kept == LISTS else 'use'} {what}."
-        again = f"Test again with a longer log, or try {named[best]} on a share of your visitors."
-        return f"{what} will do for now. {again}"
+        again = f" Test again with a longer log, or try {named[best]} on a share of your visitors."
+        return f"{what} will do for now.{again * (kept != best)}"
     if not named.keys() & {LISTS, *SIMPLE_BASELINES}:
         return f"of these, use {named[best]}. No simple rule was tested, so one might do as well."
     return f"use {named[best]}. {_LIVE_TEST}"
