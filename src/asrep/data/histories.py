@@ -58,10 +58,11 @@ def stable_order(keys: NDArray[np.integer]) -> Ints:
     bits = len(keys).bit_length()
     if bits < 10 or int(keys.max()).bit_length() + bits > 63:
         return keys.argsort(kind="stable")
-    packed = np.left_shift(keys, bits, dtype=np.int64)
+    packed: Ints = np.left_shift(keys, bits, dtype=np.int64)
     packed |= np.arange(len(keys))
     packed.sort()
-    return np.bitwise_and(packed, (1 << bits) - 1, out=packed)
+    packed &= (1 << bits) - 1
+    return packed
 
 
 def sums_by(groups: NDArray[np.integer], rows: Iterable[NDArray[Any]], count: int) -> Floats:

@@ -14,7 +14,8 @@ def product(a: Floats, b: Floats, start: Floats | None = None, out: Floats | Non
     (rows, inner), (a_row, a_column), (b_row, b_column), columns = a.shape, a.strides, b.strides, b.shape[1]
     out = np.empty((rows, columns), np.float32) if out is None else out
     if not (inner and library.has_product()):
-        return np.add(a @ b, 0 if start is None else start, out=out)
+        np.add(a @ b, 0 if start is None else start, out=out)
+        return out
     factors = a, a_row // 4, a_column // 4, b, b_row // 4, b_column // 4
     library.call("product", *factors, start, columns if start is out else 0, out, rows, inner, columns)
     return out

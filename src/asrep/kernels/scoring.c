@@ -16,6 +16,7 @@ static CLONED void dots_piece(const float *vectors, const float *matrix, float *
                               Int from, Int to, Int dim) {
     /* A width known at compile time unrolls. */
     if (dim == 128) dots_of(vectors, matrix, out, rows, count, from, to, 128);
+    else if (dim == 192) dots_of(vectors, matrix, out, rows, count, from, to, 192);
     else if (dim == 64) dots_of(vectors, matrix, out, rows, count, from, to, 64);
     else dots_of(vectors, matrix, out, rows, count, from, to, dim);
 }

@@ -135,7 +135,8 @@ class ItemMatrix:
 
     def stacked(self, *more: "ItemMatrix") -> Self:
         """These rows, then those of `more`."""
-        columns = ((np.diff(each.offsets), each.items, each.values) for each in (self, *more))
+        parts: list[ItemMatrix] = [self, *more]
+        columns = ((np.diff(each.offsets), each.items, each.values) for each in parts)
         lengths, items, values = map(np.concatenate, zip(*columns, strict=True))
         return type(self)(offsets_of(lengths), items, values)
 

@@ -79,7 +79,7 @@ class Encoder:
         for depth in range(architecture.layers):
             x = self._layer(depth, x, packed, wanted if depth + 1 == architecture.layers else slice(None))
         if len(histories) == 1:
-            x = np.add.reduce(x, keepdims=True) / len(x)
+            x = np.divide(np.add.reduce(x, keepdims=True), len(x), dtype=np.float32)
         elif len(x) > len(histories):
             sizes = histories.basket_sizes[histories.offsets[1:] - 1]
             x = np.divide(np.add.reduceat(x, offsets_of(sizes)[:-1]), sizes[:, None], dtype=np.float32)

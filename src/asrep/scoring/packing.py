@@ -44,8 +44,9 @@ def newest(histories: Histories, max_length: int) -> Histories:
 
 def _doublings(earlier: Ints, later: Ints) -> Ints:
     """The time between, from 1 on a scale that doubles from a minute; 0 where either is unknown."""
-    codes = _DOUBLINGS.searchsorted(np.abs(later // SECOND - earlier // SECOND), "right")
-    return codes * (np.minimum(earlier, later) != NO_TIME)
+    codes: Ints = _DOUBLINGS.searchsorted(np.abs(later // SECOND - earlier // SECOND), "right")
+    codes *= np.minimum(earlier, later) != NO_TIME
+    return codes
 
 
 @dataclass(eq=False)

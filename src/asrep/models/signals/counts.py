@@ -30,12 +30,14 @@ def faded(days: _Precise, half_lives: _Precise, dtype: DTypeLike = np.float64) -
     It stops at 2 ** -86, which keeps float32 normal.
     """
     powers: _Precise = np.multiply(days, -1 / half_lives, dtype=dtype)
-    return np.exp2(np.maximum(powers, -86, out=powers), out=powers)
+    np.exp2(np.maximum(powers, -86, out=powers), out=powers)
+    return powers
 
 
 def half_lives_for(histories: Histories, *shares: float) -> _Precise:
     """[half-lives, 1] these shares of the log's length, in days."""
-    return (span_days(histories) or 1.0) * np.array(shares)[:, None]
+    span = span_days(histories) or 1.0
+    return np.array([[span * share] for share in shares])
 
 
 def _event_weights(h: Histories) -> _Precise:
@@ -82,7 +84,7 @@ class FadedCounts:
     def _counted(self, until: int) -> Floats:
         counts = np.zeros((len(self.half_lives), self.item_count))
         for _, _, h in large_arrays.chunks(self._histories):
-            events, weights = np.flatnonzero(h.times <= until), np.float64(1)
+            events, weights = np.flatnonzero(h.times <= until), np.ones(1)
             if self._people:
                 order, starts = h.by_item
                 events = np.maximum.reduceat(np.where(h.times[order] <= until, order, -1), starts)
