@@ -2,9 +2,7 @@
 
 import re
 import shutil
-import sqlite3
 import tomllib
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -130,8 +128,8 @@ def test_a_card_has_a_price_a_category_and_its_whole_reason(page, client):
     expect(listed(page, "bought-together")).to_have_text(ids)
     expect(own.locator(".price")).to_have_text([f"Price {each['fields']['price']:.2f}" for each in entries])
     expect(own.locator(".category")).to_have_text([each["fields"]["category"] for each in entries])
-    expect(own.locator("summary")).to_have_text([each["reason"].capitalize() for each in entries])
-    expect(own.locator(".reason li")).to_have_count(sum(len(each["because"]) for each in entries))
+    expect(own.locator("summary")).to_contain_text([each["reason"].capitalize() for each in entries])
+    expect(own.locator(".reason bdi")).to_have_count(sum(len(each["because"]) for each in entries))
     expect(own.get_by_text("Score").first).to_be_hidden()
     own.locator("summary").first.click()
     expect(own.get_by_text("Score").first).to_be_visible()
@@ -291,7 +289,10 @@ def test_a_second_limit_replaces_the_first_and_faulty_input_is_told(page, client
     for number in "2", "1":
         add_rule(page, "max_per", column="category", number=number)
         add_rule(page, "pin", item="sku-02", place=number)
+    add_rule(page, "only_repeats")
+    add_rule(page, "no_repeats")
     rules = ["6 items", "price is at most 60", "At most 1 per category", "Pin Alpine sleeping bag at place 1"]
+    rules.append("No repeats")
     expect(page.locator(".chips bdi")).to_have_text(rules)
 
     for kind, inputs, fault in (
@@ -362,12 +363,43 @@ def test_a_visitor_is_looked_up_under_the_files_shelves_and_enters_no_experiment
         press(page, "Show more events")
         expect(page.locator("#stored li")).to_have_count(11)
         expect(listed(page, "picks")).to_have_text(["sku-12", "sku-42"])
-        expect(shelf(page, "picks")).to_contain_text("In the experiment launch")
+        expect(shelf(page, "picks")).to_contain_text("In the experiment “launch”")
         press(page, "Rules of Picks")
         press(page, "Remove the rule: category is mug")
         expect(listed(page, "picks")).to_have_count(3)
         press(page, "Discard changes")
         expect(listed(page, "picks")).to_have_count(2)
+
         client.ask("/v1/page", shelves=["picks"], visitor="a-real-shopper")
-    with closing(sqlite3.connect(tmp_path / "shop.db")) as journal:
-        assert journal.execute("SELECT count(*) FROM asrep_entries").fetchall() == [(1,)]
+        client.service.record()
+        results = client.get("/page/results").json()
+        launch = results["experiments"]["launch"]
+        assert sum(arm["people"] for arm in launch["arms"].values()) == 1
+        assert sum(each["lists"] for each in results["shelves"]) <= 1
+        press(page, "Experiments")
+        for sentence in *launch["summary"], *launch["notes"]:
+            expect(page.locator("#results")).to_contain_text(sentence)
+
+
+def test_results_are_charted_with_open_intervals_and_fit_a_phone(page, client):
+    lift = {"revenue": {"estimate": 0.25, "low": 0.05, "high": None}}
+    arm = {"people": 900, "conversion": 0.5, "revenue": 1234.5}
+    gains = {"estimate": [None, 9.0, 0.3, 0.25], "low": [None, -1, 0, 0.05], "high": [None, 80, 0.6, None]}
+    people = {"people": [1, 10, 400, 900]}
+    launch = {"verdict": "winner", "metric": "revenue", "sample_ratio_ok": True, "summary": ["Switch."]}
+    launch |= {"notes": [], "arms": {"2": arm, "1": {**arm, "lift": lift}}}
+    dates = [f"2027-01-0{day}" for day in range(1, 5)]
+    launch["series"] = {"dates": dates, "arms": {"2": people, "1": people | gains}}
+    results = {"experiments": {"launch": launch}, "shelves": []}
+    page.route("**/page/results", lambda route: route.fulfill(json=results))
+    page.add_init_script("""sessionStorage.setItem("asrep.state", '{"tab": "results"}')""")
+    page.set_viewport_size(PHONE)
+    page.goto(str(client.base_url))
+    expect(page.locator("tbody th")).to_have_text(["1", "2 (control)"])
+    row = page.locator("tbody tr").first.locator("td")
+    expect(row).to_have_text(["900", "50%", "1,234.50", "+25%", "at least +5%"])
+    chart = page.locator("figure").first
+    expect(chart.locator("text")).to_have_text(["-20%", "0%", "+20%", "+40%", "+60%", dates[0], dates[-1]])
+    assert chart.locator(".band").get_attribute("d").count("L") == 6  # three days, at both ends
+    assert "NaN" not in page.locator("#results").inner_html()
+    assert page.evaluate("document.getElementById('scroller').scrollWidth") <= PHONE["width"]

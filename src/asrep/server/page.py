@@ -10,7 +10,7 @@ _SCRIPTS = "dom", "state", "connection", "rules", "toml", "shelves", "rule_form"
 
 
 @cache
-def page(*, pictures: bool = False) -> tuple[str, dict[str, str]]:
+def page(*, pictures: bool) -> tuple[str, dict[str, str]]:
     """The document, and headers that let nothing run in it but its own script and style.
 
     Only with `pictures` may it load anything from another host.

@@ -90,4 +90,8 @@ const money = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFra
 
 /** A drop-down list. Each option is a value and its label. */
 const choice = (options, value, onchange) =>
-  h("select", { value, onchange }, options.map(([own, label]) => h("option", { value: own }, label)));
+  h(
+    "select",
+    { value, onchange },
+    options.map(([own, label]) => h("option", { value: own }, label)),
+  );

@@ -25,13 +25,19 @@ function switchPictures() {
 
 function headerView() {
   const { model_id, model, users, items, journal } = answer("model").value;
-  const tabs = [...Object.entries(TABS), ...(journal || state.tab === "results" ? [["results", { label: "Experiments" }]] : [])];
-  const tabView = ([tab, { label }]) => button(label, null, () => change({ tab }), { "aria-current": tab === state.tab && "page" });
-  const pictured = PICTURES || ["preview", "matches"].some((name) => answer(name).value?.cards.some((card) => card.image));
+  const tabs = [
+    ...Object.entries(TABS),
+    ...(journal || state.tab === "results" ? [["results", { label: "Experiments" }]] : []),
+  ];
+  const tabView = ([tab, { label }]) =>
+    button(label, null, () => change({ tab }), { "aria-current": tab === state.tab && "page" });
+  const pictured =
+    PICTURES || ["preview", "matches"].some((name) => answer(name).value?.cards.some((card) => card.image));
   return [
     h("nav", { "aria-label": "Pages" }, tabs.map(tabView)),
     h("p", { id: "details" }, `Model ${model_id} (${model}), ${counted(users, "user")}, ${counted(items, "item")}`),
-    pictured && h("label.switch", h("input", { type: "checkbox", checked: PICTURES, onchange: switchPictures }), "Pictures"),
+    pictured &&
+      h("label.switch", h("input", { type: "checkbox", checked: PICTURES, onchange: switchPictures }), "Pictures"),
   ];
 }
 
@@ -41,6 +47,7 @@ function barView() {
   return h(
     "footer",
     faultNote(Object.values(state.answers).find(({ passing }) => passing)?.fault),
+    isShopping() && !state.said && note("This is a preview: nothing is recorded, and shoppers see no change."),
     h("p", { role: "status" }, h("bdi", state.said)),
     isShopping() && h("div.jumps", jump("shelves"), jump("shopper")),
   );
@@ -58,4 +65,7 @@ function render() {
 }
 
 render();
-setInterval(() => Object.values(state.answers).some(({ due, busy }) => !busy && due <= Date.now()) && render(), TICK_MS);
+setInterval(
+  () => Object.values(state.answers).some(({ due, busy }) => !busy && due <= Date.now()) && render(),
+  TICK_MS,
+);

@@ -12,7 +12,8 @@ const KINDS = {
   pin: {
     label: "Pin an item",
     inputs: ["item", "place", ...PERIOD],
-    rule: (draft) => entry("pin", { item: textOf(draft, "item"), position: wholeOf(draft, "place", 1), ...periodOf(draft) }),
+    rule: (draft) =>
+      entry("pin", { item: textOf(draft, "item"), position: wholeOf(draft, "place", 1), ...periodOf(draft) }),
   },
   boost: {
     label: "Boost some items",
@@ -32,8 +33,16 @@ const KINDS = {
     inputs: ["column", "number"],
     rule: (draft) => ({ path: ["max_per", columnOf(draft).name], value: wholeOf(draft, "number", 1) }),
   },
-  one_per: { label: "One per value, unlike the product's", inputs: ["column"], rule: (draft) => single("one_per", columnOf(draft).name) },
-  cooldown_days: { label: "Nothing bought lately", inputs: ["days"], rule: (draft) => single("cooldown_days", numberOf(draft, "days", 0)) },
+  one_per: {
+    label: "One per value, unlike the product's",
+    inputs: ["column"],
+    rule: (draft) => single("one_per", columnOf(draft).name),
+  },
+  cooldown_days: {
+    label: "Nothing bought lately",
+    inputs: ["days"],
+    rule: (draft) => single("cooldown_days", numberOf(draft, "days", 0)),
+  },
   max_repeats: counting("At most so many repeats", "max_repeats", 0),
   only_repeats: { label: "Only repeats", inputs: [], rule: () => single("only_repeats", true) },
   no_repeats: { label: "No repeats", inputs: [], rule: () => single("repeats", false) },
@@ -41,7 +50,11 @@ const KINDS = {
   explore: counting("Places for new items", "explore", 0),
   k: counting("Length of the shelf", "k", 1),
   offset: counting("Skip the first items", "offset", 0),
-  fields: { label: "Show a column on the cards", inputs: ["column"], rule: (draft) => entry("fields", columnOf(draft).name) },
+  fields: {
+    label: "Show a column on the cards",
+    inputs: ["column"],
+    rule: (draft) => entry("fields", columnOf(draft).name),
+  },
 };
 
 function counting(label, name, least) {
@@ -58,7 +71,8 @@ function textOf(draft, input) {
 
 function numberOf(draft, input, least = -Infinity) {
   const text = textOf(draft, input);
-  if (!/^[-+]?(\d{1,15}\.?\d*|\.\d+)$/.test(text)) refuse(`The ${input} must be written like 12 or 2.5, not “${text}”.`);
+  if (!/^[-+]?(\d{1,15}\.?\d*|\.\d+)$/.test(text))
+    refuse(`The ${input} must be written like 12 or 2.5, not “${text}”.`);
   return Number(text) >= least ? Number(text) : refuse(`The ${input} must be at least ${least}.`);
 }
 
@@ -83,7 +97,8 @@ function conditionOf(draft) {
 }
 
 const newDraft = (shelf, kind = "filter") => ({ shelf, kind });
-const columnsFor = ({ kind }) => (answer("columns").value ?? []).filter((each) => KINDS[kind].columns?.includes(each.kind) ?? true);
+const columnsFor = ({ kind }) =>
+  (answer("columns").value ?? []).filter((each) => KINDS[kind].columns?.includes(each.kind) ?? true);
 
 // A choice that the model no longer offers gives way to the first that it does.
 const columnOf = (draft) => columnsFor(draft).find(({ name }) => name === draft.column) ?? columnsFor(draft)[0];
@@ -96,15 +111,29 @@ function comparisonOf(draft) {
 function offersQuestion() {
   const { draft } = state;
   const { inputs } = KINDS[draft.kind];
-  if (inputs.includes("item")) return { path: "page/search", body: { text: draft.item ?? "", count: 20 }, about: "item", every: 30 };
+  if (inputs.includes("item"))
+    return { path: "page/search", body: { text: draft.item ?? "", count: 20 }, about: "item", every: 30 };
   const column = inputs.includes("value") && columnOf(draft)?.name;
-  return column && { path: "page/values", body: { column, text: draft.value ?? "" }, about: `values of ${column}`, every: 30 };
+  return (
+    column && {
+      path: "page/values",
+      body: { column, text: draft.value ?? "" },
+      about: `values of ${column}`,
+      every: 30,
+    }
+  );
 }
 
 function offersView() {
   const { value = [] } = answer("offers");
-  const offers = value.cards?.map(({ item, title }) => [item, title]) ?? value.map(([each, count]) => [each, counted(count, "item")]);
-  return h("datalist", { id: "offers" }, offers.map(([each, label]) => h("option", { value: each }, label)));
+  const offers =
+    value.cards?.map(({ item, title }) => [item, title]) ??
+    value.map(([each, count]) => [each, counted(count, "item")]);
+  return h(
+    "datalist",
+    { id: "offers" },
+    offers.map(([each, label]) => h("option", { value: each }, label)),
+  );
 }
 
 function setRules(shelf, rules, said, others) {
@@ -114,7 +143,9 @@ function setRules(shelf, rules, said, others) {
 function addRule(shelf, rule, others) {
   const rules = rulesOf(layout().shelves[shelf]);
   const replaced = rules.filter((old) => clash(old, rule));
-  const said = replaced.length ? `“${inWords(rule)}” replaces “${replaced.map(inWords).join("”, “")}”` : `Added the rule: ${inWords(rule)}`;
+  const said = replaced.length
+    ? `“${inWords(rule)}” replaces “${replaced.map(inWords).join("”, “")}”`
+    : `Added the rule: ${inWords(rule)}`;
   setRules(shelf, [...rules.filter((old) => !replaced.includes(old)), rule], said, others);
 }
 
@@ -132,10 +163,20 @@ function submitRule(node) {
 
 function inputView(name) {
   const { draft } = state;
-  const set = (others) => ({ target }) => change({ draft: { ...state.draft, [name]: target.value, fault: "", ...others } });
-  if (name === "column") return choice(columnsFor(draft).map((each) => [each.name, each.name]), columnOf(draft).name, set({ value: "" }));
-  if (name === "comparison") return choice(Object.entries(COMPARISONS[columnOf(draft).kind]), comparisonOf(draft), set());
-  const kind = name === "value" ? columnOf(draft).kind : name === "item" ? "text" : PERIOD.includes(name) ? "date" : "number";
+  const set =
+    (others) =>
+    ({ target }) =>
+      change({ draft: { ...state.draft, [name]: target.value, fault: "", ...others } });
+  if (name === "column")
+    return choice(
+      columnsFor(draft).map((each) => [each.name, each.name]),
+      columnOf(draft).name,
+      set({ value: "" }),
+    );
+  if (name === "comparison")
+    return choice(Object.entries(COMPARISONS[columnOf(draft).kind]), comparisonOf(draft), set());
+  const kind =
+    name === "value" ? columnOf(draft).kind : name === "item" ? "text" : PERIOD.includes(name) ? "date" : "number";
   return h("input", {
     key: kind,
     type: kind === "date" ? "date" : "text",
@@ -157,10 +198,17 @@ function ruleForm() {
   return form(
     { id: "rule", class: "fields" },
     submitRule,
-    labelled("Kind of rule", choice(kinds, draft.kind, ({ target }) => change({ draft: newDraft(draft.shelf, target.value) }))),
+    labelled(
+      "Kind of rule",
+      choice(kinds, draft.kind, ({ target }) => change({ draft: newDraft(draft.shelf, target.value) })),
+    ),
     lacking
       ? awaited("columns") || note("This model has no column for that. Train or update it with --catalog.")
-      : [inputs.map((name) => labelled(sentence(name), inputView(name))), offersView(), h("button.primary", "Add rule")],
+      : [
+          inputs.map((name) => labelled(sentence(name), inputView(name))),
+          offersView(),
+          h("button.primary", "Add rule"),
+        ],
     faultNote(draft.fault),
   );
 }
@@ -179,9 +227,22 @@ function rulesView(shelf, open) {
   const rules = rulesOf(layout().shelves[shelf]);
   const chip = (rule) => {
     const [words, remark] = [inWords(rule), ruleRemark(shelf, rule)];
-    const remove = () => setRules(shelf, rules.filter((other) => other !== rule), `Removed the rule: ${words}`);
-    return h("li", h("bdi", words), remark && h("em", `(${remark})`), open && button("×", null, remove, { "aria-label": `Remove the rule: ${words}` }));
+    const remove = () =>
+      setRules(
+        shelf,
+        rules.filter((other) => other !== rule),
+        `Removed the rule: ${words}`,
+      );
+    return h(
+      "li",
+      h("bdi", words),
+      remark && h("em", `(${remark})`),
+      open && button("×", null, remove, { "aria-label": `Remove the rule: ${words}` }),
+    );
   };
   const shown = rules.filter(({ path: [name] }) => name !== "question" && (open || name !== "k"));
-  return (open || shown.length > 0) && h("div.rules", { class: open && "open" }, h("ul.chips", shown.map(chip)), open && ruleForm());
+  return (
+    (open || shown.length > 0) &&
+    h("div.rules", { class: open && "open" }, h("ul.chips", shown.map(chip)), open && ruleForm())
+  );
 }

@@ -26,6 +26,7 @@ const overlap = (a, b) => (a.from ?? "") <= (b.until ?? "~") && (b.from ?? "") <
 
 /** Whether only one of two rules could be in force, so that the newer must replace the older. */
 function clash(a, b) {
+  if ([a, b].every(({ path: [name] }) => name === "repeats" || name === "only_repeats")) return true;
   if (!same(a.path, b.path)) return false;
   if (a.path[0] === "pin") return String(a.value.item) === String(b.value.item) && overlap(a.value, b.value);
   return !a.listed || same(a.value, b.value);
@@ -50,10 +51,14 @@ function boostInWords({ filter = {}, factor, column, ...period }) {
 }
 
 function inWords(rule) {
-  const { path: [name, column, sign], value } = rule;
+  const {
+    path: [name, column, sign],
+    value,
+  } = rule;
   const item = itemOf(rule) !== null && nameOf(itemOf(rule));
   const words = {
-    filter: () => `${column} ${(typeof value === "string" && COMPARISONS.date[sign]) || COMPARISONS.number[sign]} ${value}`,
+    filter: () =>
+      `${column} ${(typeof value === "string" && COMPARISONS.date[sign]) || COMPARISONS.number[sign]} ${value}`,
     allow: () => `Only ${item || "nothing"}`,
     deny: () => `Never ${item || "nothing"}`,
     pin: () => `Pin ${item} at place ${value.position}${dates(value)}`,

@@ -33,12 +33,19 @@ const categoryView = ({ category }) => category && h("bdi.category", category.re
 const priceView = ({ price }) => typeof price === "number" && h("span.price", h("small", "Price "), money(price));
 
 function reasonView({ reason, because, score }) {
-  const behind = reason === "bought before" ? [] : because;
+  const [first, ...others] = reason === "bought before" ? [] : because.map(nameOf);
+  const behind = first && [
+    ["boosted", "new"].includes(reason) ? ", and suits " : reason === "similar" ? " to " : " ",
+    h("bdi", first),
+  ];
   return h(
     "details.reason",
     { class: ["pinned", "boosted", "new"].includes(reason) && "ruled" },
-    h("summary", reason ? sentence(reason) : "Details"),
-    behind.length > 0 && h("ul", behind.map((item) => h("li", h("bdi", nameOf(item))))),
+    h("summary", sentence(reason ?? "details"), behind, others.length > 0 && `, and ${others.length} more`),
+    h(
+      "ul",
+      others.map((name) => h("li", h("bdi", name))),
+    ),
     h("p", `Score ${scores(score)}, within this shelf`),
   );
 }
@@ -64,8 +71,12 @@ function cardView(shelf, listed, place) {
     card.title && h("bdi.id", item),
     categoryView(card),
     Object.entries(listed.fields ?? {}).map(([column, value]) => h("bdi.field", `${column}: ${value ?? "none"}`)),
-    h("div.buy", priceView(card), button("Add", name, () => add(item))),
     reasonView(listed),
+    h(
+      "div.buy",
+      priceView(card),
+      button("Add", name, () => add(item)),
+    ),
     state.draft?.shelf === shelf && h("div.actions", button("Pin", name, pin), button("Hide", name, deny)),
   );
 }
@@ -97,16 +108,22 @@ function listNote(fields, list) {
   if (question !== "recommend" && given.every((item) => list.unknown.includes(item))) {
     return `The model does not know ${state.tab === "cart" ? "these items" : "this product"}, so ${instead}`;
   }
-  if (trending) return `${anyone || question !== "recommend" ? "The model has nothing to go by," : "With no history,"} ${instead}`;
+  if (trending)
+    return `${anyone || question !== "recommend" ? "The model has nothing to go by," : "With no history,"} ${instead}`;
   if (fields.only_repeats) return "What this shopper is likely to buy again.";
-  return { recommend: "What is likely to come next.", together: "What else goes in the basket.", similar: "What is most alike." }[question];
+  return {
+    recommend: "What is likely to come next.",
+    together: "What else goes in the basket.",
+    similar: "What is most alike.",
+  }[question];
 }
 
 function listView(name, fields) {
   const { value, fault } = answer("preview");
   const [list, own] = [value?.lists, value?.faults].map((all) => Object.hasOwn(all ?? {}, name) && all[name]);
   if (own) return faultNote(own);
-  if (!canFill(name)) return note(`Choose ${state.tab === "cart" ? "items for the cart" : "a product"} from the catalogue.`);
+  if (!canFill(name))
+    return note(`Choose ${state.tab === "cart" ? "items for the cart" : "a product"} from the catalogue.`);
   if (fault) return awaited("preview");
   const cards = list
     ? list.items.map((each, place) => cardView(name, each, place + (fields.offset ?? 0)))
@@ -142,7 +159,7 @@ function shelfView(name, place, names) {
       button("Rules", `of ${heading}`, toggle, { "aria-expanded": String(open) }),
     ),
     rulesView(name, open),
-    tests.map(([test]) => note(`In the experiment ${test}, shoppers may see something else here.`)),
+    tests.map(([test]) => note(`In the experiment “${test}”, shoppers may see something else here.`)),
     listView(name, fields),
   );
 }
@@ -162,15 +179,25 @@ function addShelf() {
 
 function newShelfView() {
   const { name, question, fault } = state.newShelf;
-  const set = (field) => ({ target }) => change({ newShelf: { ...state.newShelf, [field]: target.value, fault: "" } });
+  const set =
+    (field) =>
+    ({ target }) =>
+      change({ newShelf: { ...state.newShelf, [field]: target.value, fault: "" } });
   const { shelves, pages } = layout();
   const elsewhere = Object.keys(shelves).filter((each) => !pages[state.tab].includes(each));
   const asksKind = state.tab !== "home" && !Object.hasOwn(shelves, name.trim());
   return form(
     { id: "new-shelf", class: "fields" },
     addShelf,
-    labelled("Name of another shelf", h("input", { value: name, list: "other-shelves", autocomplete: "off", oninput: set("name") })),
-    h("datalist", { id: "other-shelves" }, elsewhere.map((value) => h("option", { value }))),
+    labelled(
+      "Name of another shelf",
+      h("input", { value: name, list: "other-shelves", autocomplete: "off", oninput: set("name") }),
+    ),
+    h(
+      "datalist",
+      { id: "other-shelves" },
+      elsewhere.map((value) => h("option", { value })),
+    ),
     asksKind && labelled("It lists", choice(Object.entries(SHELF_KINDS), question, set("question"))),
     h("button", "Add shelf"),
     faultNote(fault),
@@ -183,7 +210,8 @@ function shelvesView() {
   return h(
     "main",
     { id: "shelves", tabindex: -1 },
-    saved.fault && h("p.warning", `The server keeps its last good shelves, as it refused the newer file. ${saved.fault}`),
+    saved.fault &&
+      h("p.warning", `The server keeps its last good shelves, as it refused the newer file. ${saved.fault}`),
     outdated && h("p.warning", "The server's shelves have changed since you began to edit these."),
     state.tab !== "home" && givenView(),
     layout().pages[state.tab].map(shelfView),

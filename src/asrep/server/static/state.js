@@ -82,7 +82,11 @@ const indexes = new WeakMap(); // of an answer's cards, by item
 /** The card of an item, from any answer that has one. */
 function cardOf(item) {
   for (const cards of ["preview", "cards", "matches"].map((name) => answer(name).value?.cards).filter(Boolean)) {
-    if (!indexes.has(cards)) indexes.set(cards, Map.groupBy(cards, (card) => card.item));
+    if (!indexes.has(cards))
+      indexes.set(
+        cards,
+        Map.groupBy(cards, (card) => card.item),
+      );
     if (indexes.get(cards).has(item)) return indexes.get(cards).get(item)[0];
   }
   return { item };

@@ -36,6 +36,7 @@ function tomlView() {
   const saved = answer("file").value;
   const faulty = Object.keys(answer("preview").value?.faults ?? {});
   const tested = Object.keys(saved.experiments).length > 0;
+  const replacing = `Shoppers see no change until this replaces the shelves in ${saved.file}.`;
   const discard = () => change({ edited: null, draft: null }, "Discarded your changes to the shelves.");
   return h(
     "section.panel",
@@ -48,7 +49,7 @@ function tomlView() {
     ),
     note(
       saved.file
-        ? `Shoppers see no change until this replaces the shelves in ${saved.file}.${tested ? " Keep its experiments." : ""}`
+        ? `${replacing}${tested ? " Keep its experiments." : ""}`
         : "Save this as shelves.toml, and start the server with --shelves shelves.toml.",
     ),
     faulty.length > 0 && h("p.warning", `The server would refuse it, for a fault in: ${faulty.join(", ")}.`),
