@@ -19,9 +19,8 @@ def test_its_tables_are_those_of_the_result_files(page, monkeypatch):
 @every_page
 def test_its_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / name if name else page).read_text(encoding="utf-8"), re.M
-        )
+        target = (page.parent / name if name else page).read_text("utf-8", "replace")  # it may be a picture
+        headings = re.findall(r"^#+ (.*)", target, re.M)
         assert anchor in [
             "",
             *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings),
