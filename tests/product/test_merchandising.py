@@ -348,7 +348,7 @@ def test_an_exclusion_file_may_have_escaped_ids_but_needs_both_columns(cli, tmp_
     second = cli("recommend", folder, "--all", "--exclude", tmp_path / "first.csv").out
     assert {row["item"] for row in csv.DictReader(second.splitlines())} == {"b"}
     faulty = write_csv(tmp_path / "items.csv", [("b", 1)], ["item", "rank"])
-    assert "one column named 'user'" in cli("recommend", folder, "--all", "--exclude", faulty, status=2).err
+    assert "a row for each user" in cli("recommend", folder, "--all", "--exclude", faulty, status=2).err
 
 
 def test_an_audience_leaves_out_those_who_opted_out(cli, shop, tmp_path):

@@ -82,7 +82,7 @@ def without_earlier(engine: Engine, subjects: Subjects, exports: Sequence[object
     """With the items that these earlier exports gave each subject kept off its list."""
     if not exports:
         return subjects
-    from asrep.reading.exports import read_pairs
+    from asrep.reading.exported_lists import read_pairs
 
     pairs = read_pairs(exports, subjects.column)
 

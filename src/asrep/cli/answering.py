@@ -30,7 +30,7 @@ def show_list(model: Path, listing: Listing, request: Request, history: Path | N
         (export.GIVEN, SEPARATOR.join(request.items)) if of_items else ("user", request.user or "")
     )
     if listing.exclude:
-        from asrep.reading.exports import read_pairs
+        from asrep.reading.exported_lists import read_pairs
 
         request.rules.append(Deny(read_pairs(listing.exclude, column).get(subject, [])))
     warn_of_stranger(engine, request.user)

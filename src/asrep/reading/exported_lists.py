@@ -1,6 +1,9 @@
-"""Reading another recommender's lists from a table of user, rank and item."""
+"""Reading lists from a table of user, rank and item: another recommender's, or an earlier export."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +11,16 @@ import numpy as np
 from asrep.data.histories import Histories
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-from asrep.reading.sources.column_names import ITEM, USER, find_one, match_names, name_tiers
+from asrep.reading.sources.column_names import ITEM, USER, NameTiers, find_one, match_names, name_tiers
 from asrep.reading.sources.numbers import as_number
 from asrep.reading.sources.opening import open_tables
 from asrep.reading.sources.table import (
+    EmptyFileError,
     ReadOptions,
     Session,
     Table,
     listed,
+    literal,
     open_session,
     reading,
     shown,
@@ -24,6 +29,7 @@ from asrep.reading.sources.table import (
 
 _RANK = name_tiers("rank ranking position pos", "place slot")
 _SCORE = name_tiers("score prediction relevance")
+_ESCAPED = literal(r"^'([=+@-])")  # as our CSV keeps a spreadsheet from running an id as a formula
 _FIX = "The lists need a header, and a row for each user, rank and item."
 
 
@@ -39,9 +45,7 @@ class ExportedLists:
 
 def read_lists(source: object) -> ExportedLists:
     """From any file or data frame. Without a rank, a score gives the order, or else the rows do."""
-    options = ReadOptions(named=lambda row: sum(bool(match_names(row, role)) for role in (USER, ITEM)))
-    with open_session() as session:
-        parts = [_rows(session, table) for table in open_tables(session, source, options)]
+    parts = _parts(source, USER)
     rows, notes = [row for part, _ in parts for row in part], [note for _, note in parts if note][:1]
     filled = [row for row in rows if row[0] and row[1]]
     if not filled:
@@ -65,9 +69,26 @@ def read_lists(source: object) -> ExportedLists:
     return ExportedLists(users, items, lists, tuple(notes))
 
 
-def _rows(session: Session, table: Table) -> tuple[list[tuple[str, str, float]], str]:
+def read_pairs(sources: Iterable[object], column: str) -> dict[str, list[str]]:
+    """The items that these exports gave each user, or each subject of another `column`, in any order."""
+    pairs = defaultdict[str, list[str]](list)
+    for source in sources:
+        with suppress(EmptyFileError):
+            for rows, _ in _parts(source, USER if column == "user" else name_tiers(column)):
+                for subject, item, _place in rows:
+                    pairs[subject or ""].append(item or "")
+    return pairs
+
+
+def _parts(source: object, subject: NameTiers) -> list[tuple[list[tuple[str, str, float]], str]]:
+    options = ReadOptions(named=lambda row: sum(bool(match_names(row, role)) for role in (subject, ITEM)))
+    with open_session() as session:
+        return [_rows(session, table, subject) for table in open_tables(session, source, options)]
+
+
+def _rows(session: Session, table: Table, subject: NameTiers) -> tuple[list[tuple[str, str, float]], str]:
     """The user, item and place of each row; and a note, unless the table has ranks."""
-    user, item = find_one(table, USER, "user", _FIX), find_one(table, ITEM, "item", _FIX)
+    user, item = find_one(table, subject, "user", _FIX), find_one(table, ITEM, "item", _FIX)
     if not (user and item and table.headed) or item in table.nested:
         raise InputError(f"{table.name} has the columns {listed(list(table.columns))}. {_FIX}")
     rank = find_one(table, _RANK, "rank", _FIX)
@@ -75,7 +96,9 @@ def _rows(session: Session, table: Table) -> tuple[list[tuple[str, str, float]],
     place = (
         ("" if rank else "-") + as_number(trimmed(table.columns[column]), ".") if column else "0.0::DOUBLE"
     )
-    ids = ", ".join(trimmed(table.columns[name]) for name in (user, item))
+    ids = ", ".join(
+        f"regexp_replace({trimmed(table.columns[name])}, {_ESCAPED}, '\\1')" for name in (user, item)
+    )
     with reading(table.name):
         rows = session.rows(f"SELECT {ids}, {place} FROM {table.source}")
     for owner, listed_item, value in rows:
