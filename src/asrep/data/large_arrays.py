@@ -82,17 +82,7 @@ def chunks(histories: Histories) -> Iterator[tuple[slice, slice, Histories]]:
     while first < len(histories):
         last = min(len(histories), int(np.searchsorted(offsets, offsets[first] + BATCH)))
         events = slice(int(offsets[first]), int(offsets[last]))
-        yield (
-            slice(first, last),
-            events,
-            Histories(
-                histories.items[events],
-                histories.times[events],
-                histories.basket_starts[events],
-                offsets[first : last + 1] - offsets[first],
-                {name: values[events] for name, values in histories.optional.items()},
-            ),
-        )
+        yield slice(first, last), events, histories.select(events, offsets[first : last + 1] - offsets[first])
         first = last
 
 

@@ -1,6 +1,5 @@
 """From a catalogue's columns of text to attributes: one number or text for each item."""
 
-import html
 import json
 import re
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from asrep.errors import InputError
 from asrep.reading.catalog.columns import is_code, last_word
 from asrep.reading.sources.numbers import AMBIGUOUS, DECIMAL_COMMA, NO_NUMBER, as_number, matches
 from asrep.reading.sources.table import Session, listed, literal, shown
+from asrep.reading.sources.text import without_entities
 from asrep.reading.sources.times import is_date, read_times
 
 _MAX_LABEL = 100  # characters; a column whose values are longer on average is free text
@@ -34,7 +34,6 @@ _AMOUNT = re.compile(rf"{_PRICE.pattern}|stock|inventory|qty|quantity|weight|rat
 _LISTS = {"tag", "tags", "categories", "genres", "keywords", "labels", "collections"}
 _CATEGORY = re.compile(r"categor|taxonomy|breadcrumb|product.?type", re.IGNORECASE)
 _ADDRESS = re.compile(r"(https?:)?/\S+$")
-_ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")
 _ENTRY = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,\[\]]+))""")
 
 
@@ -162,11 +161,6 @@ def _dates_in_iso(session: Session, name: str, notes: list[str]) -> None:
     texts = np.array([iso_time(time).removesuffix("T00:00:00Z") for time in times[rows]], object)
     dates = session.register({"place": rows, "iso": texts})
     session.run(f"UPDATE cells SET cell = iso::VARCHAR FROM {dates} AS d WHERE cells.rowid = d.place")
-
-
-def without_entities(text: str) -> str:
-    """With `&trade;` and the like decoded, even if encoded twice. An address's `&copy=1` stays."""
-    return _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}"), text)
 
 
 def _text(session: Session, name: str, count: int) -> TextAttribute | None:

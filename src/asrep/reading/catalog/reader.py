@@ -15,7 +15,7 @@ from asrep.data.histories import Floats
 from asrep.data.items import Items
 from asrep.data.vocabulary import Vocabulary
 from asrep.errors import InputError
-from asrep.reading.catalog.attributes import read_attributes, without_entities
+from asrep.reading.catalog.attributes import read_attributes
 from asrep.reading.catalog.columns import Roles, best_key, find_roles, items_name, match_notes
 from asrep.reading.catalog.text_model import with_text_model
 from asrep.reading.id_lists import names_item
@@ -32,6 +32,7 @@ from asrep.reading.sources.table import (
     shown,
     trimmed,
 )
+from asrep.reading.sources.text import without_entities
 
 _TOTAL = "'(?i)(grand )?totals?:?'"  # a spreadsheet's last row, which must not be recommended
 _MAX_TEXT = 2_000  # characters; text models read less than this

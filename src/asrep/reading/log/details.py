@@ -1,7 +1,5 @@
 """What a log may say of an event besides who, what and when: its type, its quantity and the item's title."""
 
-import html
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +12,7 @@ from asrep.reading.log.ids import PLACEHOLDER, Ids
 from asrep.reading.sources.column_names import normalised
 from asrep.reading.sources.numbers import DECIMAL_COMMA, NO_NUMBER, as_number, matches
 from asrep.reading.sources.table import MAX_ID, Session, shown, trimmed
+from asrep.reading.sources.text import without_entities
 
 MAX_TYPES = 255
 _SAME_TITLE = 0.8  # the share of an item's further rows that must repeat its title; a review's does not
@@ -91,8 +90,3 @@ def read_titles(session: Session, stored: str, label: str, items: Ids, item_colu
     if varied and normalised(label) in ("title", "description"):
         return {}
     return {row[0]: without_entities(row[1]) for row in found}
-
-
-def without_entities(text: str) -> str:
-    """With `&trade;` and the like decoded, even if encoded twice. An address's `&copy=1` stays."""
-    return re.sub(r"&(?:amp;)*(#?\w+;)", lambda match: html.unescape(f"&{match[1]}"), text)

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import html
 import lzma
 import re
 import zlib
@@ -72,3 +73,8 @@ def _chunks(path: Path, name: str, options: ReadOptions) -> Iterator[str]:
             f"{name} is not {encoding} text. Save it as UTF-8"
             f"{options.or_pass('its encoding, such as --encoding cp1252 for a Western spreadsheet')}."
         ) from error
+
+
+def without_entities(text: str) -> str:
+    """With `&trade;` and the like decoded, even if encoded twice. An address's `&copy=1` stays."""
+    return re.sub(r"&(?:amp;)*(#?\w+;)", lambda match: html.unescape(f"&{match[1]}"), text)
