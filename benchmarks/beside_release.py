@@ -45,6 +45,9 @@ class Side:
 
     def __init__(self, checkout: Path, model: Path) -> None:
         self.environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": str(checkout.resolve() / "src")}
+        # An installed package is compiled, so the time of compiling is kept out of the start.
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.environment["PYTHONPYCACHEPREFIX"] = str(model.with_suffix(".compiled"))
         self.model, self.runs = model, dict[str, list[float]]()
 
     def note(self, job: str, figure: float) -> None:
@@ -62,6 +65,7 @@ class Side:
             sys.exit(f"{arguments} failed.")
         if job:
             self.note(f"{job}, s", usage.ru_utime + usage.ru_stime)
+        if job and job != "first answer":  # whose peak is below this process's, which a child inherits
             self.note(f"{job}, peak MB", usage.ru_maxrss / 1e3)
         return printed
 
@@ -72,7 +76,7 @@ class Side:
             self.note(f"{job}, s", float(self.run(None, "-c", EPOCH, json.dumps(shape))))
 
     def serve(self) -> None:
-        with mock.patch.dict(os.environ, self.environment), serving(self.model) as server:
+        with mock.patch.dict(os.environ, self.environment, clear=True), serving(self.model) as server:
             process = psutil.Process(server.pid)
             self.note("server's start, s", sum(process.cpu_times()[:2]))
             with server.connect() as connection:
