@@ -151,12 +151,3 @@ class Prediction:
                     np.where(places < 0, -1, pairs.items.take(pairs.offsets[:-1, None] + places, mode="clip"))
                 )
         return tables
-
-    def propose(self, count: int, retriever: Retriever, allowed: Bools | None = None) -> Ints | None:
-        """[R, C] the retriever's candidates, distinct and ascending behind any -1; None if it has none."""
-        if (retrieved := retriever.retrieve(self, count, allowed)) is None:
-            return None
-        candidates = np.sort(retrieved)
-        candidates[:, 1:][candidates[:, 1:] == candidates[:, :-1]] = -1
-        candidates.sort()
-        return candidates[:, (candidates < 0).sum(1).min() :]
