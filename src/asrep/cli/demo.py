@@ -12,22 +12,25 @@ from asrep.runtime.progress import say
 
 if TYPE_CHECKING:
     from asrep.answering.engine import Engine
-    from asrep.evaluation.results import Evaluation
+    from asrep.snapshot import Snapshot
+
+_JOURNAL, _SHELVES = "demo-journal.db", "demo-shelves.toml"  # not names that a shop has for its own
 
 
 def demo(
     out: Annotated[
         Path | None,
-        Option("--out", metavar="DIR", help="Keep the model, and write a report, in this folder."),
+        Option("--out", metavar="DIR", help="Keep the model, and write reports, in this folder."),
     ] = None,
 ) -> None:
-    """Train on a synthetic shop, recommend, and compare with simple rules. Needs no data and no network."""
+    """Train on a synthetic shop, compare with simple rules, and run an experiment. It needs no data."""
     from asrep.answering.engine import Engine
     from asrep.cli.showing import say_log
     from asrep.data.synthetic import attributes, shop
     from asrep.lifecycle.train import train_snapshot
     from asrep.models.choice import choose
-    from asrep.report.questions import questions_of
+    from asrep.report.questions import overview, questions_of
+    from asrep.report.tables import print_table
     from asrep.runtime.run import Run
     from asrep.store import folder
     from asrep.studies.compare import compare
@@ -50,8 +53,8 @@ def demo(
     say("\nTraining it again without the newest events, to score it on them.")
     comparison = compare(plan_for(events, catalog=catalog), Run())
     evaluation = summarise(comparison)
-    _print_figures(evaluation)
-    print("\n" + "\n".join(questions_of(comparison, evaluation)[0].verdict()))
+    print_table(overview(questions := questions_of(comparison, evaluation)))
+    print("\n" + "\n".join(questions[0].verdict()))
     print("The shop is synthetic, so this says nothing of yours. For that, run: asrep evaluate orders.csv")
 
     if out:
@@ -59,11 +62,50 @@ def demo(
 
         folder.save(out / "model", snapshot)
         write_report(comparison, evaluation, out / "report.html")
-        model = shlex.quote(str(out / "model"))
-        print(f"\nWrote {out / 'model'} and {out / 'report.html'}. Next, try:")
+    played = _experiment(snapshot, out)
+    if out:
+        model, journal, shelves = (shlex.quote(str(out / name)) for name in ("model", _JOURNAL, _SHELVES))
+        pages = f"{out / 'report.html'}" + f" and {out / 'results.html'}" * played
+        print(f"\nWrote {out / 'model'}. Open {pages} in a browser. Next, try:")
         print(f"  asrep recommend {model} {snapshot.items.ids[snapshot.item_events.argmax()]}")
         print(f"  asrep together {model} {snapshot.items.ids[0]} --filter 'price<=100' --explain")
-        print(f"  asrep serve {model}")
+        print(f"  asrep serve {model}" + f" --journal {journal} --shelves {shelves}" * played)
+    else:
+        print("\nTo keep the model and get these results as pages with charts, run: asrep demo --out demo")
+
+
+def _experiment(snapshot: "Snapshot", out: Path | None) -> bool:
+    """Returns whether it could be played."""
+    try:
+        from asrep.cli import demo_month
+        from asrep.live.journal import Journal
+        from asrep.live.results import results_of
+    except ModuleNotFoundError as error:
+        say(f"\nThe live server's part needs {error.name}. For that, run: pip install 'asrep[serve]'")
+        return False
+    from asrep.report.results import print_results, write_report
+    from asrep.runtime.scratch import scratch_folder
+    from asrep.store import folder
+
+    say("\nPlaying a synthetic month through a live server, where half of the shoppers see our lists.")
+    planted = (
+        f"The effect is planted: these synthetic shoppers were made to buy from our list on "
+        f"{demo_month.PLANTED:.0%} of their visits. That says nothing of what asrep would earn you."
+    )
+    with scratch_folder(out) as scratch:
+        folder.save(scratch / "model", snapshot)
+        demo_month.play_month(snapshot, scratch / "model", scratch / _JOURNAL, scratch / _SHELVES)
+        with Journal(scratch / _JOURNAL) as journal:
+            results = results_of(journal)
+        if out:
+            write_report(results, out / "results.html", planted)
+            for earlier in out.glob(f"{_JOURNAL}-*"):  # SQLite's log of another journal
+                earlier.unlink()
+            for name in _JOURNAL, _SHELVES:
+                (scratch / name).replace(out / name)
+    print_results(results, notes=False)
+    print(f"\n{planted}")
+    return True
 
 
 def _print_examples(engine: "Engine") -> None:
@@ -101,14 +143,3 @@ def _print_examples(engine: "Engine") -> None:
     print(
         f"\nMost likely to buy {title} for the first time: {', '.join(each.user for each in audience.users)}"
     )
-
-
-def _print_figures(evaluation: "Evaluation") -> None:
-    from asrep.cli.showing import print_table
-
-    print("\nEach returning shopper's first basket after a cut-off date, ranked in the whole catalogue:")
-    rows = [
-        (name, f"{figures.full['recall@10']:.4f}", f"{figures.full['ndcg@10']:.4f}")
-        for name, figures in evaluation.models.items()
-    ]
-    print_table(("model", "Recall@10", "NDCG@10"), rows, numeric=("Recall@10", "NDCG@10"))

@@ -73,18 +73,14 @@ def _meanings(types: Sequence[str | None], kind: Ints, paid: Bools, ordered: Boo
     """Which events are sales, which have a type such as "refund", and which are clicks."""
     named = [name for name in types if name]
     best = type_key(named[code - 1]) if (code := purchase_type(named)) else None
-    untyped, purchase, refund, click = (
-        np.array([test(name) for name in types], bool)[kind]
-        for test in (
-            lambda name: not name,
-            lambda name: name and type_key(name) == best,
-            lambda name: name and is_return(name, ["purchase"]),
-            lambda name: not name or bool(_CLICK.search(type_key(name))),
-        )
-    )
+    keys = [type_key(name or "") for name in types]
+    meanings = [
+        (not key, key == best, is_return(key, ["purchase"]), bool(_CLICK.search(key))) for key in keys
+    ]
+    untyped, purchase, refund, click = np.array(meanings, np.bool_).reshape(-1, 4)[kind].T
     # The surest sign of a sale that the journal has anywhere.
-    sale = next(filter(np.any, (purchase | untyped & paid, ordered & ~refund)), untyped)
-    return sale, refund, click & ~sale
+    sale = next((each for each in (purchase | untyped & paid, ordered & ~refund) if each.any()), untyped)
+    return sale, refund, (click | untyped) & ~sale
 
 
 def _notes(

@@ -11,7 +11,7 @@ from asrep.live.activity import Activity
 from asrep.live.sequential import Values, adjusted, caps
 
 MAX_LOOKS = 120  # a longer experiment is drawn at every second day, or third
-RECENT = 28 * DAY
+_WINDOWS = 28 * DAY, 91 * DAY  # before a person's entry, whose spending is told apart from all the earlier
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +52,14 @@ class Outcomes:
         )
         since = time - self.entered[row]
 
-        def earlier(weights: Values, chosen: Bools) -> Values:
-            sums = np.bincount(row[chosen], weights[chosen], len(firsts)).astype(float)
+        def spent(chosen: Bools) -> Values:
+            sums = np.bincount(row[chosen], money[chosen], len(firsts)).astype(float)
             return sums.clip(*caps(sums))
 
-        spent, lately = earlier(money, since < 0), earlier(money, (since < 0) & (since >= -RECENT))
-        self.customers = earlier(bought.astype(float), since < 0) > 0  # who had bought before
-        self._earlier = np.stack([spent, lately, self.customers, (self.entered - self.entered[:1]) / DAY])
+        before, late = since < 0, (self.entered - self.entered[:1]) / DAY
+        total, lately = spent(before), [spent(before & (since >= -window)) for window in _WINDOWS]
+        self.customers = np.bincount(row[before & bought], minlength=len(firsts)) > 0  # who had bought before
+        self._earlier = np.stack([total, np.sqrt(total.clip(0)), *lately, self.customers, late, total * late])
         self._after = [each[since >= 0] for each in (row, time, money, bought)]
 
     def looks(self) -> Iterator[Look]:

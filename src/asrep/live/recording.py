@@ -46,7 +46,8 @@ class Recorder:
             return  # so that shelves can be changed while the journal is down
         with self._journal.writing() as (connection, _):
             _declare(connection, experiments)
-            stored = dict(connection.execute(select(*tables.experiments.c["name", "definition"])).all())
+            rows = connection.execute(select(*tables.experiments.c["name", "definition"]))
+            stored = {row.name: row.definition for row in rows}
             for each in experiments:
                 with file.at("experiments", each.name):
                     if json.loads(stored[each.name]) != json.loads(each.definition):
@@ -111,7 +112,7 @@ class Recorder:
                 insert(
                     connection,
                     tables.lists,
-                    [row[: len(tables.lists.c)] for row in lists if row[0] not in gone],
+                    [row for row in lists if row[0] not in gone],
                 )
             del self._lists[: len(lists)]
             for pair in entries:

@@ -16,6 +16,7 @@ RATIO_ALPHA = 0.001
 CAP = 0.01  # the share of values that is capped at each end
 MIN_PEOPLE = 30  # in each of two arms, for an interval
 TIGHTEST_AT = 5_000  # people; from 1,000 to a million, intervals are at most a fifth wider than they could be
+_PEOPLE_PER_WEIGHT = 20  # with fewer, an adjustment would fit noise
 _PRIOR_PEOPLE = 100  # the weight of the shares in the prior of the sample ratio's test
 
 
@@ -48,7 +49,7 @@ def adjusted(values: Values, earlier: Values) -> Values:
 
     It is fitted to all arms at once and is not told who is in which, so it favours none.
     """
-    if len(values) < 2 * MIN_PEOPLE:
+    if len(values) < _PEOPLE_PER_WEIGHT * len(earlier):
         return values
     centred = earlier - earlier.mean(1, keepdims=True)
     products = centred @ centred.T

@@ -63,7 +63,7 @@ class _Followers:
 
     def of(self, group: int) -> Ints:
         """The events that followed this group's lists, each once."""
-        return np.unique(np.concatenate([each[each >> 32 == group] for each in self._found])) & 0xFFFFFFFF
+        return np.unique(np.concatenate([each[each >> 32 == group] & 0xFFFFFFFF for each in self._found]))
 
 
 def shelf_figures(journal: Journal, activity: Activity) -> list[ShelfFigures]:

@@ -42,7 +42,7 @@ class Slot:
     @property
     def filling(self) -> Filling | None:
         """Someone without an id enters no experiment, and sees its control."""
-        return self.fillings.get(self.arm or (self.experiment and self.experiment.arms[0].name))
+        return self.fillings.get((self.arm or self.experiment.arms[0].name) if self.experiment else None)
 
 
 @dataclass(slots=True)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from asrep.live import sequential
+from asrep.live.sequential import Interval, Moments, adjusted, caps, difference, lift, moments
+
+CASES = [
+    (Moments(100, 20, 900), Moments(120, 26, 1600), 0.05),
+    (Moments(90_000, 3.5, 400), Moments(10_000, 3.4, 380), 0.05),
+    (Moments(2_500, 0.2, 0.16), Moments(2_500, 0.25, 0.1875), 0.05 / 3),
+]
+# From SequentialTwoSidedTTest of GrowthBook's gbstats 0.8.0, which cannot be installed beside NumPy 2.
+GROWTHBOOK = [(-17.29919164, 29.29919164), (-0.7874610415, 0.5874610415), (0.00976979584, 0.09023020416)]
+
+
+def test_a_difference_has_the_interval_of_growthbook():
+    assert [difference(*case)[1:] for case in CASES] == [pytest.approx(ends) for ends in GROWTHBOOK]
+
+
+@pytest.mark.parametrize(("control", "arm", "alpha"), CASES)
+def test_a_lift_ends_where_the_mixed_likelihood_ratio_reaches_its_bound(control, arm, alpha):
+    """Ville's inequality, with the mixture integrated by SciPy in place of our closed form."""
+    n = control.people + arm.people
+    spread = np.sqrt((np.log(1 - 2 * np.log(alpha)) - 2 * np.log(alpha)) * n / sequential.TIGHTEST_AT)
+    for end in lift(control, arm, alpha)[1:]:
+        error = np.sqrt(arm.variance / arm.people + (1 + end) ** 2 * control.variance / control.people)
+        z = (arm.mean - (1 + end) * control.mean) / error
+        mixed, _ = integrate.quad(
+            lambda m, z=z: np.exp(m * z - m * m / 2) * stats.norm.pdf(m, 0, spread), -20, 20
+        )
+        assert mixed == pytest.approx(1 / alpha)
+
+
+def test_what_cannot_be_told_is_left_open():
+    assert lift(Moments(29, 2, 1), Moments(500, 3, 1), 0.05) == Interval(0.5)
+    assert lift(Moments(500, 1, 0), Moments(500, 1, 0), 0.05) == Interval(0)
+    assert lift(Moments(500, -5, 1), Moments(500, -9, 1), 0.05) == Interval()
+    estimate, low, high = lift(Moments(500, 0, 0.1), Moments(500, 0.3, 0.2), 0.05)
+    assert (estimate, high) == (None, None)
+    assert low > 0
+
+
+def test_the_sample_ratio_is_judged_as_by_scipy():
+    people, shares = [700, 180, 120], np.array([0.7, 0.2, 0.1])
+    mixed = stats.dirichlet_multinomial.logpmf(people, 100 * shares, 1000)
+    expected = mixed - stats.multinomial.logpmf(people, 1000, shares)
+    assert sequential.ratio_evidence(people, shares) == pytest.approx(expected)
+    assert not sequential.ratio_ok([1_100, 900], [0.5, 0.5])
+    ones = np.random.default_rng(0).binomial(100, 0.1, (100, 56)).cumsum(1).tolist()
+    assert all(
+        sequential.ratio_ok([n, 100 * day - n], [0.1, 0.9]) for row in ones for day, n in enumerate(row, 1)
+    )
+
+
+def test_caps_and_adjustment_agree_with_scipy_and_survive_rare_buyers():
+    random = np.random.default_rng(0)
+    earlier = random.lognormal(size=1_000)
+    values = earlier * 2 + random.normal(0, 3, 1_000)
+    assert values.clip(*caps(values)) == pytest.approx(np.array(stats.mstats.winsorize(values, (0.01, 0.01))))
+    assert caps(np.r_[np.zeros(5_000), 20, 30, 9_000]) == (0, 30)
+    rest = values - stats.linregress(earlier, values).slope * (earlier - earlier.mean())
+    assert adjusted(values, np.array([earlier, earlier, np.ones(1_000)])) == pytest.approx(rest)
+
+
+def test_a_small_arm_with_rare_large_orders_is_seldom_called_a_loser():
+    random, fooled = np.random.default_rng(0), 0
+    for _ in range(100):
+        values, arms = (
+            random.lognormal(3, 1, 4_000) * (random.random(4_000) < 0.03),
+            random.random(4_000) < 0.05,
+        )
+        looks = (
+            moments(values[:n].clip(*caps(values[:n])), arms[:n].astype(int), 2)
+            for n in range(800, 4_001, 200)
+        )
+        fooled += any((lift(*look, 0.05).high or 0) < 0 for look in looks)
+    assert fooled <= 2
