@@ -154,8 +154,8 @@ function shelfView(name, place, names) {
     h(
       "div.heading",
       h("h2", h("bdi", heading)),
-      open && place > 0 && button("Move up", heading, raise, { key: "raise" }),
       open && button("Take off", heading, remove, { key: "remove" }),
+      open && place > 0 && button("Move up", heading, raise, { key: "raise" }),
       button("Rules", `of ${heading}`, toggle, { "aria-expanded": String(open) }),
     ),
     rulesView(name, open),
