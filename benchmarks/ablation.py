@@ -9,7 +9,6 @@ before the test period; Beauty uses its validation items.
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from recording import record
 
 from asrep.evaluation.case_results import score_cases, score_replay
 from asrep.evaluation.statistics import paired_test
-from asrep.fitting.auto.blend import fitted
+from asrep.fitting.auto.blend import fitted, left_out
 from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.models.base import Model
@@ -63,13 +62,7 @@ def signals(plan: Plan, run: Run) -> dict:
     whole = SampledCases.joined(parts)
 
     def without(name: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        kept = np.concatenate([np.full(each.shape[1], key != name) for key, each in default.weights.items()])
-        rest = replace(default, weights={key: each for key, each in default.weights.items() if key != name})
-        blend = fitted(
-            rest,
-            replace(whole, features=np.ascontiguousarray(whole.features[:, :, kept])),
-            run.random("blend"),
-        )
+        blend = fitted(*left_out(default, whole, [name] if name else []), run.random("blend"))
         return scored(plan, model.blended(blend), run)
 
     full, users, _ = without(None)

@@ -97,7 +97,7 @@ def drawn_from(shop: Shop, start: Blend) -> SampledCases:
     content = ContentEncoder.fit(task.items)
     data = with_features(task, content)
     signals = {name: SIGNALS[name].fit(data) for name in start.weights if SIGNALS[name].suits(data)}
-    blend = default_blend(signals, 0)
+    blend = default_blend(signals, task)
     cases = shop.replay.sample(3000, random).cases().answerable(task.item_count)[0].sample(700, random)
     drawn = sample(
         Auto(AUTO.config, signals, blend, content, task), blend, cases, random, repeats=task.repeats, most=6

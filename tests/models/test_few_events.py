@@ -9,9 +9,11 @@ from models.planted import ITEMS, RING, RUN, fit, items_of, rings, task_of, time
 from asrep.data.events import Events
 from asrep.data.histories import DAY, NO_TIME, Histories
 from asrep.evaluation.replay import Replay
+from asrep.fitting.auto import verdict
 from asrep.fitting.auto.defaults import LARGE, default_blend
 from asrep.fitting.auto.periods import earlier_samples
 from asrep.fitting.auto.validation import ValidationSet, other_requests
+from asrep.fitting.registry import fitter_of
 from asrep.fitting.task import Task
 from asrep.models.blend import Blend
 from asrep.scoring.query import Cases, Query
@@ -32,9 +34,24 @@ def test_while_events_are_few_content_leads(lists, days_later):
 
 
 def test_a_large_log_starts_from_each_signal_s_own_weights():
-    signals = fit("auto", task_of(rings(30)), effort="low", early_stopping=False).signals
-    np.testing.assert_array_equal(default_blend(signals, LARGE).matrix, Blend.default(signals).matrix)
-    assert not np.array_equal(default_blend(signals, LARGE // 2).matrix, Blend.default(signals).matrix)
+    small = task_of(rings(30))
+    signals = fit("auto", small, effort="low", early_stopping=False).signals
+    for events, same in (LARGE, True), (LARGE // 2, False):
+        data = replace(small, histories=Histories.of_lists([[0] * events]))
+        assert np.array_equal(default_blend(signals, data).matrix, Blend.default(signals).matrix) == same
+
+
+@pytest.mark.parametrize(("weight", "kept"), [(0.05, False), (1.0, True)])
+def test_a_large_log_drops_a_content_signal_that_weighs_next_to_nothing(weight, kept, monkeypatch):
+    def fitted(start, *_):
+        return Blend.constant({name: [weight] * each.shape[1] for name, each in start.weights.items()})
+
+    monkeypatch.setattr(verdict, "fitted", fitted)
+    monkeypatch.setattr(verdict, "LARGE", 0)
+    task = replace(task_of(rings(40)), items=items_of(ITEMS, CONTENT))
+    model = fitter_of("auto").refit(fit("auto", task, epochs=1), replace(task, validation=None), RUN)
+    restored = type(model).restore(model.state(), model.config, task)
+    assert ("content" in restored.signals) == kept and restored.has_content
 
 
 def test_an_earlier_period_cannot_list_an_item_that_came_later():

@@ -74,9 +74,9 @@ class Auto(Model):
         return type(self)(self.config, signals, self.blend, self.content, data)
 
     def blended(self, blend: Blend) -> Self:
-        """With the same signals under other weights."""
+        """Under other weights, and with only the signals that those are for."""
         model = copy(self)
-        model.blend = blend
+        model.blend, model.signals = blend, {name: self.signals[name] for name in blend.weights}
         return model
 
     def terms(self, query: Query) -> dict[str, Term]:

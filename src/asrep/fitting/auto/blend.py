@@ -4,6 +4,8 @@ The gradients are written out, since importing PyTorch and recording its graph t
 """
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -105,6 +107,17 @@ def gain_gradient(scores: Floats, gains: Floats, counts: Floats) -> Floats:
     firsts = np.flatnonzero(np.diff(cases, prepend=-1))
     gradient[cases[firsts], width:] += np.add.reduceat(pushes, firsts)
     return gradient
+
+
+def left_out(blend: Blend, sample: SampledCases, signals: Collection[str]) -> tuple[Blend, SampledCases]:
+    """A blend that has no correction, and its sample, both without these signals."""
+    if not signals:
+        return blend, sample
+    kept = np.concatenate(
+        [np.full(each.shape[1], name not in signals) for name, each in blend.weights.items()]
+    )
+    weights = {name: each for name, each in blend.weights.items() if name not in signals}
+    return replace(blend, weights=weights), replace(sample, features=sample.features.compress(kept, 2))
 
 
 def fitted(

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from asrep.data.dataset import Dataset
 from asrep.models.blend import CONTEXTS, Blend
 from asrep.models.signals.base import Signal
+from asrep.models.signals.content import ContentSimilarity
 
 SMALL, LARGE = 10_000, 100_000  # events; in between, the weights move from the first set to the second
 _SMALL_PULL = 4.0
+_LEANING = 2.5  # the most that content's weight is multiplied by, as items come to have under two events each
 SMALL_CONTEXTS = "always", "short history", "same visit", "days away", "large basket"
 # For a small log: a row for each of a signal's first features, and a column for each of those contexts. Its
 # other features weigh nothing. `benchmarks/small_shops.py defaults` fits all but the network's. Those of
@@ -42,22 +45,25 @@ SMALL_WEIGHTS: Mapping[str, list[list[float]]] = {
 }
 
 
-def _largeness(event_count: int) -> float:
-    return min(math.log(max(event_count / SMALL, 1), LARGE / SMALL), 1)
+def _largeness(data: Dataset) -> float:
+    return min(math.log(max(len(data.histories.items) / SMALL, 1), LARGE / SMALL), 1)
 
 
-def default_pull(event_count: int) -> float:
+def default_pull(data: Dataset) -> float:
     """How firmly a fit is drawn to the defaults. A small log's cases come from few users, and say less."""
-    return _SMALL_PULL + (1 - _SMALL_PULL) * _largeness(event_count)
+    return _SMALL_PULL + (1 - _SMALL_PULL) * _largeness(data)
 
 
-def default_blend(signals: Mapping[str, Signal], event_count: int) -> Blend:
+def default_blend(signals: Mapping[str, Signal], data: Dataset) -> Blend:
     """Each signal's own default weights for a large log, and SMALL_WEIGHTS for a small one."""
-    share = _largeness(event_count)
+    share = _largeness(data)
     weights, places = dict(Blend.default(signals).weights), list(map(CONTEXTS.index, SMALL_CONTEXTS))
     for name, rows in SMALL_WEIGHTS.items():
         # The trend of a log without times has fewer features.
         if name in weights and len(rows) <= weights[name].shape[1]:
             weights[name] *= share
             weights[name][places, : len(rows)] += (1 - share) * np.array(rows).T
+    if ContentSimilarity.name in weights:
+        sparsity = 2 * data.item_count / max(len(data.histories.items), 1)
+        weights[ContentSimilarity.name] *= np.clip(sparsity**0.5, 1, _LEANING) ** (1 - share)
     return Blend(weights, np.array([np.eye(len(CONTEXTS))[0], np.ones(len(CONTEXTS))], np.float32))

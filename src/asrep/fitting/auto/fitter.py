@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrep.data.dataset import has_sequences
-from asrep.fitting.auto.defaults import default_blend
+from asrep.fitting.auto.defaults import LARGE, default_blend
 from asrep.fitting.auto.efforts import EFFORTS
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
@@ -51,7 +51,8 @@ class AutoFitter(Fitter[Auto]):
         effort = EFFORTS[config.effort]
         if effort.networks:
             _trainer(task, config, run).require_memory(effort.networks)
-        content = ContentEncoder.fit(task.items)
+        # With few events, content has to tell the items apart, and is worth more features.
+        content = ContentEncoder.fit(task.items, wide=len(task.histories.items) < LARGE)
         featured, most = with_features(task, content), effort.most_cases(task.item_count)
         validation = None
         if config.early_stopping:
@@ -76,7 +77,7 @@ class AutoFitter(Fitter[Auto]):
             notes.append(
                 "No history has two baskets, so there is no order for a network to learn, and auto uses none."
             )
-        model = Auto(config, signals, default_blend(signals, len(task.histories.items)), content, task)
+        model = Auto(config, signals, default_blend(signals, task), content, task)
         if validation:
             if run.progress:
                 say(f"Weighing the signals on {len(validation.cases):,} validation cases.{standing()}")

@@ -1,6 +1,6 @@
 """Fits the blend on the validation set, and tells what it gained over the best simple baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from asrep.data.dataset import Dataset
 from asrep.data.histories import NO_TIME
 from asrep.evaluation.metrics import PerRequest, ndcg
 from asrep.evaluation.statistics import SIGNIFICANCE, paired_test
-from asrep.fitting.auto.blend import fitted
-from asrep.fitting.auto.defaults import default_pull
+from asrep.fitting.auto.blend import fitted, left_out
+from asrep.fitting.auto.defaults import LARGE, default_pull
 from asrep.fitting.auto.periods import earlier_samples
 from asrep.fitting.auto.sampling import SampledCases, sample, targets_a_case
 from asrep.fitting.auto.validation import ValidationSet
@@ -20,6 +20,7 @@ from asrep.models.baselines import SignalBaseline
 from asrep.models.blend import Blend
 from asrep.models.popular import Popular
 from asrep.models.registry import MODELS
+from asrep.models.signals.content import ContentSimilarity
 from asrep.models.signals.trend import Trend
 from asrep.models.trending import Trending, TrendingConfig
 from asrep.runtime import workers
@@ -27,6 +28,7 @@ from asrep.runtime.run import Run
 from asrep.scoring.query import Cases
 from asrep.scoring.ranking import target_ranks
 
+_NEGLIGIBLE = 0.15  # a weight of `content`; a fifth of its default
 _SIGNAL_BASELINES = {name: kind for name, kind in MODELS.items() if issubclass(kind, SignalBaseline)}
 
 
@@ -67,7 +69,7 @@ def _worded(
 ) -> tuple[str, str | None]:
     """The verdict, and the baseline that was significantly better, if one was."""
     name = max(list(results)[1:], key=lambda name: results[name].mean())
-    own, rival = results["auto"], f"{name}, the best simple baseline"
+    own, rival = results["auto"], f"{name}, the best simple baseline, on validation"
     gain = paired_test(own, results[name], users)
     cases = "later baskets, replayed with nightly counts" if replayed else "held-out baskets"
     figures = (
@@ -82,6 +84,15 @@ def _worded(
     return f"auto gained nothing: its blend lost to {rival} ({figures}). So it ranks as {name} does.", name
 
 
+def _idle_signals(model: Auto, blend: Blend, samples: list[SampledCases], data: Dataset) -> list[str]:
+    """`content`, if a large log gives it next to no weight. It is dear, and the network reads it too."""
+    name = ContentSimilarity.name
+    if name not in blend.weights or not model.networks or len(data.histories.items) < LARGE:
+        return []
+    weights = np.concatenate([each.contexts for each in samples]) @ blend.weights[name]
+    return [name] if np.abs(weights).mean() < _NEGLIGIBLE else []
+
+
 def chosen_blend(
     model: Auto, validation: ValidationSet, run: Run, steps: int
 ) -> tuple[Blend, tuple[str, ...]]:
@@ -92,9 +103,9 @@ def chosen_blend(
     users, blend, most = [], default, targets_a_case(validation.cases.targets)
     samples = earlier_samples(model, task, len(validation.cases), random, most)
 
-    def fit() -> Blend:
-        joined, pull = SampledCases.joined(samples), default_pull(len(task.histories.items))
-        return workers.of_leader(lambda: fitted(default, joined, run.random("blend steps"), steps, pull))
+    def fit(without: Collection[str] = ()) -> Blend:
+        (start, joined), pull = left_out(default, SampledCases.joined(samples), without), default_pull(task)
+        return workers.of_leader(lambda: fitted(start, joined, run.random("blend steps"), steps, pull))
 
     models: list[Model] = [model, trending]
     for (current, fresh_trending), rows in validation.rounds(models):
@@ -118,4 +129,6 @@ def chosen_blend(
         )
     joined = {name: np.concatenate(parts) for name, parts in results.items()}
     verdict, better = _worded(joined, np.concatenate(users), replayed=validation.replayed)
-    return _imitation(model, better, trending.half_lives[1]) if better else fit(), (verdict,)
+    if better:
+        return _imitation(model, better, trending.half_lives[1]), (verdict,)
+    return fit(_idle_signals(model, blend, samples, task)), (verdict,)
