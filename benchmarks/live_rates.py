@@ -84,7 +84,7 @@ def one_round(servers: dict[str, Server], snapshot: Snapshot, seconds: int, name
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--seconds", type=int, default=5, help="of each rate")
+    parser.add_argument("--seconds", type=int, default=4, help="of each rate")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--kinds", nargs="+", default=KINDS, choices=KINDS)
     options = parser.parse_args()
