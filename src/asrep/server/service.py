@@ -93,7 +93,7 @@ class Service:
     def answer(self, engine: Engine, visits: list[Visit]) -> list[list[Recommendations]]:
         """Every list of the server, but none for an external arm. It runs on a thread of the batcher."""
         askers = [(visit.person.user, visit.person.visitor) for visit in visits]
-        people = self.follower and self.follower.people(engine, askers)
+        people = self.follower.people(engine, askers) if self.follower else None
         if people and self.shelving:
             for visit, person in zip(visits, people, strict=True):
                 visit.keys = person.keys
