@@ -122,7 +122,7 @@ def test_prices_change_and_items_go_without_training_or_events(cli, shop, tmp_pa
     catalog = write_csv(
         tmp_path / "stock.csv", [("sku-20", 1), ("sku-21", 900), ("fresh", 2)], ["item", "price"]
     )
-    assert "epoch" not in cli("update", folder, "--trend-only", "--catalog", catalog).err
+    assert "epoch" not in cli("update", folder, "--trend-only", "--catalog", catalog, "--force").err
     assert set(ids(asrep.load(folder).recommend(filter={"price": {"max": 5}}))) == {"sku-20", "fresh"}
     assert "nothing new" in cli("update", folder, "--trend-only", "--catalog", catalog).err
     cli("update", folder, "--trend-only", "--catalog", catalog, "--catalog-only")

@@ -91,7 +91,7 @@ def evaluate(
 
 def comparison_of(arguments: Mapping[str, Any], **catalog_options: str | None) -> Comparison:
     """The work of `evaluate` and of its command, from their arguments with the log and `saved` read."""
-    given = SimpleNamespace(**arguments)
+    given = SimpleNamespace(**{**evaluate.__kwdefaults__, **arguments})
     if given.per_user is not None:
         check_table_path(Path(given.per_user))
     events, repeats = with_targets(given.events, given.target), switch("repeats", given.repeats)
@@ -99,14 +99,14 @@ def comparison_of(arguments: Mapping[str, Any], **catalog_options: str | None) -
     catalog_only = bool(switch("catalog_only", given.catalog_only))
     questions = Questions(as_names(given.tasks), days_of(given.refresh), catalog_only)
     run = Run(seed=given.seed, device=pick_device(given.device), progress=given.progress)
-    catalog = given_catalog(given.catalog, events, run, text_model=given.text_model, **catalog_options)
+    catalog = given_catalog(given.catalog, events, run, **{"text_model": given.text_model, **catalog_options})
     if given.saved is None:
         plan = plan_for(events, splitting, catalog=catalog, repeats=repeats)
     else:
         plan = saved_plan(events, splitting, given.saved[0], given.saved[1], catalog, repeats)
     if given.lists is not None:
         plan = with_lists(plan, read_lists(given.lists), catalog_only=catalog_only)
-    choices = {name: arguments[name] for name in ("models", "config", "settings", "baseline", "seeds")}
+    choices = {name: getattr(given, name) for name in ("models", "config", "settings", "baseline", "seeds")}
     comparison = compare(plan, run, questions=questions, **choices)
     if given.per_user is not None and workers.leads():
         write_per_user(comparison, Path(given.per_user))

@@ -74,7 +74,7 @@ def write_export(model: Path, listing: Listing, request: Request, users: Path | 
         [name for name in ids or () if engine.snapshot.users.find([name])[0] < 0], "who get the fallback"
     )
     subjects = export.every_item(engine) if of_items else export.stored_users(engine, ids)
-    subjects = export.without_earlier(engine, subjects, listing.exclude or ())
+    subjects = export.without_earlier(engine, subjects, listing.exclude)
     lists = export.Export(engine, subjects, request, allowed, listing.titles)
     say_unknown(lists.constraints.unknown, "skipped")
     for warning in lists.constraints.warnings:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from asrep.cli import options, splitting
+from asrep.cli import options
 from asrep.cli.reading import reads_log
 from asrep.cli.sharing import shared
 from asrep.runtime.progress import say
@@ -15,9 +15,15 @@ from asrep.runtime.progress import say
 
 @shared
 @reads_log
+@options.splits
+@options.reads_catalog
+@options.trains
 def evaluate(
     log: options.LogArgument,
     reading: dict[str, Any],
+    splitting: dict[str, Any],
+    catalog: dict[str, str],
+    training: dict[str, Any],
     models: Annotated[
         list[str] | None,
         Option(
@@ -67,28 +73,17 @@ def evaluate(
             help="What to score. May be repeated; the next item always is.",
         ),
     ] = None,
-    split: splitting.SplitOption = None,
-    test_cutoff: splitting.TestCutoffOption = None,
-    validation_cutoff: splitting.ValidationCutoffOption = None,
-    rolling: splitting.RollingOption = 1,
-    config: options.ConfigOption = None,
-    settings: options.SetOption = None,
-    catalog: options.CatalogOption = None,
-    catalog_table: options.CatalogTableOption = None,
-    catalog_query: options.CatalogQueryOption = None,
     catalog_only: options.CatalogOnlyOption = False,
-    text_model: options.TextModelOption = None,
-    target: options.TargetOption = None,
     seed: options.SeedOption = 0,
     seeds: Annotated[
         int,
         Option(metavar="N", help="Average over this many seeds, from --seed up.", rich_help_panel="Training"),
     ] = 1,
-    repeats: options.RepeatsOption = None,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Split a log, train models, and compare them on events that they have not seen."""
-    arguments = {**locals(), "settings": options.parse_settings(settings), "progress": True}
+    arguments = {**locals(), **splitting, **training, "catalog": catalog.get("catalog"), "progress": True}
+    arguments["settings"] = options.parse_settings(training.get("settings"))
     from asrep.api.evaluate import comparison_of
     from asrep.api.read_events import read_events
     from asrep.cli.showing import say_log
@@ -98,18 +93,17 @@ def evaluate(
     from asrep.studies.figures import summarise
 
     if report:
-        splitting.check_output(report, ".html", ".htm")
+        options.check_output(report, ".html", ".htm")
     if per_user:
-        splitting.check_not_read(per_user, [*log, catalog, lists])
+        options.check_not_read(per_user, [*log, catalog.get("catalog"), lists])
     shipped = None if saved is None else folder.load(saved)
     remembered = dict(shipped[0].events.reading) if shipped else {}
     if shipped and shipped[0].events.negative_types:  # the model knows them, and this log need not have them
         remembered.pop("negative", None)
     events = read_events(log, **{**remembered, **reading})
     say_log(events)
-    comparison = comparison_of(
-        arguments | {"events": events, "saved": shipped}, table=catalog_table, query=catalog_query
-    )
+    arguments |= {"events": events, "saved": shipped}
+    comparison = comparison_of(arguments, **options.catalog_options(catalog))
     if not workers.leads():
         return
     evaluation = summarise(comparison)

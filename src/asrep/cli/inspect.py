@@ -3,9 +3,11 @@
 import json
 import shlex
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from asrep.cli.options import CatalogOption, JsonOption, LogArgument
+from typer import Option
+
+from asrep.cli.options import JsonOption, LogArgument
 from asrep.cli.reading import reads_log
 from asrep.errors import InputError
 from asrep.runtime.progress import say
@@ -18,7 +20,12 @@ _BAR = 30
 
 @reads_log
 def inspect(
-    log: LogArgument, reading: dict[str, Any], as_json: JsonOption = False, catalog: CatalogOption = None
+    log: LogArgument,
+    reading: dict[str, Any],
+    as_json: JsonOption = False,
+    catalog: Annotated[
+        str | None, Option(metavar="FILE|URL", help="A catalogue to check against the log.")
+    ] = None,
 ) -> None:
     """Show how a log is understood: its columns, counts, time span and dropped rows."""
     from asrep.api.read_events import read_events

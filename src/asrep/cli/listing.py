@@ -1,57 +1,40 @@
 """The options of every command that prints a list of items, and how they become a request."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import TYPE_CHECKING, Any
 
 from asrep.answering.requests import Entry, Request, request_of
 from asrep.answering.rules import RULES, Rule
 from asrep.answering.rules.allow import Allow, Deny
-from asrep.cli.options import DeviceOption, JsonOption, replace_parameter
+from asrep.cli.options import Command, check_not_read, group, option
 
 if TYPE_CHECKING:
     from asrep.answering.engine import Engine
     from asrep.data.histories import Bools
 
-_RULES = "Rules"
 
-
-def _file_option(rule: type[Rule]) -> object:
-    text = f"{rule.description} One id a line."
-    return Option(f"--{rule.name}", metavar="FILE", help=text, rich_help_panel=_RULES)
+_FILES = Allow, Deny  # whose flags name a file of ids
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
     """The shared options, as given."""
 
-    rules: dict[str, Any]  # the flags of each rule, by its name
-    allow: Annotated[Path | None, _file_option(Allow)] = None
-    deny: Annotated[Path | None, _file_option(Deny)] = None
-    exclude: Annotated[
-        list[str] | None,
-        Option(
-            metavar="FILE",
-            help="An earlier export, whose pairs are not listed again. May be repeated.",
-            rich_help_panel=_RULES,
-        ),
-    ] = None
-    out: Annotated[
-        str | None, Option("--out", metavar="FILE|URL", help="Write a .csv, .parquet or .jsonl file.")
-    ] = None
-    titles: Annotated[bool, Option("--titles", help="Add the titles to an export.")] = False
-    as_json: JsonOption = False
-    device: DeviceOption = "auto"
+    rules: dict[str, Any]  # the flags of each rule that was given, by its name
+    exclude: Sequence[str] = ()
+    out: str | None = None
+    titles: bool = False
+    as_json: bool = False
+    device: str = "auto"
 
     def request(self, history: Iterable[Entry] = (), **fields: Any) -> Request:
         """The request with these fields and the rules of the flags."""
         for name, given in self.rules.items():
-            fields[name] = RULES[name].from_flags(given) if isinstance(given, list) else given
+            if RULES[name] not in _FILES:
+                fields[name] = RULES[name].from_flags(given) if isinstance(given, list) else given
         return request_of(history, **fields)
 
     def opened(self, model: Path, *inputs: Path | None) -> tuple["Engine", "Bools | None"]:
@@ -60,16 +43,16 @@ class Listing:
         `inputs` are other files that --out must not name.
         """
         from asrep.cli.showing import say_unknown
-        from asrep.cli.splitting import check_not_read
 
+        allow, deny = (self.rules.get(rule.name) for rule in _FILES)
         if self.out:
             from asrep.writing import check_table_path
 
             check_table_path(self.out)
-            check_not_read(Path(self.out), [self.allow, self.deny, *inputs])
+            check_not_read(Path(self.out), [allow, deny, *inputs])
         engine = open_engine(model, self.device)
         allowed = None
-        for path, wanted in (self.allow, True), (self.deny, False):
+        for path, wanted in (allow, True), (deny, False):
             if path is not None:
                 from asrep.reading.id_lists import read_ids
 
@@ -87,24 +70,30 @@ def open_engine(model: Path, device: str) -> "Engine":
     return Engine(*load(model), pick_device(device))
 
 
-def lists_items(command: Callable[..., None]) -> Callable[..., None]:
+def _option(rule: type[Rule]) -> tuple[Any, Any]:
+    flag = f"--{rule.name.replace('_', '-')}"
+    if rule in _FILES:
+        return option(Path, flag, "FILE", f"{rule.description} One id a line.")
+    return option(list[str] if rule.flag else bool, flag, rule.flag, rule.flag_help or rule.description)
+
+
+_takes_rules = group("rules", "Rules", **{name: _option(rule) for name, rule in RULES.items()})
+_takes_output = group(
+    "listing",
+    "The answer",
+    exclude=option(list[str], "--exclude", "FILE", "An earlier export, whose pairs are not listed again."),
+    out=option(str, "--out", "FILE|URL", "Write a .csv, .parquet or .jsonl file."),
+    titles=option(bool, "--titles", None, "Add the titles to an export."),
+    as_json=option(bool, "--json", None, "Print JSON instead of a table."),
+    device=option(str, "--device", None, "auto, cpu, cuda or cuda:N.", "auto"),
+)
+
+
+def lists_items(command: Command) -> Command:
     """Give a command the options of `Listing`, in place of its parameter `listing`."""
-    _, *own = inspect.signature(Listing).parameters.values()
-    rules = [_parameter(rule) for rule in RULES.values() if rule not in (Allow, Deny)]
 
     @functools.wraps(command)
-    def with_options(*arguments: Any, **values: Any) -> None:
-        flags, others = ({each.name: values.pop(each.name) for each in kind} for kind in (rules, own))
-        command(*arguments, **values, listing=Listing(rules=flags, **others))
+    def with_listing(listing: dict[str, Any], rules: dict[str, Any], **values: Any) -> None:
+        command(**values, listing=Listing(rules=rules, **listing))
 
-    replace_parameter(with_options, "listing", [*own[:3], *rules, *own[3:]])
-    return with_options
-
-
-def _parameter(rule: type[Rule]) -> inspect.Parameter:
-    flag, text = f"--{rule.name.replace('_', '-')}", rule.flag_help or rule.description
-    option = Option(flag, metavar=rule.flag, help=text, rich_help_panel=_RULES)
-    annotation: object = Annotated[list[str] | None, option] if rule.flag else Annotated[bool, option]
-    return inspect.Parameter(
-        rule.name, inspect.Parameter.KEYWORD_ONLY, default=rule.default, annotation=annotation
-    )
+    return _takes_output(_takes_rules(with_listing))

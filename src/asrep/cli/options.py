@@ -1,91 +1,140 @@
 """The arguments and options that several commands share."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from asrep.errors import InputError
 
-_TRAINING = "Training"
+Command = Callable[..., None]
 
 LogArgument = Annotated[
     list[str],
     Argument(metavar="LOG...", help="Files of events, or a named data set: beauty, phones, movietweetings."),
 ]
 ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
-
-ConfigOption = Annotated[
-    str | None,
-    Option(
-        "--config",
-        metavar="FILE.toml|PRESET",
-        help="A settings file, or a preset: paper-beauty, paper-phones.",
-        rich_help_panel=_TRAINING,
-    ),
-]
-SetOption = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="One setting. May be repeated.", rich_help_panel=_TRAINING),
-]
-CatalogOption = Annotated[
-    str | None,
-    Option(
-        "--catalog",
-        metavar="FILE|URL",
-        help="Item titles, descriptions, attributes or vectors.",
-        rich_help_panel=_TRAINING,
-    ),
-]
-CatalogTableOption = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The table to read, if --catalog is a database.", rich_help_panel=_TRAINING),
-]
-CatalogQueryOption = Annotated[
-    str | None,
-    Option(metavar="SQL", help="The query to read, if --catalog is a database.", rich_help_panel=_TRAINING),
-]
-TextModelOption = Annotated[
-    str | None,
-    Option(
-        "--text-model",
-        metavar="NAME|DIR",
-        help="The sentence-transformers model that embeds the catalogue's text.",
-        show_default="all-MiniLM-L6-v2",
-        rich_help_panel=_TRAINING,
-    ),
-]
-SeedOption = Annotated[int, Option("--seed", help="Fixes every random choice.", rich_help_panel=_TRAINING)]
+SeedOption = Annotated[int, Option("--seed", help="Fixes every random choice.", rich_help_panel="Training")]
 DeviceOption = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
-RepeatsOption = Annotated[
-    bool | None,
-    Option(
-        "--repeats/--no-repeats",
-        help="Whether items of a history may be recommended again.",
-        show_default="by the log's repeat rate",
+JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+
+def option(
+    kind: Any, flags: str, metavar: str | None, text: str, usual: str | bool = True
+) -> tuple[Any, Any]:
+    """An option of a group: its type, and Typer's description of it. `usual` says what holds without it."""
+    return kind, Option(flags, metavar=metavar, help=text, show_default=usual)
+
+
+def group(name: str, panel: str, **options: tuple[Any, Any]) -> Callable[[Command], Command]:
+    """A decorator that gives a command these options in place of its parameter `name`.
+
+    That parameter receives a dict of those that were given. `panel` is their heading in the help.
+    """
+    added = []
+    for key, (kind, described) in options.items():
+        described.rich_help_panel, annotation = panel, Annotated[kind | None, described]
+        added.append(
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(**values: Any) -> None:
+            given = {key: value for key in options if (value := values.pop(key)) is not None}
+            command(**values, **{name: given})
+
+        signature = inspect.signature(command, eval_str=True)
+        parameters = [*(each for each in signature.parameters.values() if each.name != name), *added]
+        with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
+
+
+reads_catalog = group(
+    "catalog",
+    "The catalogue",
+    catalog=option(str, "--catalog", "FILE|URL", "Item titles, descriptions, attributes or vectors."),
+    catalog_table=option(str, "--catalog-table", "NAME", "The table to read, if --catalog is a database."),
+    catalog_query=option(str, "--catalog-query", "SQL", "The query to read, if --catalog is a database."),
+    text_model=option(
+        str,
+        "--text-model",
+        "NAME|DIR",
+        "The sentence-transformers model for its text.",
+        "as trained, or all-MiniLM-L6-v2",
     ),
-]
-TargetOption = Annotated[
-    list[str] | None,
-    Option(
+)
+trains = group(
+    "training",
+    "Training",
+    config=option(str, "--config", "FILE.toml|PRESET", "A settings file, or paper-beauty or paper-phones."),
+    settings=option(list[str], "--set", "KEY=VALUE", "One setting. May be repeated."),
+    target=option(
+        list[str],
         "--target",
-        metavar="TYPE",
-        help="A type of event to predict, such as purchase. May be repeated.",
-        show_default="every type",
-        rich_help_panel=_TRAINING,
+        "TYPE",
+        "A type of event to predict, such as purchase. May be repeated.",
+        "every type",
     ),
-]
+    repeats=option(
+        bool,
+        "--repeats/--no-repeats",
+        None,
+        "Whether items of a history may be recommended again.",
+        "by the log's repeat rate",
+    ),
+)
+splits = group(
+    "splitting",
+    "Splitting",
+    split=option(
+        str,
+        "--split",
+        "last|time",
+        "Hold out each user's last basket, or all from a date on.",
+        "time; last for a benchmark or a log without times",
+    ),
+    test_cutoff=option(
+        str,
+        "--test-cutoff",
+        "DATE|SHARE",
+        "Where the test period starts: a date such as 2024-11-30, or the share of events before it.",
+        "0.9",
+    ),
+    validation_cutoff=option(
+        str,
+        "--validation-cutoff",
+        "DATE|SHARE",
+        "Where the validation period starts.",
+        "as many events as the test period",
+    ),
+    rolling=option(
+        int,
+        "--rolling",
+        "N",
+        "Test cut-offs, stepping back from the last. `evaluate` pools them; `tune` stays before the first.",
+        "1",
+    ),
+)
 CatalogOnlyOption = Annotated[
     bool,
     Option(
         "--catalog-only",
         help="Learn from the items outside --catalog, but never list them.",
-        rich_help_panel=_TRAINING,
+        rich_help_panel="The catalogue",
     ),
 ]
-JsonOption = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+
+def catalog_options(given: dict[str, str]) -> dict[str, Any]:
+    """What `reads_catalog` received besides the catalogue itself, as arguments of `read_catalog`."""
+    return {name.removeprefix("catalog_"): value for name, value in given.items() if name != "catalog"}
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, object]:
@@ -99,11 +148,16 @@ def parse_settings(pairs: list[str] | None) -> dict[str, object]:
     return settings
 
 
-def replace_parameter(
-    wrapper: Callable[..., object], name: str, options: Iterable[inspect.Parameter]
-) -> None:
-    """Show Typer these options in place of the parameter `name` of the function that `wrapper` wraps."""
-    signature = inspect.signature(wrapper, eval_str=True)
-    parameters = [*(each for each in signature.parameters.values() if each.name != name), *options]
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+def check_output(path: Path, *suffixes: str) -> None:
+    """Ahead of the training. The suffix also keeps a slip of the hand from writing over the log."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"The name {path} must end in {suffixes[0]}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+
+
+def check_not_read(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    if path.exists() and any(each and Path(each).exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path} is one of the files to read. Name another file to write.")

@@ -6,8 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from asrep.cli.options import JsonOption
-from asrep.cli.splitting import check_output
+from asrep.cli.options import JsonOption, check_output
 from asrep.runtime.progress import say
 
 

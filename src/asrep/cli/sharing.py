@@ -23,7 +23,7 @@ def shared(command: Callable[Options, None]) -> Callable[Options, None]:
         from asrep.runtime import workers
         from asrep.runtime.devices import pick_device
 
-        with workers.joined(pick_device(str(options["device"]))):
+        with workers.joined(pick_device(str(options["device"] or "auto"))):
             command(*arguments, **options)
 
     return joining

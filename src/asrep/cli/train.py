@@ -19,9 +19,13 @@ _MODELS = (
 
 @shared
 @reads_log
+@options.reads_catalog
+@options.trains
 def train(
     out: Annotated[Path, Option("--out", metavar="MODEL", help="The model folder to write.")],
     reading: dict[str, Any],
+    catalog: dict[str, str],
+    training: dict[str, Any],
     log: Annotated[
         list[str] | None,
         Argument(
@@ -32,15 +36,7 @@ def train(
     ] = None,
     model: Annotated[str | None, Option("--model", metavar="NAME", help=_MODELS, show_default="auto")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted training.")] = False,
-    config: options.ConfigOption = None,
-    settings: options.SetOption = None,
-    catalog: options.CatalogOption = None,
-    catalog_table: options.CatalogTableOption = None,
-    catalog_query: options.CatalogQueryOption = None,
     catalog_only: options.CatalogOnlyOption = False,
-    text_model: options.TextModelOption = None,
-    target: options.TargetOption = None,
-    repeats: options.RepeatsOption = None,
     seed: options.SeedOption = 0,
     device: options.DeviceOption = "auto",
 ) -> None:
@@ -59,7 +55,9 @@ def train(
     from asrep.store import folder
 
     # All that can be refused is refused before the long part.
-    choice = choose(model, config, options.parse_settings(settings))
+    choice = choose(
+        model, training.pop("config", None), options.parse_settings(training.pop("settings", None))
+    )
     run = Run(seed=seed, device=pick_device(device), progress=True)
     folder.check_target(out)
     if reading and not log:
@@ -67,21 +65,13 @@ def train(
     logs = Logs.of(log or None, reading=reading)
     for each in logs.each:
         say_log(each)
-    events = logs.events
-    of_catalog = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
-    described = given_catalog(catalog, events, run, **of_catalog)
+    described = given_catalog(catalog.get("catalog"), logs.events, run, **options.catalog_options(catalog))
     forgotten = workers.of_leader(lambda: folder.forgotten_in(out))
 
     with checkpoints_beside(out, resume=resume) as checkpoints:
+        run = replace(run, checkpoints=checkpoints)
         snapshot = train_snapshot(
-            logs,
-            choice,
-            replace(run, checkpoints=checkpoints),
-            catalog=described,
-            target=target,
-            repeats=repeats,
-            catalog_only=catalog_only,
-            forgotten=forgotten,
+            logs, choice, run, catalog=described, catalog_only=catalog_only, forgotten=forgotten, **training
         )
         if not workers.leads():
             return

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from asrep.cli import options, splitting
+from asrep.cli import options
 from asrep.cli.reading import reads_log
 from asrep.errors import AsrepError
 
@@ -15,9 +15,15 @@ _TRIALS = 20
 
 
 @reads_log
+@options.splits
+@options.reads_catalog
+@options.trains
 def tune(
     log: options.LogArgument,
     reading: dict[str, Any],
+    splitting: dict[str, Any],
+    catalog: dict[str, str],
+    training: dict[str, Any],
     out: Annotated[
         Path, Option(metavar="CONFIG.toml", help="Where to write the best settings, for --config.")
     ],
@@ -58,19 +64,7 @@ def tune(
             rich_help_panel=_SEARCH,
         ),
     ] = None,
-    split: splitting.SplitOption = None,
-    test_cutoff: splitting.TestCutoffOption = None,
-    validation_cutoff: splitting.ValidationCutoffOption = None,
-    rolling: splitting.RollingOption = 1,
-    config: options.ConfigOption = None,
-    settings: options.SetOption = None,
-    catalog: options.CatalogOption = None,
-    catalog_table: options.CatalogTableOption = None,
-    catalog_query: options.CatalogQueryOption = None,
-    text_model: options.TextModelOption = None,
-    target: options.TargetOption = None,
     seed: options.SeedOption = 0,
-    repeats: options.RepeatsOption = None,
     device: options.DeviceOption = "auto",
 ) -> None:
     """Search for a model's best settings, on validation events only.
@@ -90,22 +84,15 @@ def tune(
     from asrep.studies.plan import Splitting, plan_for
     from asrep.studies.tuning_spaces import space_for
 
-    splitting.check_output(out, ".toml")
-    fixed = options.parse_settings(settings)
-    start = choose(model, config, fixed)
+    options.check_output(out, ".toml")
+    fixed = options.parse_settings(training.get("settings"))
+    start = choose(model, training.get("config"), fixed)
     searched = space_for(start, space, fixed)
     run = Run(seed=seed, device=pick_device(device), progress=True)
-    events = read_events(log, **reading)
-    events = with_targets(events, target)
+    events = with_targets(read_events(log, **reading), training.get("target"))
     say_log(events)
-    plan = plan_for(
-        events,
-        Splitting(split, test_cutoff, validation_cutoff, rolling),
-        catalog=given_catalog(
-            catalog, events, run, table=catalog_table, query=catalog_query, text_model=text_model
-        ),
-        repeats=repeats,
-    )
+    described = given_catalog(catalog.get("catalog"), events, run, **options.catalog_options(catalog))
+    plan = plan_for(events, Splitting(**splitting), catalog=described, repeats=training.get("repeats"))
     tuned = tuning.tune(
         plan,
         start,

@@ -14,9 +14,11 @@ KEPT_CURRENT = 3
 
 
 @reads_log
+@options.reads_catalog
 def update(
     model: options.ModelArgument,
     reading: dict[str, Any],
+    catalog: dict[str, str],
     log: Annotated[
         list[str] | None,
         Argument(
@@ -34,9 +36,6 @@ def update(
     force: Annotated[
         bool, Option("--force", help="Skip the checks of the export and against the current model.")
     ] = False,
-    catalog: options.CatalogOption = None,
-    catalog_table: options.CatalogTableOption = None,
-    catalog_query: options.CatalogQueryOption = None,
     merge_catalog: Annotated[
         bool, Option("--merge-catalog", help="Rows and cells that the catalogue lacks keep their values.")
     ] = False,
@@ -46,14 +45,6 @@ def update(
             "--catalog-only/--no-catalog-only",
             help="Whether to list only the items of the latest catalogue.",
             show_default="as remembered",
-        ),
-    ] = None,
-    text_model: Annotated[
-        str | None,
-        Option(
-            "--text-model",
-            metavar="NAME|DIR",
-            help="Where the text model of the training is, if it has moved.",
         ),
     ] = None,
     seed: options.SeedOption = 0,
@@ -79,8 +70,12 @@ def update(
         logs = Logs.of(log or None, current, reading)
         for each in logs.each:
             say_log(each)
-        given: dict[str, Any] = {"table": catalog_table, "query": catalog_query, "text_model": text_model}
-        given |= {"catalog": catalog, "merge_catalog": merge_catalog, "catalog_only": catalog_only}
+        given = options.catalog_options(catalog)
+        given |= {
+            "catalog": catalog.get("catalog"),
+            "merge_catalog": merge_catalog,
+            "catalog_only": catalog_only,
+        }
         result = update_snapshot(current, logs, run, trend_only=trend_only, force=force, **given)
         for note in result.notes:
             say(note)
