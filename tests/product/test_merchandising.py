@@ -200,6 +200,9 @@ def test_a_cooldown_counts_purchases_back_from_the_request():
         assert {
             *ids(model.recommend(history, at=END + timedelta(days), cooldown_days=7, only_repeats=True))
         } == expected
+    assert {each.reason for each in model.recommend(history, only_repeats=True, explain=True).items} == {
+        "bought before"
+    }
     assert ids(model.recommend(["seen"], cooldown_days=7, only_repeats=True)) == []
 
 

@@ -52,6 +52,8 @@ def reasons_for(
             reasons[place] = "pinned", []
         elif item in new or raised[place]:
             reasons[place] = "new" if item in new else "boosted", reasons[place][1]
+        elif own.only_repeats:
+            reasons[place] = BOUGHT_BEFORE, [item] if query.cart is None else []
     return reasons
 
 
