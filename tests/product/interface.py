@@ -6,6 +6,7 @@ PYTHONPATH=tests python tests/product/interface.py
 import inspect
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import typer
 from store.stored_models import STORED
@@ -53,8 +54,9 @@ def _commands():
 
 
 def _routes():
-    server = make_app(STORED / "format-1" / "popular", deny=None, key=None, device="cpu")
-    document = server.openapi()
+    with TemporaryDirectory() as scratch:
+        model, journal = STORED / "format-1" / "popular", Path(scratch, "shop.db")
+        document = make_app(model, deny=None, key=None, device="cpu", journal=journal).openapi()
     for path, methods in document["paths"].items():
         yield from (f"route {method.upper()} {path}" for method in methods)
     for name, schema in document["components"]["schemas"].items():
