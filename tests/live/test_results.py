@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from live.test_shelves import EXPERIMENT, SHELVES, listed, page
 
 from asrep.answering.answers import RecommendedItem, Shelf
 from asrep.answering.shelves import ShelvesFile
+from asrep.cli import demo, demo_month
 from asrep.data.histories import DAY
 from asrep.errors import InputError
 from asrep.live.experiments import experiments_of
@@ -196,3 +198,18 @@ def test_arms_have_their_shares_are_independent_and_never_move(declared):
 def test_a_faulty_experiment_is_refused_with_its_line(declared, old, new, message):
     with pytest.raises(InputError, match=message):
         declared(EXPERIMENT.replace(old, new))
+
+
+def test_the_demo_says_that_its_effect_is_planted_and_does_without_a_server(
+    snapshot, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(demo_month, "VISITS_A_DAY", 1)
+    for _ in range(2):  # the second must not add to the first's journal
+        assert demo._experiment(snapshot, tmp_path)
+    assert "The effect is planted" in capsys.readouterr().out
+    assert "The effect is planted" in (tmp_path / "results.html").read_text()
+    with Journal(tmp_path / "demo-journal.db") as journal:
+        assert sum(each["lists"] for each in results_of(journal)["shelves"]) == demo_month.DAYS
+    monkeypatch.setitem(sys.modules, "asrep.live.journal", None)
+    assert not demo._experiment(snapshot, None)
+    assert "asrep[serve]" in capsys.readouterr().err

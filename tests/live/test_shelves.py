@@ -1,10 +1,14 @@
+import shutil
+from unittest.mock import Mock
+
 import pytest
 from live.shops import event
 from server.conftest import trained
 from sqlalchemy import select
 
-from asrep.errors import InputError
+from asrep.errors import InputError, JournalError
 from asrep.live import tables
+from asrep.server import shelving
 from asrep.store import folder
 
 SHELVES = """\
@@ -162,3 +166,29 @@ def test_a_page_shown_just_before_its_person_is_forgotten_is_not_recorded(live, 
         page(client, user="ann"), page(client, user="bob")
         client.ask("/v1/forget", users=["ann"])
     assert rows(client, tables.entries, "person") == rows(client, tables.lists, "person") == [("bob",)]
+
+
+def test_pages_go_on_while_the_journal_is_down_and_are_recorded_later(live, file, monkeypatch):
+    client = live(shelves=file)
+    before = arm(client, user="ann")
+    with monkeypatch.context() as down:
+        down.setattr(client.follower.journal.database, "connected", Mock(side_effect=JournalError("down")))
+        file.write_text(SHELVES.replace("k = 3", "k = 1") + EXPERIMENT)
+        ours, more = page(client, "for-you", "more", user="ann")
+        assert (ours["arm"], len(more["items"])) == (before, 1)
+        page(client, user="bob")
+        client.service.record()
+    assert rows(client, tables.entries, "person") == [("ann",), ("bob",)]
+    assert len(rows(client, tables.lists, "person")) == 4
+
+
+def test_a_file_that_names_a_missing_model_comes_into_force_with_it(
+    live, file, model, monkeypatch, eventually
+):
+    monkeypatch.setattr(shelving, "RETRY_SECONDS", 0)
+    client = live(shelves=file)
+    file.write_text(SHELVES + EXPERIMENT.replace("launch", "next").replace("k = 2", "model = 'other'"))
+    assert "line 15, experiments.next.arms.new.model" in client.get("/page/shelves").json()["fault"]
+    assert rows(client, tables.experiments, "name") == [("launch",)]
+    shutil.copytree(model, file.with_name("other"))
+    eventually(lambda: "next" in client.get("/page/shelves").json()["experiments"])

@@ -160,8 +160,9 @@ def test_the_demo_writes_a_model_and_a_report_without_a_text_model(cli, tmp_path
     monkeypatch.setattr("asrep.models.choice.DEFAULT_MODEL", "trending")
     monkeypatch.setattr(MODELS["trending"], "uses_content", True)
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    monkeypatch.setattr("asrep.cli.demo_month.VISITS_A_DAY", 1)
     shown = cli("demo", "--out", tmp_path / "demo").out
-    assert all(word in shown for word in ("synthetic", "who bought", "popular", "NDCG@10"))
+    assert all(word in shown for word in ("synthetic", "who bought", "baseline", "NDCG@10", "planted"))
     assert "<svg" in (tmp_path / "demo" / "report.html").read_text(encoding="utf-8")
     item = re.search(r"asrep recommend .* (\S+)", shown)[1]
     best = asrep.load(tmp_path / "demo" / "model").recommend([item]).items[0]

@@ -17,7 +17,7 @@ from asrep.server.app import make_app
 from asrep.server.running import server_for
 from asrep.snapshot import Snapshot
 
-DAYS, VISITS_A_DAY, SHOPPERS = 30, 50, 2_000
+DAYS, VISITS_A_DAY = 30, 50
 USUAL, PLANTED, CLICKS = 0.4, 0.25, 0.4  # shares of visits: buy anyway, buy from our list, click on it
 SHELVES = """\
 [shelves.for-you]
@@ -42,7 +42,7 @@ def play_month(snapshot: Snapshot, model: Path, journal: Path, shelves: Path) ->
         for day in range(DAYS):
             events, start = [], (snapshot.end // DAY + 1 + day) * DAY // SECOND
             for at in np.sort(start + random.integers(80_000, size=VISITS_A_DAY)).tolist():
-                user = snapshot.users.ids[random.integers(SHOPPERS)]
+                user = snapshot.users.ids[random.integers(len(snapshot.users))]
                 (shelf,) = post("/v1/page", shelves=["for-you"], user=user, at=at)["shelves"]
                 chance, usual = random.random(), popular[random.integers(len(popular))]
                 bought = [usual] * (random.random() < USUAL)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from threading import Lock
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Table, select, text
 
 from asrep.answering.answers import Shelf
 from asrep.answering.shelves import ShelvesFile
@@ -19,6 +18,7 @@ from asrep.live.journal import Journal
 from asrep.snapshot import user_digest
 
 MAX_WAITING = 200_000  # lists, and entries, while the journal is down
+_COLUMNS = tuple(tables.entries.c["experiment", "time", "arm"])
 
 
 class Entry(NamedTuple):
@@ -63,8 +63,7 @@ class Recorder:
         wanted = ((key, name) for key in keys for name in self._experiments)
         found = {pair: entry for pair in wanted if (entry := self._entries.get(pair))}
         with self._journal.database.connected() as connection:
-            columns = tables.entries.c["experiment", "time", "arm"]
-            for key, name, when, arm in rows_with(connection, tables.entries.c.person, keys, *columns):
+            for key, name, when, arm in rows_with(connection, tables.entries.c.person, keys, *_COLUMNS):
                 found[key, name] = Entry(when, key, arm)
         return found
 
@@ -125,7 +124,8 @@ def _declare(connection: Connection, experiments: Iterable[Experiment]) -> None:
 
 
 def _insert_new(connection: Connection, table: Table, rows: Sequence[dict[str, object]]) -> None:
-    """Add the rows whose keys the table lacks."""
+    """Add the rows whose keys the table lacks. SQLAlchemy would compile its own form of this each time."""
     if rows:
-        statement = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-        connection.execute(statement.on_conflict_do_nothing(), rows)
+        names, marks = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
+        statement = f"INSERT INTO {table.name} ({names}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+        connection.execute(text(statement), rows)

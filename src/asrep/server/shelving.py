@@ -1,6 +1,7 @@
 """The shelves file in force, and the requests that it makes of a page."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from asrep.live.recording import Entries, Recorder
 
 log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 5  # between tries of a refused file that has not changed
 
 
 class Filling(NamedTuple):
@@ -72,11 +75,11 @@ class Shelving:
             from asrep.live import recording  # a stateless server need not load SQLAlchemy
 
             self.recorder = recording.Recorder(main.follower.journal)
-        self._checked = self._model_ids()
+        self._checked, self._tried = self._model_ids(), 0.0
         self.watched = WatchedFile(path, self._read, metrics, "shelves")
 
     def _read(self, path: Path) -> _InForce:
-        file = ShelvesFile.read(path)
+        self._tried, file = time.monotonic(), ShelvesFile.read(path)
         shelves, experiments = file.shelves(self._main.live.engine), experiments_of(file)
         slots = {name: Slot(name, {None: Filling(request, self._main)}) for name, request in shelves.items()}
         for experiment in experiments:
@@ -120,7 +123,8 @@ class Shelving:
 
     def refresh(self) -> None:
         """Read the file if it has changed. Whether it is sound also depends on the models and the journal."""
-        self.watched.refresh(anyway=bool(self.watched.fault) or self._checked != self._model_ids())
+        in_doubt = bool(self.watched.fault) or self._checked != self._model_ids()
+        self.watched.refresh(anyway=in_doubt and time.monotonic() - self._tried > RETRY_SECONDS)
 
     def slots(self, names: Sequence[str], person: Request) -> list[Slot]:
         """The named shelves for this person, in every arm: so what is refused is refused in all of them."""
