@@ -62,17 +62,19 @@ def cost(server: Server, asked: list[object]) -> dict[str, float]:
 
 
 def freshness(server: Server, snapshot: Snapshot, asked: list[object], seconds: int = 25) -> dict[str, float]:
-    waits, start, spent = [], time.monotonic(), metric(server, "asrep_refresh_seconds_total")
+    sent, waits, start, spent = {}, [], time.monotonic(), metric(server, "asrep_refresh_seconds_total")
     with ThreadPoolExecutor() as pool, arriving(server, snapshot, "fresh"), server.connect() as connection:
         lists = pool.submit(rate, server, "/v1/recommend", asked, seconds)
-        for number, event in enumerate(events_after(snapshot, "new")):
-            if lists.done():
+        # A new item ten times a second, so that one comes just too late for each refresh.
+        for event in events_after(snapshot, "new-"):
+            if not lists.done():
+                post(connection, "/v1/events", events=[{**event, "item": event["id"]}])
+                sent[event["id"]] = time.monotonic()
+            elif not sent:
                 break
-            post(connection, "/v1/events", events=[{**event, "item": (item := f"new-{number}")}])
-            sent = time.monotonic()  # just after a refresh, which is the worst moment
-            while not post(connection, "/v1/recommend", allow=[item])["items"]:
-                time.sleep(0.1)
-            waits.append(time.monotonic() - sent)
+            listed = post(connection, "/v1/recommend", allow=list(sent), k=1_000)["items"]
+            waits += [time.monotonic() - sent.pop(entry["item"]) for entry in listed]
+            time.sleep(0.1)
     share = (metric(server, "asrep_refresh_seconds_total") - spent) / (time.monotonic() - start)
     caught_up(server)
     return {"longest wait": round(max(waits), 2), "share of a core": round(share, 3)}

@@ -4,10 +4,12 @@ import json
 
 from recording import RESULTS
 
-from doc_tables.cells import markdown, read
+from doc_tables.cells import markdown, read, recorded
 
 
 def _sourced(name: str, header: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return f"Not recorded. `python benchmarks/{name.replace('-', '_')}.py MODEL` measures it."
     found = json.loads((RESULTS / f"{name}.json").read_text())
     return f"{markdown(header, rows)}\n\n`{found['command']}`, on {found['hardware']}."
 
@@ -55,7 +57,7 @@ def rates() -> str:
             f"{found['lists']:,} ({found['lists'] / found['stateless']:.0%})",
             str(found["arriving"]),
         ]
-        for kind, found in read("live-rates").items()
+        for kind, found in recorded("live", ["rates"]).get("rates", {}).items()
     ]
     return _sourced("live-rates", header, rows)
 
@@ -78,6 +80,6 @@ def size() -> str:
             if "longest wait" in found
             else "",
         ]
-        for events, found in read("live-size").items()
+        for events, found in recorded("live", ["size"]).get("size", {}).items()
     ]
     return _sourced("live-size", header, rows)

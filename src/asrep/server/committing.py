@@ -10,7 +10,7 @@ from asrep.live.journal import Event, Journal, Receipt
 from asrep.server.batching import OverloadedError
 
 MAX_WAITING = 100_000  # events
-_LINGER_SECONDS = 0.025
+_LINGER_SECONDS = 0.04
 _TURNS = 4  # of the event loop, in which the requests that have reached a socket reach the queue
 
 
