@@ -121,6 +121,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except ModuleNotFoundError as error:
+        if error.name == "sqlalchemy":
+            say("Error: a journal needs SQLAlchemy. Install it with: pip install 'asrep[serve]'")
+            return 1
         if error.name not in _NOT_IN_SERVING:
             raise
         say(f"Error: this needs {error.name}, and an install without it only answers. Install asrep in full.")
