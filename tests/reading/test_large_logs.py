@@ -35,7 +35,7 @@ def test_a_large_log_reads_as_a_small_one(read, make_large):
     summary = summarise(small)
     make_large()
     large = read(log, **options)
-    assert isinstance(large.histories.times.base, np.memmap)
+    assert isinstance(large.histories.times.base.base, np.memmap)  # a slice of a mapped array
     assert (contents(large), summarise(large)) == (contents(small), summary)
     assert summary.dropped.keys() == {"far-off time", "return", "outside the 2-core"}
 

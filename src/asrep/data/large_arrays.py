@@ -55,16 +55,6 @@ def elementwise(function: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) ->
     return result
 
 
-def compress(values: NDArray[Any], mask: Bools) -> NDArray[Any]:
-    """`values[mask]`."""
-    result, end = empty(int(np.count_nonzero(mask)), values.dtype), 0
-    for batch in batches(len(values)):
-        part = values[batch][mask[batch]]
-        result[end : end + len(part)] = part
-        end += len(part)
-    return result
-
-
 def bincount(values: NDArray[Any], size: int, mask: Bools | None = None) -> Ints:
     """[size] how often each number occurs in `values[mask]`."""
     counts = np.zeros(size, np.int64)
@@ -90,16 +80,8 @@ def keep(histories: Histories, mask: Bools) -> Histories:
     """`histories.keep(mask)`."""
     if len(mask) <= BATCH or mask.all():
         return histories.keep(mask)
-    basket_starts = empty(int(np.count_nonzero(mask)), bool)
-    offsets = np.zeros(len(histories) + 1, np.int64)
-    for rows, events, chunk in chunks(histories):
-        kept, start = chunk.keep(mask[events]), offsets[rows.start]
-        offsets[rows.start : rows.stop + 1] = start + kept.offsets
-        basket_starts[start : offsets[rows.stop]] = kept.basket_starts
-    optional = {name: compress(values, mask) for name, values in histories.optional.items()}
-    return Histories(
-        compress(histories.items, mask), compress(histories.times, mask), basket_starts, offsets, optional
-    )
+    parts = (chunk.keep(mask[events]) for _, events, chunk in chunks(histories))
+    return stacked(parts, histories, int(np.count_nonzero(mask)))
 
 
 def without_returns(histories: Histories) -> Histories:
@@ -122,6 +104,5 @@ def stacked(parts: Iterable[Histories], like: Histories, most: int) -> Histories
         offsets.append(end + part.offsets[1:])
         end += len(part.items)
     items, times, basket_starts, *optional = (array[:end] for array in arrays)
-    return Histories(
-        items, times, basket_starts, np.concatenate(offsets), dict(zip(like.optional, optional, strict=True))
-    )
+    named = dict(zip(like.optional, optional, strict=True))
+    return Histories(items, times, basket_starts, np.concatenate(offsets), named)
