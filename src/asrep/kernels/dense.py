@@ -33,9 +33,8 @@ def pair_dots(vectors: Floats, matrix: Floats, rows: Ints, items: Ints) -> Float
     """[pairs] the dot product of each `vectors[row]` with its `matrix[item]`."""
     out = np.empty(len(items), np.float32)
     if library.built():
-        library.call(
-            "pair_dots", np.ascontiguousarray(vectors), matrix, rows, items, out, len(out), matrix.shape[1]
-        )
+        vectors = np.ascontiguousarray(vectors)
+        library.call("pair_dots", vectors, matrix, rows, items, out, len(out), matrix.shape[1])
         return out
     for start in range(0, len(out), 1 << 14):
         part = slice(start, start + (1 << 14))

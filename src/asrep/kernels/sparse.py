@@ -51,11 +51,9 @@ class Pairs:
 
     def values_at(self, values: NDArray[_Word], wanted: "Pairs", item_count: int) -> NDArray[_Word]:
         """[wanted pairs, F] from the [pairs, F] `values` of these pairs, which are distinct; 0 for others."""
-        found, slots = (
-            np.zeros((len(wanted.items), values.shape[1]), values.dtype),
-            np.empty(item_count, np.uint32),
-        )
+        found = np.zeros((len(wanted.items), values.shape[1]), values.dtype)
         if library.built():
+            slots = np.empty(item_count, np.uint32)
             inputs = self.offsets, self.items, np.ascontiguousarray(values), wanted.offsets, wanted.items
             library.call("values_at", *inputs, slots, found, len(self.offsets) - 1, values.shape[1])
         elif len(values):
@@ -113,9 +111,8 @@ class ItemMatrix:
             sizes = self.offsets[sources.items + 1] - self.offsets[sources.items]
             entries = ranges(self.offsets[sources.items], sizes)
             keys, places = np.unique_inverse((sources.rows * width).repeat(sizes) + self.items[entries])
-            sums = sums_by(
-                places, np.atleast_2d(self.values[entries] * weights.repeat(sizes, 0).T), len(keys)
-            )
+            products = np.atleast_2d(self.values[entries] * weights.repeat(sizes, 0).T)
+            sums = sums_by(places, products, len(keys))
             offsets = keys.searchsorted(np.arange(requests + 1) * width)
             return Pairs(offsets, keys % width), np.ascontiguousarray(sums.T if shape else sums[0])
         if (most := min(len(weights) * self._widest, requests * width)) > 1 << 16:  # worth counting exactly

@@ -117,17 +117,8 @@ class PairDots(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         states, vectors = ctx.saved_tensors
-        outs = torch.zeros_like(states), torch.zeros_like(vectors)
-        call(
-            "pair_dots_backward",
-            states,
-            vectors,
-            *ctx.pairs,
-            grad.contiguous(),
-            *outs,
-            len(grad),
-            states.shape[1],
-        )
+        grad, outs = grad.contiguous(), (torch.zeros_like(states), torch.zeros_like(vectors))
+        call("pair_dots_backward", states, vectors, *ctx.pairs, grad, *outs, len(grad), states.shape[1])
         return *outs, None, None
 
 
@@ -141,40 +132,29 @@ def _new_shares(x: Tensor, packed: Packed, heads: int) -> Tensor:
     return shares
 
 
-def _attend(
-    qkv: Tensor,
-    packed: Packed,
-    heads: int,
-    rate: float,
-    seed: int,
-    shares: Tensor,
-    grad: Tensor | None = None,
-) -> Tensor:
-    """The attention's output or, given the output's gradient, the gradient of `qkv`."""
-    dim = qkv.shape[1] // 3
-    out = qkv.new_empty(len(qkv), dim if grad is None else 3 * dim)
-    scratch, sizes = _scratch(packed, dim // heads), (len(packed), heads, dim // heads)
-    call("attention", qkv, *packed.ranges, shares, grad, out, *scratch, *sizes, rate, seed)
-    return out
-
-
 class Attention(Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, packed: Packed, heads: int, rate: float, seed: int) -> Tensor:
-        shares = _new_shares(qkv, packed, heads)
+        width = qkv.shape[1] // 3 // heads
+        out, shares = qkv.new_empty(len(qkv), heads * width), _new_shares(qkv, packed, heads)
+        ctx.ranges, ctx.rest = (
+            packed.ranges,
+            (*_scratch(packed, width), len(packed), heads, width, rate, seed),
+        )
+        call("attention", qkv, *ctx.ranges, shares, None, out, *ctx.rest)
         ctx.save_for_backward(qkv, shares)
-        ctx.rest = packed, heads, rate, seed
-        return _attend(qkv, packed, heads, rate, seed, shares)
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         qkv, shares = ctx.saved_tensors
-        packed, heads, rate, seed = ctx.rest
-        return _attend(qkv, packed, heads, rate, seed, shares, grad.contiguous()), None, None, None, None
+        out = torch.empty_like(qkv)
+        call("attention", qkv, *ctx.ranges, shares, grad.contiguous(), out, *ctx.rest)
+        return out, None, None, None, None
 
 
 class Layer(Function):
-    """`weights` are in the order of layer.c, which also gives the sizes of the buffers."""
+    """A whole transformer layer. layer.c gives the order of `weights`, and the sizes of the buffers."""
 
     @staticmethod
     def forward(

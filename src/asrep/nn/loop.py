@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -126,36 +125,33 @@ def train(stage: Stage, config: LoopConfig, run: Run) -> TrainingResult:
         started, number = time.perf_counter(), len(record) + 1
         loss, opening = _epoch(stage, number, gradients, optimiser, weights, average, config, run)
         limit = min(limit, max(_DIVERGED_TIMES * opening, _DIVERGED_LOSS))
-        if not (
-            loss < limit and all(vector_norm(each, math.inf) < _DIVERGED_WEIGHT for each in weights.values())
-        ):
+        sound = all(vector_norm(each, math.inf) < _DIVERGED_WEIGHT for each in weights.values())
+        if not (loss < limit and sound):
             raise AsrepError(
                 f"Training diverged in epoch {number} of {stage.name}: the loss or the weights have "
                 f"blown up. Lower learning_rate (now {config.learning_rate:g})."
             )
         score = None
         if validation:
-            with _swapped(weights, average):
-                score = validation.measure()
+            trained = _copy(weights)
+            _assign(weights, average)
+            score = validation.measure()
+            _assign(weights, trained)
+            del trained
         record.append(Epoch(stage.name, number, loss, score, time.perf_counter() - started))
         if _best_epoch(record) == number:
             best = _copy(average)
         if run.checkpoints:
             live = {"weights": weights, "optimiser": optimiser.state()}
             live["average"] = average if config.averaging else {}
-            checkpoint.save(
-                {"best": best, **({} if finished() else live)}, {"record": [*map(asdict, record)]}
-            )
+            facts = {"record": [*map(asdict, record)]}
+            checkpoint.save({"best": best, **({} if finished() else live)}, facts)
         if run.progress:
             # Early stopping may come at any epoch, so this is a guess.
-            expected = min(
-                config.epochs, max(_USUAL_EPOCHS, number + config.patience) if validation else math.inf
-            )
+            guess = max(_USUAL_EPOCHS, number + config.patience) if validation else math.inf
             measured = "" if score is None else f", validation NDCG {score:.4f}"
-            say(
-                f"{stage.name}: epoch {number}, loss {loss:.4f}{measured}, {record[-1].seconds:.1f} "
-                f"s{standing(number / expected)}"
-            )
+            took = f"{record[-1].seconds:.1f} s{standing(number / min(config.epochs, guess))}"
+            say(f"{stage.name}: epoch {number}, loss {loss:.4f}{measured}, {took}")
         if run.on_epoch:
             run.on_epoch(record[-1])
     _assign(weights, best)
@@ -210,11 +206,3 @@ def _copy(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 def _assign(tensors: dict[str, Tensor], values: dict[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         tensor.copy_(values[name])
-
-
-@contextmanager
-def _swapped(tensors: dict[str, Tensor], values: dict[str, Tensor]) -> Iterator[None]:
-    before = _copy(tensors)
-    _assign(tensors, values)
-    yield
-    _assign(tensors, before)

@@ -31,9 +31,8 @@ def binary(states: Tensor, vectors: Tensor, targets: Targets, negatives: Ints) -
     """The paper's loss: binary cross-entropy, with one negative for each target."""
     positive = ops.pair_dots(states, vectors, targets.rows, targets.items)
     negative = ops.pair_dots(states, vectors, targets.rows, negatives)
-    return (functional.softplus(-positive) + functional.softplus(negative)) @ to_tensor(
-        targets.weights, states.device
-    )
+    losses = functional.softplus(-positive) + functional.softplus(negative)
+    return losses @ to_tensor(targets.weights, states.device)
 
 
 def softmax(states: Tensor, vectors: Tensor, targets: Targets) -> Tensor:
@@ -53,10 +52,8 @@ def sampled_softmax(states: Tensor, vectors: Tensor, targets: Targets, shared: I
     device = states.device
     own = positive = ops.pair_dots(states, vectors, targets.rows, targets.items)
     if len(targets.rows) > len(states):
-        rows = to_tensor(targets.rows, device)
-        top = positive.new_empty(len(states)).scatter_reduce_(
-            0, rows, own.detach(), "amax", include_self=False
-        )
+        rows, top = to_tensor(targets.rows, device), positive.new_empty(len(states))
+        top.scatter_reduce_(0, rows, own.detach(), "amax", include_self=False)
         own = top + torch.zeros_like(top).index_add(0, rows, (positive - top[rows]).exp()).log()
     columns = np.minimum(np.searchsorted(shared, targets.items), len(shared) - 1)
     hits = shared[columns] == targets.items  # a target drawn as a negative is already counted in `own`
@@ -92,10 +89,8 @@ class _Partitions(Function):
         columns: Ints,
     ) -> Tensor:
         budget = _LOGITS_PER_CHUNK if states.is_cpu else _GPU_LOGITS_PER_CHUNK
-        chunk_count = max(
-            len(states) // max(budget // len(vectors), _LEAST_ROWS * torch.get_num_threads()), 1
-        )
-        size = -(-len(states) // chunk_count)
+        least = max(budget // len(vectors), _LEAST_ROWS * torch.get_num_threads())
+        size = -(-len(states) // max(len(states) // least, 1))
         buffer = states.new_empty(size, len(vectors))
         to_states, to_vectors = torch.empty_like(states), torch.zeros_like(vectors)
         partitions, columns_first = torch.empty_like(own), vectors.T.contiguous()

@@ -30,9 +30,8 @@ def network_needs(
     """Bytes, by the settings that lower them."""
     lengths = np.minimum(histories.lengths[histories.lengths > 1], config.max_length).astype(np.float64)
     share = min(config.examples_a_step(len(lengths)) / max(len(lengths), 1), 1)
-    kept = (
-        16 * config.dim * lengths.sum() + config.heads * np.square(lengths).sum() / 2
-    )  # for the backward pass
+    # What the backward pass needs.
+    kept = 16 * config.dim * lengths.sum() + config.heads * np.square(lengths).sum() / 2
     table = table_bytes(item_count, config.dim, config, sparse=config.sparse)
     return {
         "dim": table + 2 * _FLOAT * item_count * config.dim * (networks - 1),

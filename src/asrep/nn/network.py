@@ -13,9 +13,8 @@ from asrep.nn.tensors import to_tensor
 from asrep.scoring.encoder import LAYER_WEIGHTS, Architecture, context_rows
 from asrep.scoring.packing import GAP_COUNT, MASK, Packed
 
-_UNKNOWN_WAITS = (
-    0.3  # the share of baskets in training, so that a request without a time is answered well too
-)
+# The share of baskets in training, so that a request without a time is answered well too.
+_UNKNOWN_WAITS = 0.3
 
 
 class Norm(nn.Module):

@@ -79,9 +79,8 @@ class SequenceLoss:
             packed = Packed(batch.inputs, batch.wanted, not bidirectional, chosen.last_times)
 
             def not_had() -> Ints:
-                return outside(
-                    histories.take(sources[rows]), chosen.owners[batch.events], self._item_count, random
-                )
+                owners = chosen.owners[batch.events]
+                return outside(histories.take(sources[rows]), owners, self._item_count, random)
 
             return self._loss(packed, batch.targets, not_had, random)
 

@@ -62,11 +62,8 @@ def drop(x: Tensor, dropout: Dropout | None, *, relu: bool = False, residual: Te
         x = x.relu()
     if dropout:
         generator = torch.Generator(x.device).manual_seed(dropout.seed())
-        x = (
-            x
-            * (torch.rand(x.shape, generator=generator, device=x.device) >= dropout.rate)
-            / (1 - dropout.rate)
-        )
+        kept = torch.rand(x.shape, generator=generator, device=x.device) >= dropout.rate
+        x = x * kept / (1 - dropout.rate)
     return x if residual is None else residual + x
 
 
@@ -90,9 +87,8 @@ def attention(qkv: Tensor, packed: Packed, heads: int, dropout: Dropout | None) 
         for tokens, mask in groups:
             rows = qkv.index_select(0, to_tensor(tokens.ravel(), device)).view(*tokens.shape, 3, heads, -1)
             query, key, value = rows.permute(2, 0, 3, 1, 4)
-            attended = functional.scaled_dot_product_attention(
-                query, key, value, to_tensor(mask, device), rate
-            )
+            visible = to_tensor(mask, device)
+            attended = functional.scaled_dot_product_attention(query, key, value, visible, rate)
             outputs.append(attended.transpose(1, 2).flatten(2).flatten(0, 1))
     return torch.cat(outputs).index_select(0, to_tensor(places, device))
 

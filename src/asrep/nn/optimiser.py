@@ -85,14 +85,10 @@ class Optimiser:
     def __init__(self, module: nn.Module, config: LoopConfig) -> None:
         tables = sparse_tables(module)
         dense: list[Tensor] = [p for p in module.parameters() if not any(p is table for table in tables)]
-        groups = (
-            ([p for p in dense if p.ndim > 1], config.weight_decay),
-            ([p for p in dense if p.ndim <= 1], 0),
-        )
-        self._parts: list[_Dense | _Sparse] = [
-            *(_Dense(weights, decay, config) for weights, decay in groups if weights),
-            *(_Sparse(table, config) for table in tables),
-        ]
+        matrices, vectors = [p for p in dense if p.ndim > 1], [p for p in dense if p.ndim <= 1]
+        groups = (matrices, config.weight_decay), (vectors, 0)
+        self._parts: list[_Dense | _Sparse] = [_Dense(own, decay, config) for own, decay in groups if own]
+        self._parts += [_Sparse(table, config) for table in tables]
         self._steps = 0
 
     @torch.no_grad()

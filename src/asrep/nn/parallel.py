@@ -38,9 +38,7 @@ class Gradients:
         self._count, self._tables = workers.count(), sparse_tables(module)
         dense = _Dense([p for p in module.parameters() if not any(p is table for table in self._tables)])
         shared = self._count > 1 and len(dense.weights)
-        self._run: Callable[[Callable[[], Tensor]], Tensor] = (
-            DistributedDataParallel(dense) if shared else dense
-        )
+        self._run = DistributedDataParallel(dense) if shared else dense
 
     def take(self, loss: Loss, rows: Ints, sizes: Ints) -> Tensor:
         """Fill in the gradients of the mean loss of `rows`, and return this worker's part of that mean."""
@@ -58,7 +56,7 @@ class Gradients:
             distributed.all_reduce(total)
             return summed * (self._count * bool(len(own)) / total)
 
-        part = self._run(scaled)
+        part: Tensor = self._run(scaled)
         torch.autograd.backward(part)
         for table in self._tables:
             self._average_rows(table)
