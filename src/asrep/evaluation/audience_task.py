@@ -22,9 +22,8 @@ def later_buyers(
 ) -> tuple[Ints, Bools]:
     """At most `count` known items that `least` of `users` had after the cut-off, and [users, items] who."""
     h = replay.histories.take(users)
-    h = h.keep(
-        (h.times >= replay.cutoff) & are_targets(h, replay.target_types) & (h.items < replay.known)
-    ).distinct()
+    later = (h.times >= replay.cutoff) & are_targets(h, replay.target_types)
+    h = h.keep(later & (h.items < replay.known)).distinct()
     items = np.sort(random.permutation(np.flatnonzero(np.bincount(h.items) >= least))[:count])
     h, bought = h.keep(np.isin(h.items, items)), np.zeros((len(users), len(items)), bool)
     bought[h.owners, items.searchsorted(h.items)] = True
@@ -32,7 +31,9 @@ def later_buyers(
 
 
 def _recall(scores: Floats, eligible: Bools, bought: Bools) -> np.ndarray:
-    """[items] from [users, items] scores. Ties fall in an arbitrary order."""
+    """The recall of each item that has enough buyers, from [users, items] scores. Ties fall arbitrarily."""
+    kept = bought.sum(0) >= _LEAST_BUYERS
+    scores, eligible, bought = scores[:, kept], eligible[:, kept], bought[:, kept]
     order = np.argsort(scrambled(np.arange(len(bought))))
     by_item = np.ascontiguousarray(np.where(eligible, scores, -1e9)[order].T, np.float32)
     top = order[best(by_item, SIZE).items].T
@@ -52,10 +53,8 @@ def score_audience(
     if not len(items):
         return None
     audience = AudienceScorer(model, fitted_on, weights)
-    scores, (counts, lately) = (
-        audience.scores(users, items, replay.user_count),
-        audience.purchases(users, items),
-    )
+    scores = audience.scores(users, items, replay.user_count)
+    counts, lately = audience.purchases(users, items)
     known = np.isin(np.arange(len(fitted_on.histories)), users)
     listed = np.zeros((len(known), len(items)), bool)
     for place in range(len(items)):
@@ -65,29 +64,17 @@ def score_audience(
     past = [
         100 * first + each for each in activities for first in (counts > 0, counts, (counts > 0) + lately)
     ]
-    figures: dict[str, Any] = {}
-    for who, eligible, rules in (
-        (
-            "everyone",
-            np.ones(scores.shape, bool),
-            {"past buyers, then the most active": past, "the most active": activities},
-        ),
-        ("new_buyers", counts == 0, {"the most active": activities}),
-    ):
-        kept = np.flatnonzero((bought & eligible).sum(0) >= _LEAST_BUYERS)
-        wanted, figures[who] = (bought & eligible)[:, kept], None
-        if len(kept):
-            baselines = {
-                name: {
-                    METRIC: max(
-                        (_recall(each[:, kept], eligible[:, kept], wanted) for each in tried), key=np.mean
-                    )
-                }
-                for name, tried in rules.items()
-            }
-            figures[who] = compared(
-                {METRIC: _recall(scores[:, kept], (eligible & listed[users])[:, kept], wanted)},
-                baselines,
-                METRIC,
-            )
-    return figures
+
+    def among(eligible: Bools, rules: dict[str, list[Floats]]) -> dict[str, Any] | None:
+        wanted = bought & eligible
+        if wanted.sum(0).max() < _LEAST_BUYERS:
+            return None
+        baselines = {
+            name: {METRIC: max((_recall(each, eligible, wanted) for each in tried), key=np.mean)}
+            for name, tried in rules.items()
+        }
+        return compared({METRIC: _recall(scores, eligible & listed[users], wanted)}, baselines, METRIC)
+
+    active = {"the most active": activities}
+    everyone = among(np.ones(scores.shape, bool), {"past buyers, then the most active": past, **active})
+    return {"everyone": everyone, "new_buyers": among(counts == 0, active)}

@@ -39,14 +39,12 @@ class Carts:
         rows = np.sort(random.permutation(rows)[:count])
         orders, starts, users = orders.take(rows), starts[rows], h.owners[starts[rows]]
         if baskets:
-            orders = replace(
-                orders, items=orders.items[np.lexsort((random.random(len(orders.items)), orders.owners))]
-            )
+            shuffled = np.lexsort((random.random(len(orders.items)), orders.owners))
+            orders = replace(orders, items=orders.items[shuffled])
         sizes = 1 + random.integers(np.minimum(orders.lengths - 1, _MOST_SHOWN))
         shown = np.arange(len(orders.items)) < (orders.offsets[:-1] + sizes)[orders.owners]
-        return cls(
-            replay.query_before(starts, h.times[starts]), orders.keep(shown), orders.keep(~shown), users
-        )
+        query = replay.query_before(starts, h.times[starts])
+        return cls(query, orders.keep(shown), orders.keep(~shown), users)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -72,9 +70,8 @@ class Carts:
         self, replay: Replay, model: Model, fitted_on: Dataset, days: float | None
     ) -> Iterator[tuple[Model, Dataset, Self]]:
         """The model and its data after each refresh, with the orders of which it then knows a shown item."""
-        for data, (current,), rows in replay.refreshes(
-            fitted_on, [model], replay.refresh_times(days, self.query.at)
-        ):
+        times = replay.refresh_times(days, self.query.at)
+        for data, (current,), rows in replay.refreshes(fitted_on, [model], times):
             carts, count = self.take(rows), current.item_count
             shown = carts.shown.keep(carts.shown.items < count)
             if len(known := np.flatnonzero(shown.lengths)):

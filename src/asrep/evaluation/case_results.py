@@ -115,12 +115,9 @@ def score_cases(
             listed = partial(make_lists, source, cases.query.take(group))
             found = listed([usual] * len(group), on_scan=partial(read_ranks, group)).items
             if retriever and source is scorer and len(group):
-                found = listed([usual] * len(group), retriever).items
-                new = (
-                    listed([replace(usual, repeats=False)] * len(group), retriever).items
-                    if repeats
-                    else found
-                )
+                found = new = listed([usual] * len(group), retriever).items
+                if repeats:
+                    new = listed([replace(usual, repeats=False)] * len(group), retriever).items
                 for column, top in (0, found), (2, new):
                     exact = ranks[places(group), column]
                     behind = np.where(exact > LIST_LENGTH, exact, np.inf)
@@ -147,7 +144,7 @@ def score_cases(
 
 
 def score_lists(lists: Ints, cases: Cases) -> CaseResults:
-    """For ready-made lists, of which only the full ranking can be scored. An unlisted target is a miss."""
+    """The full ranking's metrics of ready-made lists. An unlisted target is a miss."""
     rows, histories = np.arange(len(cases)), cases.query.histories
     top = np.pad(lists, ((0, 0), (0, LIST_LENGTH)), constant_values=-1)[:, :LIST_LENGTH]
     return CaseResults(
@@ -227,25 +224,13 @@ def score_replay(
     if any_own_item:
         played = replace(replay, known=len(replay.items))
         fitted_on, (model, fallback) = widened(fitted_on, replay.items, model, fallback)
+    score = partial(score_cases, repeats=fitted_on.repeats, seed=None, offered=offered)
     for (current, trending), rows in played.rounds(fitted_on, [model, fallback], times):
         known = replay.known_before(int(times[rows[0]])) if any_own_item else None
         for part in np.array_split(rows, -(-len(rows) // _CASES_AT_ONCE)):
             cases = replay.take(part).cases()
-            parts.append(
-                score_cases(
-                    current,
-                    trending,
-                    cases,
-                    repeats=fitted_on.repeats,
-                    seed=None,
-                    offered=offered,
-                    known=known,
-                    retriever=retriever_of(trending),
-                )
-            )
+            parts.append(score(current, trending, cases, known=known, retriever=retriever_of(trending)))
         order.append(rows)
     results = CaseResults.combined(parts).take(np.argsort(np.concatenate(order)))
-    # A user who has returned all that they bought is still no newcomer.
-    return replace(
-        results, lengths=np.maximum(results.lengths, 1), users=replay.users, gaps=replay.gap_groups
-    )
+    lengths = np.maximum(results.lengths, 1)  # a user who has returned all that they bought is no newcomer
+    return replace(results, lengths=lengths, users=replay.users, gaps=replay.gap_groups)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
-from asrep.data.histories import SECOND, Ints, iso_time
+from asrep.data.histories import Ints, iso_time
 from asrep.data.splits import time_at_share
 from asrep.errors import InputError
 
@@ -13,7 +13,6 @@ Cutoff = float | str | date
 TEST_SHARE = 0.9
 MAX_ROLLING = 100
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = SECOND // 1_000_000
 
 
 def _time_of(cutoff: Cutoff, times: Ints) -> int:
@@ -28,7 +27,7 @@ def _time_of(cutoff: Cutoff, times: Ints) -> int:
             f"The cut-off {text!r} is neither a date such as 2024-11-30 nor a share of events such as 0.9."
         ) from None
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return since // timedelta(microseconds=1) * _MICROSECOND
+    return since // timedelta(microseconds=1) * 1000
 
 
 def _inside(cutoff: Cutoff, times: Ints) -> int:

@@ -85,11 +85,8 @@ def fold_of(
     """
     numbers = items.find(events.items.ids)
     # A return counts once it has happened: by the cut-off, or else by the user's held-out basket.
-    until = (
-        np.where(cut.target.last_times == NO_TIME, NEVER, cut.target.last_times)
-        if cutoff is None
-        else np.full(len(cut.before), cutoff)
-    )
+    ends = cut.target.last_times
+    until = np.where(ends == NO_TIME, NEVER, ends) if cutoff is None else np.full(len(cut.before), cutoff)
     histories = cut.before.renumbered(numbers).without_returns(until)
     rows = np.flatnonzero(cut.target.lengths[: len(events.users)])
 
@@ -101,17 +98,13 @@ def fold_of(
     known = rows if users is None else users.find(events.users.take(rows).ids)
     # From a cut-off, the request is an export's: about some later time, with the counts as they stand.
     at = cut.before.last_times[rows] if cutoff is None else np.full(len(rows), NO_TIME)
+    query = Query.after_returns(before.renumbered(numbers), at, np.where(lengths > 0, known, -1), until[rows])
     no_target = "only one basket" if cutoff is None else "no event after the cut-off"
     skipped = {no_target: len(events.users) - len(rows), "guest order": len(histories) - len(events.users)}
     return Fold(
         items=items,
         histories=histories,
-        asked=Cases(
-            Query.after_returns(
-                before.renumbered(numbers), at, np.where(lengths > 0, known, -1), until[rows]
-            ),
-            targets.renumbered(numbers),
-        ),
+        asked=Cases(query, targets.renumbered(numbers)),
         rows=rows,
         lengths=lengths,
         outside=events.items.take(outside),
@@ -176,12 +169,10 @@ def last_folds(events: Events, catalog_items: Vocabulary | None = None) -> Folds
     """Leave-one-out. A user with two baskets gives a test target but none for validation."""
     cut = cut_last(events.histories, events.target_types)
     cut = replace(cut, before=k_core_of(cut.before, events.training_k_core))
-    validation = _if_usable(
-        _held_out(replace(events, histories=cut.before, training_k_core=0), catalog_items)
-    )
-    test = fold_of(
-        events, cut, validation.items if validation else candidates(events, cut.before, catalog_items)
-    )
+    earlier = replace(events, histories=cut.before, training_k_core=0)
+    validation = _if_usable(_held_out(earlier, catalog_items))
+    items = validation.items if validation else candidates(events, cut.before, catalog_items)
+    test = fold_of(events, cut, items)
     if not len(test.cases):
         raise InputError(
             "No user has two baskets, so there is nothing to predict from a history. A user's events of "

@@ -43,7 +43,7 @@ def _standard_error(values: PerRequest, users: Ints | None) -> tuple[float, int]
 
 
 def _margin(error: float, freedom: int) -> float:
-    """One user tells nothing of the spread."""
+    """Half the width of the interval. It is infinite for one user, who tells nothing of the spread."""
     return float(stdtrit(freedom, 1 - SIGNIFICANCE / 2)) * error if freedom else np.inf
 
 

@@ -1,7 +1,7 @@
 """`evaluate --task together`: the model's lists for replayed carts, beside simple methods."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,44 +31,27 @@ _SIMPLE = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class _SharedOrders:
     """Scores an item by the orders that it shares with those of the cart. Popularity breaks ties."""
 
-    orders: csr_array  # [orders, items]
-    by_item: csr_array  # its transpose
-    item_count: int
-
-    @classmethod
-    def of(cls, data: Dataset, half_life_share: float, cosine: bool) -> "_SharedOrders":
+    def __init__(self, data: Dataset, half_life_share: float, cosine: bool) -> None:
         h = as_orders(data.targets, baskets=has_baskets(data.histories))
         half_life = half_life_share * (span_days(data.histories) or 1.0) * DAY
-        orders = csr_array(
-            (np.ones(len(h.items), np.float32), (h.baskets, h.items)),
-            (len(h.basket_offsets) - 1, data.item_count),
-        )
-        orders = (
-            orders.sign()
-            * (0.5 ** ((data.end - h.times[h.basket_starts]) / half_life / 2)).astype(np.float32)[:, None]
-        )
+        fades = 0.5 ** ((data.end - h.times[h.basket_starts]) / half_life / 2)
+        ones, shape = np.ones(len(h.items), np.float32), (len(fades), data.item_count)
+        orders = csr_array((ones, (h.baskets, h.items)), shape).sign() * fades.astype(np.float32)[:, None]
         if cosine:
             orders = orders * (orders.power(2).sum(0) + 1) ** -0.5
-        return cls(orders.tocsr(), orders.T.tocsr(), data.item_count)
+        self._orders, self._by_item, self.item_count = orders.tocsr(), orders.T.tocsr(), data.item_count
 
     def predict(self, query: Query) -> Prediction:
         assert query.cart is not None
         ones = np.ones(len(query.cart.items), np.float32)
-        shared = (
-            csr_array((ones, query.cart.items, query.cart.offsets), (len(query), self.item_count))
-            @ self.by_item
-            @ self.orders
-        )
-        term = SparseFeatures(
-            Pairs(shared.indptr.astype(np.int64), shared.indices.astype(np.int64)),
-            shared.data[:, None],
-            self.item_count,
-        )
-        ties = ItemFeatures(np.diff(self.by_item.indptr).astype(np.float32)[None, None] * np.float32(1e-9))
+        carts = csr_array((ones, query.cart.items, query.cart.offsets), (len(query), self.item_count))
+        shared = carts @ self._by_item @ self._orders
+        pairs = Pairs(shared.indptr.astype(np.int64), shared.indices.astype(np.int64))
+        term = SparseFeatures(pairs, shared.data[:, None], self.item_count)
+        ties = ItemFeatures(np.diff(self._by_item.indptr).astype(np.float32)[None, None] * np.float32(1e-9))
         return Prediction.of(len(query), self.item_count, shared=term, ties=ties)
 
 
@@ -93,7 +76,7 @@ def score_together(
         guests = carts.as_guests().cases(together)
         score("guests", together, guests, carts)
         for name, settings in _SIMPLE.items():
-            score(name, _SharedOrders.of(data, *settings), guests, carts)
+            score(name, _SharedOrders(data, *settings), guests, carts)
         sellers = np.argsort(-together.purchases.trend.tables[0, 0])[:LIST_LENGTH]
         overlaps.append(np.isin(parts["guests"][-1].lists, sellers).mean(1))
         if customers := carts.customers():
@@ -106,9 +89,8 @@ def score_together(
     figures: dict[str, Any] = {"customers": None}
     for who, baselines in ("guests", _SIMPLE), ("customers", ["cart ignored"]):
         if own := results.get(who):
-            figures[who] = compared(
-                own.full, {name: results[name].full for name in baselines}, HEADLINE, own.users
-            )
+            simple = {name: results[name].full for name in baselines}
+            figures[who] = compared(own.full, simple, HEADLINE, own.users)
     lists = results["guests"].lists
     coverage = len(np.unique(lists[lists >= 0])) / current.item_count
     return {**figures, "coverage": coverage, "top_seller_overlap": float(np.concatenate(overlaps).mean())}

@@ -54,13 +54,8 @@ def chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
     """
 
     def svg_of(figure: Figure) -> str:
-        file = io.StringIO()
-        figure.savefig(
-            file,
-            format="svg",
-            metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]),
-            transparent=True,
-        )
+        file, no_metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(file, format="svg", metadata=no_metadata, transparent=True)
         svg = file.getvalue()
         # HTML needs no prologue or namespaces, and the groups' ids would repeat from chart to chart.
         svg = re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
@@ -99,27 +94,19 @@ def _colour(place: int) -> str:
 def _draw_lines(
     axes: Axes, curves: Mapping[str, Curve], names: Sequence[str], label: str, size: float = 5
 ) -> None:
-    """A curve's place in `names` gives its colour and marker. The first lies on top, and is the thickest."""
+    """Draw curves, with colours and markers by their places in `names`. The first is thickest, and on top."""
     for name, (x, y) in curves.items():
         place = names.index(name)
-        look: dict[str, Any] = {
-            "color": _colour(place),
-            "marker": _MARKERS[place % len(_MARKERS)],
-            "ms": size,
-        }
-        axes.plot(
-            x, y, label=name, lw=1.6 if place else 2.6, zorder=2.5 + 1 / (place + 1), clip_on=False, **look
-        )
+        colour, marker = _colour(place), _MARKERS[place % len(_MARKERS)]
+        width, layer = 1.6 if place else 2.6, 2.5 + 1 / (place + 1)
+        axes.plot(x, y, label=name, c=colour, marker=marker, ms=size, lw=width, zorder=layer, clip_on=False)
     axes.set_ylabel(label)
     axes.grid(axis="y")
 
 
 def _legend(figure: Figure) -> None:
-    lines = {
-        name: line
-        for axes in figure.axes
-        for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    drawn = (line for axes in figure.axes for line in axes.get_legend_handles_labels()[0])
+    lines = {str(line.get_label()): line for line in drawn}
     longest = max(map(len, lines), default=0)
     columns = (1 if longest > 16 else 2) if _is_narrow() else 3 if longest > 20 else 6 if longest < 12 else 4
     figure.legend(list(lines.values()), list(lines), loc="outside upper center", ncols=columns)
@@ -132,9 +119,8 @@ def interval_bars(estimates: Mapping[str, Estimate], label: str, highlight: str 
     axes = figure.subplots()
     for place, (name, each) in enumerate(estimates.items()):
         axes.barh(place, each.mean, height=0.62, color=_COLOURS[0] if highlight in (None, name) else _GREY)
-        axes.errorbar(
-            each.mean, place, xerr=[[each.mean - each.low], [each.high - each.mean]], c=_INK, capsize=3
-        )
+        margins = [[each.mean - each.low], [each.high - each.mean]]
+        axes.errorbar(each.mean, place, xerr=margins, c=_INK, capsize=3)
         axes.annotate(f"{each.mean:.4f}", (each.high, place), (7, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(estimates)), list(estimates), color=_INK)
     axes.set_xlim(0, (1.35 if _is_narrow() else 1.1) * max(each.high for each in estimates.values()) or 1)

@@ -1,5 +1,6 @@
 """The page and the terminal table of `asrep reproduce`, from its results."""
 
+from itertools import groupby
 from pathlib import Path
 
 from asrep.evaluation.statistics import SIGNIFICANCE
@@ -30,16 +31,13 @@ def seconds_of(cell: Json) -> float:
 
 
 def _grid_chart(cells: list[Json]) -> str:
-    def curves(values: list[float]) -> dict[str, charts.Curve]:
-        points: dict[str, tuple[list[float], list[float]]] = {}
-        for cell, value in zip(cells, values, strict=True):
-            x, y = points.setdefault(f"M = {cell['M']}", ([], []))
-            x.append(cell["k"])
-            y.append(value)
-        return dict(points)
-
-    recall = curves([cell["measured"]["recall@5"]["mean"] for cell in cells])
-    seconds = curves([seconds_of(cell) for cell in cells])
+    recall: dict[str, charts.Curve] = {}
+    seconds: dict[str, charts.Curve] = {}
+    for length, group in groupby(cells, lambda cell: f"M = {cell['M']}"):
+        own = list(group)
+        counts = [cell["k"] for cell in own]
+        recall[length] = counts, [cell["measured"]["recall@5"]["mean"] for cell in own]
+        seconds[length] = counts, [seconds_of(cell) for cell in own]
     return charts.line_panels({"Recall@5": recall, "Processor seconds": seconds}, "k, priors a short history")
 
 
@@ -68,17 +66,13 @@ def table_rows(results: Json) -> list[list[str]]:
         theirs = {key: f" ({value:{form}})" for key, value in published.items()}
         return [label, *(f"{measured[key]:{form}}{theirs.get(key, '')}" for key in HEADINGS)]
 
-    models, gains = results["table"]["models"], results["table"]["improvements"]
-    return [
-        *(
-            row(NAMES[name], {key: e["mean"] for key, e in m["measured"].items()}, m["published"], ".4f")
-            for name, m in models.items()
-        ),
-        *(
-            row(label, gains["measured"][key], gains["published"][key], "+.1%")
-            for key, label in GAINS.items()
-        ),
-    ]
+    rows, gains = [], results["table"]["improvements"]
+    for name, model in results["table"]["models"].items():
+        means = {key: each["mean"] for key, each in model["measured"].items()}
+        rows.append(row(NAMES[name], means, model["published"], ".4f"))
+    for key, label in GAINS.items():
+        rows.append(row(label, gains["measured"][key], gains["published"][key], "+.1%"))
+    return rows
 
 
 def print_table(results: Json) -> None:

@@ -107,12 +107,8 @@ class Question:
             cells = [Cell(f"{len(board.cases):,}"), *(Cell(f"{board.scores[name]:.4f}") for name in names)]
             rows.append((group, cells + ([_gain(board.difference(self.subject, other))] if other else [])))
         title = f"Who is helped: {metric_name(HEADLINE)} by {by}"
-        return Table(
-            f"{self.measure}-{column.lower()}",
-            title,
-            [column, "Cases", *names, *["Difference"] * bool(other)],
-            rows,
-        )
+        columns = [column, "Cases", *names, *["Difference"] * bool(other)]
+        return Table(f"{self.measure}-{column.lower()}", title, columns, rows)
 
 
 def _tone(test: Difference) -> str:
@@ -136,9 +132,8 @@ def questions_of(comparison: Comparison, evaluation: Evaluation) -> list[Questio
     subject = next((name for name in ours if name not in SIMPLE_BASELINES), ours[0])
     for measure in asked:
         name, text = _NAMES[_LAST if evaluation.protocol.split == _LAST else measure]
-        questions.append(
-            Question(measure, name, f"{name}: {text}", boards[measure], subject, comparison, evaluation)
-        )
+        heading = f"{name}: {text}"
+        questions.append(Question(measure, name, heading, boards[measure], subject, comparison, evaluation))
     return questions
 
 
@@ -155,8 +150,7 @@ def overview(questions: list[Question]) -> Table:
     compares = questions[0].compared_with is not None
     if first := questions[0].evaluation.models[subject].first:
         cells = [Cell(f"{first['cases']:,}"), Cell(f"{first[HEADLINE]:.4f}")]
-        rows.append(
-            ("Newcomers (first)", cells + [Cell("all get trending", tone="muted"), Cell("")] * compares)
-        )
+        cells += [Cell("all get trending", tone="muted"), Cell("")] * compares
+        rows.append(("Newcomers (first)", cells))
     columns = ["Question", "Cases", subject, *["Compared with", "Difference"] * compares]
     return Table("overview", f"{metric_name(HEADLINE)} on the test cases", columns, rows)

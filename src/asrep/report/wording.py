@@ -74,17 +74,13 @@ def _split(protocol: Protocol) -> str:
         )
     text = (
         "By date (split time): models learn from all events before a cut-off, and predict each user's first "
+        "basket after it."
     )
     if len(protocol.test_cutoffs) > 1:
-        return (
-            f"{text}basket after it. The cut-offs {cutoffs} are pooled, each validated on the period before."
-        )
-    validated = (
-        f", with validation from {_dates(protocol.validation_cutoffs)}"
-        if any(protocol.validation_cutoffs)
-        else ""
-    )
-    return f"{text}basket after it. The cut-off is {cutoffs}{validated}."
+        return f"{text} The cut-offs {cutoffs} are pooled, each validated on the period before."
+    if any(protocol.validation_cutoffs):
+        return f"{text} The cut-off is {cutoffs}, with validation from {_dates(protocol.validation_cutoffs)}."
+    return f"{text} The cut-off is {cutoffs}."
 
 
 def _period(days: float) -> str:
@@ -96,16 +92,12 @@ def _period(days: float) -> str:
 def _replay(protocol: Protocol) -> list[str]:
     if not protocol.replay_cases:
         return []
-    days = protocol.refresh_days
-    counts = (
-        f"are refreshed every {_period(days)}"
-        if days
-        else "stay as they were at the cut-off (--refresh 1 renews them nightly)"
-    )
+    counts = "stay as they were at the cut-off (--refresh 1 renews them nightly)"
+    if protocol.refresh_days:
+        counts = f"are refreshed every {_period(protocol.refresh_days)}"
     return [
-        "Replay: the same models are asked again before every later basket or click, newcomers' "
-        "included, up to "
-        f"{CASES_A_USER} a user. That gives {counted(protocol.replay_cases, 'case')}. Counts {counts}."
+        "Replay: the same models are asked again before every later basket or click, newcomers' included, "
+        f"up to {CASES_A_USER} a user. That gives {counted(protocol.replay_cases, 'case')}. Counts {counts}."
     ]
 
 
@@ -135,10 +127,8 @@ def protocol_sentences(protocol: Protocol) -> list[str]:
     if len(protocol.seeds) > 1:
         sentences.append(f"Figures are means over {len(protocol.seeds)} seeds.")
     if protocol.target_types:
-        sentences.append(
-            f"Only events of the type {' or '.join(protocol.target_types)} are predicted. All types "
-            "are input."
-        )
+        types = " or ".join(protocol.target_types)
+        sentences.append(f"Only events of the type {types} are predicted. All types are input.")
     if max(protocol.users, protocol.replay_cases) < _FEW_USERS:
         remedy = " --rolling or --split last would score more." if protocol.split == "time" else ""
         sentences.append(f"So few users were scored that every figure is rough.{remedy}")
@@ -152,10 +142,8 @@ def task_sentences(name: str, figures: ModelFigures) -> list[str]:
         own, rival, test = found[metric], found["baseline"], found["versus_baseline"][metric]
         theirs = found["baselines"][rival]
         change = f"{own / theirs - 1:+.1%}, " if theirs else ""
-        return (
-            f"{metric_name(metric)} {own:.4f} against {theirs:.4f} for {rival} "
-            f"({change}{p_value(test['p_value'])})"
-        )
+        surety = f"{change}{p_value(test['p_value'])}"
+        return f"{metric_name(metric)} {own:.4f} against {theirs:.4f} for {rival} ({surety})"
 
     sentences = []
     if together := figures.together:
@@ -167,8 +155,7 @@ def task_sentences(name: str, figures: ModelFigures) -> list[str]:
         ]
         sentences.append(
             f"Its guests' lists cover {together['coverage']:.0%} of the catalogue, and the ten top "
-            "sellers take "
-            f"{together['top_seller_overlap']:.0%} of their places."
+            f"sellers take {together['top_seller_overlap']:.0%} of their places."
         )
     sentences += [
         f"Audience of 100, {name}, {who.replace('_', ' ')}, {counted(found['cases'], 'item')}: "

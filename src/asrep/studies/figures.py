@@ -68,11 +68,9 @@ class Scoreboard:
         """Every other model against the baseline, corrected for their number."""
         rankings = {name: getattr(each, ranking) for name, each in self.results.items()}
         values = {name: metrics[metric] for name, metrics in rankings.items() if metrics}
-        return (
-            corrected_tests(values, values.pop(self.baseline), self.cases.users)
-            if self.baseline in values
-            else {}
-        )
+        if self.baseline not in values:
+            return {}
+        return corrected_tests(values, values.pop(self.baseline), self.cases.users)
 
 
 def _pooled(attempts: Sequence[Attempt], measure: str) -> CaseResults | None:
@@ -100,10 +98,8 @@ def scoreboards(comparison: Comparison) -> dict[str, Scoreboard]:
     """
     boards = {}
     for measure in _MEASURES:
-        results = {
-            name: found for name, each in comparison.attempts.items() if (found := _pooled(each, measure))
-        }
-        if results:
+        pooled = {name: _pooled(each, measure) for name, each in comparison.attempts.items()}
+        if results := {name: found for name, found in pooled.items() if found}:
             simple = [name for name in results if name in SIMPLE_BASELINES] or list(results)[-1:]
             strongest = simple[np.argmax([results[name].full[HEADLINE].mean() for name in simple])]
             baseline = next(name for name in (comparison.baseline, LISTS, strongest) if name in results)
@@ -114,9 +110,7 @@ def scoreboards(comparison: Comparison) -> dict[str, Scoreboard]:
 def summarise(comparison: Comparison) -> Evaluation:
     """The figures of every model, and the protocol."""
     boards = scoreboards(comparison)
-    tests = {
-        measure: _all_tests(boards[measure]) for measure in (CUTOFF, REPLAY, DISCOVERY) if measure in boards
-    }
+    tests = {key: _all_tests(board) for key, board in boards.items() if key in (CUTOFF, REPLAY, DISCOVERY)}
     models = {}
     for name, attempts in comparison.attempts.items():
         own = {measure: board.results[name] for measure, board in boards.items() if name in board.results}
@@ -176,10 +170,8 @@ def _flat(results: CaseResults) -> dict[str, Any]:
 
 def _replay_figures(board: Scoreboard, name: str, tests: Tests | None) -> dict[str, Any]:
     def of(group: Scoreboard) -> dict[str, Any]:
-        versus = (
-            {HEADLINE: asdict(group.difference(name, board.baseline))} if board.baseline and tests else None
-        )
-        return {**_flat(group.results[name]), "versus_baseline": versus}
+        versus = group.difference(name, board.baseline) if board.baseline and tests else None
+        return {**_flat(group.results[name]), "versus_baseline": versus and {HEADLINE: asdict(versus)}}
 
     return {
         **_flat(board.results[name]),
@@ -210,9 +202,8 @@ def _reach(attempt: Attempt) -> tuple[float, float]:
 def _unreachable(fold: Fold, *, repeats: bool) -> Counter[str]:
     targets = fold.cases.targets
     own = 0 if repeats else int(holds(fold.cases.query.histories, targets.owners, targets.items).sum())
-    return Counter(
-        {"not a candidate": int((targets.items >= len(fold.items)).sum()), "already in the history": own}
-    )
+    outside = int((targets.items >= len(fold.items)).sum())
+    return Counter({"not a candidate": outside, "already in the history": own})
 
 
 def _protocol(comparison: Comparison, headline: Figures, boards: Mapping[str, Scoreboard]) -> Protocol:
@@ -255,9 +246,11 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
     """One row for each model, seed, cut-off and user."""
     metrics = comparison.latest(next(iter(comparison.attempts))).results.full
     labels = {"user": str, "model": str, "seed": int, "cutoff": str, "length": int, "targets": int}
+    figures = {f"{ranking}_{metric}": (ranking, metric) for ranking in RANKINGS for metric in metrics}
 
     def rows(name: str, attempt: Attempt) -> Rows:
         fold, count = attempt.fold, len(attempt.fold.rows)
+        results, missing = attempt.results, np.full(count, np.nan)
         return {
             "user": comparison.plan.events.users.take(fold.rows).ids,
             "model": [name] * count,
@@ -265,16 +258,9 @@ def write_per_user(comparison: Comparison, path: Path) -> None:
             "cutoff": ["" if fold.cutoff is None else iso_time(fold.cutoff)] * count,
             "length": fold.lengths,
             "targets": fold.everyone.targets.lengths,
-            **{
-                f"{r}_{metric}": getattr(attempt.results, r).get(metric, np.full(count, np.nan))
-                for r in RANKINGS
-                for metric in metrics
-            },
+            **{key: getattr(results, r).get(metric, missing) for key, (r, metric) in figures.items()},
         }
 
-    columns: ColumnTypes = {
-        **labels,
-        **{f"{ranking}_{metric}": float for ranking in RANKINGS for metric in metrics},
-    }
+    columns: ColumnTypes = {**labels, **dict.fromkeys(figures, float)}
     batches = (rows(name, each) for name, attempts in comparison.attempts.items() for each in attempts)
     write_table(path, columns, batches)

@@ -76,9 +76,8 @@ def tune(
             "compared. Try the other --split, or a longer log."
         )
     search = {"model": start.name, "start": start.config.model_dump(mode="json"), "space": repr(space)}
-    study = _open_study(
-        storage, name, data=_data_digest(fold, plan.procedure.task(start, fold)), search=search
-    )
+    data = _data_digest(fold, plan.procedure.task(start, fold))
+    study = _open_study(storage, name, data=data, search=search)
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
 
     def out_of_time() -> bool:
@@ -215,16 +214,14 @@ def _open_study(storage: str, name: str | None, *, data: str, search: Mapping[st
     name = name or f"{search['model']}-{hashlib.sha256((data + described).encode()).hexdigest()[:8]}"
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = _create(storage, name)
-    for key, value, other in (
-        ("data", data, "other data, or another split"),
-        ("search", described, "other settings"),
-    ):
+    others = {"data": "other data, or another split", "search": "other settings"}
+    for key, value in ("data", data), ("search", described):
         if key not in study.user_attrs and not study.trials:
             study.set_user_attr(key, value)
         if study.user_attrs.get(key) != value:
             raise InputError(
-                f"The study {name!r} was made for {other}, so its trials cannot be compared with new ones. "
-                "Pass another --storage, or a new name with --study."
+                f"The study {name!r} was made for {others[key]}, so its trials cannot be compared with new "
+                "ones. Pass another --storage, or a new name with --study."
             )
     return study
 
@@ -246,9 +243,8 @@ def _create(storage: str, name: str, attempts: int = _ATTEMPTS) -> optuna.Study:
         raise InputError(f"The database driver for {where} is not installed: {error.__cause__}.") from error
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError, ValueError) as error:
         if attempts == 1 or not isinstance(error, DBAPIError | optuna.exceptions.StorageInternalError):
-            cause = (
-                error.orig if isinstance(error, DBAPIError) else "expected a form such as sqlite:///study.db"
-            )
+            expected = "expected a form such as sqlite:///study.db"
+            cause = error.orig if isinstance(error, DBAPIError) else expected
             raise InputError(f"Cannot keep the study in {where}: {cause}.") from error
     # Workers that start together race to create the tables.
     time.sleep(0.2)

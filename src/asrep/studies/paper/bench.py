@@ -1,7 +1,7 @@
 """Fits and scores on one leave-one-out split, keeping each result in a folder as it comes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ FULL = "full ndcg@10"
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What one experiment measured."""
+
     users: Mapping[str, PerRequest]  # by measure: the paper's three, and FULL
     facts: Mapping[str, Any]  # JSON values
 
@@ -38,7 +40,7 @@ class Result:
 
 
 class Bench:
-    """Stages are shared through the run's checkpoints, so models that differ only later train them once."""
+    """Runs experiments on one split. Through the run's checkpoints, models train a shared stage once."""
 
     def __init__(self, events: Events, run: Run) -> None:
         folds = last_folds(events)
@@ -75,8 +77,3 @@ class Bench:
             return Result.of(score_cases(model, None, fold.cases, repeats=False, seed=self.run.seed), model)
 
         return self.kept(f"{part} {choice.name}", choice.config.model_dump(), compute)
-
-    @property
-    def unsaved(self) -> Run:
-        """For work that is being timed."""
-        return replace(self.run, checkpoints=None, progress=False)

@@ -72,18 +72,16 @@ class Study:
         preset = f"paper-{self.data_set}" if model in _OF_THE_PRESET else None
         return choose(model, preset, {"epochs": self.schedule.epochs, "patience": PATIENCE, **settings})
 
-    def _search(self, model: str) -> tuple[Choice, list[Json]]:
+    def chosen(self, model: str) -> tuple[Choice, list[Json]]:
+        """The model's settings, and the trials on validation that chose them."""
+        if model not in _SEARCHES:
+            graph = {"graph": self.chosen("lightgcn")[0].config} if model == "itemcor" else {}
+            return self.choice(model, **graph), []
         trials: list[Json] = []
         for settings in _SEARCHES[model]:
             result = self.bench.scored(self.choice(model, **settings), self.bench.validation)
             trials.append({"settings": settings, "recall@5": float(result.users["recall@5"].mean())})
         return self.choice(model, **max(trials, key=lambda trial: trial["recall@5"])["settings"]), trials
-
-    def chosen(self, model: str) -> tuple[Choice, list[Json]]:
-        if model in _SEARCHES:
-            return self._search(model)
-        graph = {"graph": self._search("lightgcn")[0].config} if model == "itemcor" else {}
-        return self.choice(model, **graph), []
 
     def tested(self, choice: Choice) -> Result:
         return self.bench.scored(choice, self.bench.test)
@@ -156,10 +154,8 @@ class Study:
                 settings = {"short_length": length, "prior_count": min(count, length - 1)}
                 choice = self.choice("asrep", **settings, tuning_epochs=self.schedule.grid_epochs)
                 result = self.tested(choice)
-                cost = self.bench.kept("cost", settings, partial(self._cost, choice))
-                cells.append(
-                    {"M": length, "k": count, "measured": estimates(result), **result.facts, **cost.facts}
-                )
+                cost = self.bench.kept("cost", settings, partial(self._cost, choice)).facts
+                cells.append({"M": length, "k": count, "measured": estimates(result), **result.facts, **cost})
         return {"cells": cells}
 
     def _cost(self, choice: Choice) -> Result:
@@ -168,7 +164,8 @@ class Study:
         assert isinstance(model, ASReP)
         priors, generating = _timed(lambda: model.priors(task.histories))
         longer = replace(task, histories=priors.followed_by(task.histories), validation=None)
-        _, epoch = _timed(lambda: SequenceFitter().fit(longer, model.config.lasting(1), self.bench.unsaved))
+        unsaved = replace(self.bench.run, checkpoints=None, progress=False)
+        _, epoch = _timed(lambda: SequenceFitter().fit(longer, model.config.lasting(1), unsaved))
         facts = {"priors": len(priors.items), "generation_seconds": generating, "epoch_seconds": epoch}
         return Result({"priors": priors.lengths.astype(np.float64)}, facts)
 
@@ -182,12 +179,9 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
 def _improvements(table: Mapping[str, Mapping[str, float]]) -> Json:
     """The last two rows of Table 1: ASReP's relative gain over SASRec, and over the best other method."""
     asrep, baselines = table["asrep"], [row for model, row in table.items() if model != "asrep"]
-    return {
-        "over_sasrec": {key: value / table["sasrec"][key] - 1 for key, value in asrep.items()},
-        "over_best_other": {
-            key: value / max(row[key] for row in baselines) - 1 for key, value in asrep.items()
-        },
-    }
+    best = {key: max(row[key] for row in baselines) for key in asrep}
+    others = {"over_sasrec": table["sasrec"], "over_best_other": best}
+    return {name: {key: asrep[key] / row[key] - 1 for key in asrep} for name, row in others.items()}
 
 
 def reproduce(data_set: str, out: Path, schedule: Schedule, *, seed: int, device: str) -> Json:
