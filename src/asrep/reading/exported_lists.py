@@ -93,12 +93,11 @@ def _rows(session: Session, table: Table, subject: NameTiers) -> tuple[list[tupl
         raise InputError(f"{table.name} has the columns {listed(list(table.columns))}. {_FIX}")
     rank = find_one(table, _RANK, "rank", _FIX)
     column = rank or find_one(table, _SCORE, "score", _FIX)
-    place = (
-        ("" if rank else "-") + as_number(trimmed(table.columns[column]), ".") if column else "0.0::DOUBLE"
-    )
-    ids = ", ".join(
-        f"regexp_replace({trimmed(table.columns[name])}, {_ESCAPED}, '\\1')" for name in (user, item)
-    )
+    place = "0.0::DOUBLE"
+    if column:
+        place = ("" if rank else "-") + as_number(trimmed(table.columns[column]), ".")
+    cells = (trimmed(table.columns[name]) for name in (user, item))
+    ids = ", ".join(f"regexp_replace({cell}, {_ESCAPED}, '\\1')" for cell in cells)
     with reading(table.name):
         rows = session.rows(f"SELECT {ids}, {place} FROM {table.source}")
     for owner, listed_item, value in rows:

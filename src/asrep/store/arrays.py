@@ -16,7 +16,7 @@ _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
 def content_of(path: Path) -> Content:
-    """A small file is read, so the bytes in use are the bytes checked, whatever befalls the file later.
+    """A file's bytes. A small one is read, so those in use are those checked, whatever befalls it later.
 
     A large one is mapped, so that processes share it and the system can take its pages back.
     """
@@ -33,7 +33,6 @@ def arrays_in(content: Content) -> dict[str, NDArray[Any]]:
     for name, entry in json.loads(content[8:start]).items():
         kind, shape = entry["dtype"], entry["shape"]
         dtype = "?" if kind == "BOOL" else f"<{_KINDS[kind[0]]}{int(kind[1:]) // 8}"
-        arrays[name] = np.frombuffer(
-            content, dtype, math.prod(shape), start + entry["data_offsets"][0]
-        ).reshape(shape)
+        offset = start + entry["data_offsets"][0]
+        arrays[name] = np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
     return arrays

@@ -56,10 +56,9 @@ def _json(value: object, indent: int | None = 2) -> bytes:
 def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any] | None]) -> None:
     path.touch()
     mode = path.stat().st_mode  # the library's own file would be private to its owner
+    present = {key: np.ascontiguousarray(array) for key, array in arrays.items() if array is not None}
     try:
-        safetensors.numpy.save_file(
-            {key: np.ascontiguousarray(a) for key, a in arrays.items() if a is not None}, path
-        )
+        safetensors.numpy.save_file(present, path)
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(mode)
@@ -68,10 +67,8 @@ def _write_arrays(path: Path, arrays: Mapping[str, NDArray[Any] | None]) -> None
 def _history_arrays(histories: Histories | None, prefix: str = "") -> dict[str, NDArray[Any]]:
     if histories is None:
         return {}
-    columns = {key: getattr(histories, name) for key, name in _HISTORY_ARRAYS.items()} | {
-        **histories.optional
-    }
-    return {prefix + name: values for name, values in columns.items()}
+    columns = {key: getattr(histories, name) for key, name in _HISTORY_ARRAYS.items()}
+    return {prefix + name: values for name, values in {**columns, **histories.optional}.items()}
 
 
 def _histories(arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Histories:
@@ -172,6 +169,7 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
 
     model, parts = restored("model", MODELS[description["name"]]), state.part("parts")
     layouts.check_blend(model)
+    epochs = tuple(Epoch(**epoch) for epoch in training["epochs"])
     return Snapshot(
         **{name: description[name] for name in _PLAIN},
         model=model,
@@ -180,9 +178,5 @@ def decode(files: Mapping[str, Content]) -> Snapshot:
         events=events,
         item_table=table,
         forgotten=frozenset(ids["forgotten"]),
-        training=Training(
-            epochs=tuple(Epoch(**epoch) for epoch in training["epochs"]),
-            notes=tuple(training["notes"]),
-            finished=training["finished"],
-        ),
+        training=Training(epochs=epochs, notes=tuple(training["notes"]), finished=training["finished"]),
     )

@@ -47,9 +47,8 @@ def load(folder: Path) -> tuple[Snapshot, str]:
             if read_head(folder) != head:
                 continue  # a writer removed the version after we read its name
             if head.previous in _intact(folder):
-                raise InputError(
-                    f"{error} Or go back to the previous model with `asrep rollback`."
-                ) from error
+                advice = "Or go back to the previous model with `asrep rollback`."
+                raise InputError(f"{error} {advice}") from error
             raise
 
 
@@ -78,9 +77,8 @@ def check_target(folder: Path) -> None:
         with suppress(DamagedError):  # a damaged model may be replaced, but not one of a newer format
             read_head(folder)
         return
-    nearest = next(
-        path for path in (folder, *folder.absolute().parents) if path.is_symlink() or path.exists()
-    )
+    paths = folder, *folder.absolute().parents
+    nearest = next(path for path in paths if path.is_symlink() or path.exists())
     if not nearest.is_dir():
         raise InputError(f"Cannot write a model to {folder}: {nearest} is not a folder.")
     # The lock is the first thing that a writer makes, so it marks the remains of an unfinished first save.
@@ -99,14 +97,12 @@ def exclusive(lock_file: Path, folder: Path) -> Iterator[None]:
     """Wait for any other holder. The system releases the lock when its process dies."""
     lock = FileLock(lock_file, preserve_lock_file=True)
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         say(f"Waiting for another process to finish writing {folder}.")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -138,9 +134,8 @@ class Writer:
             current = self._add(snapshot)
             # Saving the same model twice, or over a damaged one, must not push out the one to go back to.
             previous = next((old for old in _intact(self.folder) if old.id != current.id), None)
-            write_head(
-                self.folder, Head(current=current, previous=self._scrubbed(previous, snapshot.forgotten))
-            )
+            previous = self._scrubbed(previous, snapshot.forgotten)
+            write_head(self.folder, Head(current=current, previous=previous))
         return current.id
 
     def versions(self) -> Iterator[Snapshot]:
@@ -202,7 +197,7 @@ class Writer:
                 self._remove_unnamed_versions()
 
     def _remove_unnamed_versions(self) -> None:
-        """File by file, so that anything that somebody else put there stays."""
+        """Remove the versions that the head does not name, file by file, so that others' files stay."""
         head = read_head(self.folder) if (self.folder / HEAD).is_file() else None
         named = {version.name for version in (head.current, head.previous) if version} if head else set()
         for place in (self.folder / VERSIONS).iterdir():

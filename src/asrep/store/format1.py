@@ -40,10 +40,9 @@ def _trending(state: State) -> State:
 
 
 def _network(state: State, config: AutoConfig) -> State:
-    epochs, architecture = state.choices["epochs"], architecture_of(config, gaps=state.choices["gaps"])
-    return State(
-        state.arrays, {"epochs": epochs["forward"] + epochs["priors"], "architecture": asdict(architecture)}
-    )
+    epochs = state.choices["epochs"]["forward"] + state.choices["epochs"]["priors"]
+    architecture = architecture_of(config, gaps=state.choices["gaps"])
+    return State(state.arrays, {"epochs": epochs, "architecture": asdict(architecture)})
 
 
 def _auto(state: State, config: AutoConfig) -> State:

@@ -12,7 +12,7 @@ from asrep.data.histories import NO_TIME, iso_time
 from asrep.errors import InputError
 from asrep.reading.catalog.columns import is_code, last_word
 from asrep.reading.sources.numbers import AMBIGUOUS, DECIMAL_COMMA, NO_NUMBER, as_number, matches
-from asrep.reading.sources.table import Session, listed, literal, shown
+from asrep.reading.sources.table import Session, listed, literal, mostly, shown
 from asrep.reading.sources.text import without_entities
 from asrep.reading.sources.times import is_date, read_times
 
@@ -146,7 +146,7 @@ def _numbers(
 def _dates_in_iso(session: Session, name: str, notes: list[str]) -> None:
     """Rewrite a column of dates such as 31.01.2025, which are read as a log's times are."""
     cells = [cell for (cell,) in session.rows("SELECT cell FROM cells ORDER BY rowid")]
-    if 2 * sum(map(is_date, cells[:100])) <= len(cells[:100]):
+    if not mostly(is_date, cells[:100]):
         return
     others = np.array([np.isnan(seconds_of(cell)) and is_date(cell) for cell in cells])
     if not others.any():
@@ -189,7 +189,7 @@ def _lists(name: str, cells: list[str]) -> list[list[str]]:
     bracketed = all(cell[:1] + cell[-1:] == "[]" for cell in cells if not re.fullmatch(NO_NUMBER, cell))
     lists = [_entries(cell) if bracketed and cell[:1] == "[" else split(cell) for cell in cells]
     # Magento writes paths with slashes.
-    if is_category and ">" not in text and 2 * sum("/" in cell for cell in cells) > len(cells):
+    if is_category and ">" not in text and mostly(lambda cell: "/" in cell, cells):
         lists = [[re.sub(r"(?<=\S)\s*/\s*(?=\S)", " > ", entry) for entry in entries] for entries in lists]
     return [[entry.strip().replace(r"\,", ",") for entry in entries if entry.strip()] for entries in lists]
 

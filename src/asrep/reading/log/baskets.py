@@ -22,7 +22,7 @@ from asrep.reading.sources.table import Session, shown
 def build_events(
     session: Session, rows: Rows, *, keep_odd: bool, keep_order: bool, known: Vocabulary | None = None
 ) -> Events:
-    """The same rows in any order give the same arrays, unless their order stands in for the time.
+    """A log's events. The same rows in any order give the same arrays, unless their order is the time.
 
     `known` are the users of earlier exports.
     """
@@ -145,9 +145,8 @@ class _HistorySorter:
         basket_starts[offsets[:-1][lengths > 0]] = True
         if rows.times is None:
             places[:] = NO_TIME
-        return Histories(
-            items, places if self._times is None else self._times[places], basket_starts, offsets, optional
-        )
+        times = places if self._times is None else self._times[places]
+        return Histories(items, times, basket_starts, offsets, optional)
 
 
 def _drop_far_off(rows: Rows, histories: Histories, events: Bools) -> bool:

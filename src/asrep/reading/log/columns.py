@@ -10,7 +10,7 @@ from asrep.reading.log.matching import NO_COLUMN, Column, ColumnMatcher
 from asrep.reading.sources import column_names as usual
 from asrep.reading.sources import shopify
 from asrep.reading.sources.column_names import ITEM, TIME, USER, VISITOR, lookup, match_names, normalised
-from asrep.reading.sources.table import Session, Table, listed, shown
+from asrep.reading.sources.table import Session, Table, listed, mostly, shown
 from asrep.reading.sources.times import is_clock, is_date, is_number
 
 FirstRows = Mapping[str, list[str]]
@@ -83,7 +83,7 @@ def resolve(session: Session, table: Table, wanted: ColumnOptions) -> LogColumns
         matcher.notes.append(f"There is no header: {user} was read as the user, {item} the item{when}.")
 
     free = [name for name in table.columns if name not in {user, item, *time, order, *table.nested}]
-    typelike = [name for name in free if normalised(name) in usual.TYPE[0] or _mostly_actions(sample[name])]
+    typelike = [n for n in free if normalised(n) in usual.TYPE[0] or mostly(_ACTION.search, sample[n])]
     return LogColumns(
         user,
         None if visitor in (item, *time) else visitor,
@@ -124,10 +124,6 @@ def _user_columns(matcher: ColumnMatcher, given: Column, order: str | None) -> t
     return user, visitors[0]
 
 
-def _mostly_actions(cells: list[str]) -> bool:
-    return 2 * sum(bool(_ACTION.search(cell)) for cell in cells) > len(cells)
-
-
 def order_column(table: Table) -> str | None:
     """A column that --order-col could name."""
     found = [shopify.ORDER] if shopify.is_orders(table) else match_names(list(table.columns), usual.ORDER)
@@ -143,7 +139,7 @@ def _first_two(table: Table, sample: FirstRows, user: str | None, item: str | No
             "and an item on each row. If they are there, pass --separator with what stands between them."
         )
     first, second = names[:2]
-    dated = _mostly_dates(sample[first]) or _mostly_dates(sample[second])
+    dated = mostly(is_date, sample[first]) or mostly(is_date, sample[second])
     if len(names) > 4 or user == second or item == first or dated:
         start = listed([cells[0] for cells in sample.values() if cells])
         raise InputError(
@@ -168,12 +164,12 @@ def _time_columns(matcher: ColumnMatcher, given: Column, taken: list[str]) -> tu
     free = [name for name in table.columns if name not in taken]
     clocks = [name for name in free if sample[name] and all(map(is_clock, sample[name]))]
     free = [name for name in free if name not in clocks]
-    timelike = [name for name in free if _mostly_dates(sample[name]) or _all_unix(sample[name])]
+    timelike = [name for name in free if mostly(is_date, sample[name]) or _all_unix(sample[name])]
     found = _finest(sample, matcher.best_matches(free, TIME, "time") if table.headed else timelike)
     hinted = [name for name in free if _OF_A_TIME.search(normalised(name)) or not table.headed]
     # Numbers need a name that hints at a time, since ids can look like Unix times.
     numbers = [name for name in timelike if name in hinted]
-    dates = _finest(sample, [name for name in timelike if _mostly_dates(sample[name])] or numbers)
+    dates = _finest(sample, [name for name in timelike if mostly(is_date, sample[name])] or numbers)
     if not found and len(dates) == 1 and not _NOT_OF_AN_EVENT.search(normalised(dates[0])):
         found = dates
         matcher.notes.append(f"{shown(dates[0])} is the only column of dates, so it was read as the time.")
@@ -208,10 +204,6 @@ def _is_date_of(date: str, time: str) -> bool:
     seconds = int(time[: 10 if time[0] == "1" else 9])
     zones = (gmtime(seconds + 3600 * hours) for hours in (-12, 0, 14))
     return date.replace("-", "") in {strftime("%Y%m%d", zone) for zone in zones}
-
-
-def _mostly_dates(cells: list[str]) -> bool:
-    return 2 * sum(map(is_date, cells)) > len(cells)
 
 
 def _all_unix(cells: list[str]) -> bool:

@@ -12,12 +12,8 @@ from asrep.data.event_types import purchase_type, type_code, type_key
 
 Row = dict[str, Any]
 
-_VIEW, _CART, _WISH, _ORDER = (
-    "Product Viewed",
-    "Product Added",
-    "Product Added to Wishlist",
-    "Order Completed",
-)
+_VIEW, _ORDER = "Product Viewed", "Order Completed"
+_CART, _WISH = "Product Added", "Product Added to Wishlist"
 # Each event's type and sign. What is taken back is a negative quantity of the type that it undoes.
 _EVENTS = {
     type_key(name): meaning

@@ -10,7 +10,7 @@ from asrep.reading.log.columns import ColumnOptions
 from asrep.reading.log.segment import Row, rows_of
 from asrep.reading.sources.column_names import normalised
 from asrep.reading.sources.records import JsonTable, open_json
-from asrep.reading.sources.table import ReadOptions, Session, Table, reading, shown
+from asrep.reading.sources.table import ReadOptions, Session, Table, mostly, reading, shown
 
 _CALLS = {"track", "identify", "alias", "page", "screen", "group"}
 # The fields of a row, under Segment's own names.
@@ -48,8 +48,7 @@ class _Converter:
     def table(self, table: JsonTable) -> Table:
         if "type" not in table.columns or not table.columns.keys() & {"userId", "anonymousId"}:
             return table
-        calls = self._session.sample(table)["type"]
-        if 2 * sum(call.lower() in _CALLS for call in calls) <= len(calls):
+        if not mostly(lambda call: call.lower() in _CALLS, self._session.sample(table)["type"]):
             return table
         path, skipped, events = self._session.new_file(), Counter[str](), 0
         with reading(table.name), path.open("w") as file:

@@ -94,6 +94,5 @@ def open_log_session() -> Iterator[LogSession]:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM):
                 raise
-            raise session.too_large(
-                "the memory ran out" if error.errno == errno.ENOMEM else no_room
-            ) from error
+            cause = "the memory ran out" if error.errno == errno.ENOMEM else no_room
+            raise session.too_large(cause) from error

@@ -15,7 +15,7 @@ from asrep.data.histories import NO_TIME, Bools, Ints
 from asrep.errors import InputError
 from asrep.reading.sources.column_names import lookup
 from asrep.reading.sources.numbers import AMBIGUOUS, NO_NUMBER, as_number, matches
-from asrep.reading.sources.table import Session, Table, gist, listed, literal, shown, trimmed
+from asrep.reading.sources.table import Session, Table, gist, listed, literal, mostly, shown, trimmed
 from asrep.reading.sources.times import is_date, is_number
 from asrep.runtime.caching import cached_property
 
@@ -71,10 +71,9 @@ class WhereClause:
             else:
                 values.append(f"CASE WHEN needed THEN {_read_as(kind, stored, column)} END AS {name}")
         rows = f"SELECT {', '.join(values)} FROM {table} POSITIONAL JOIN {self._session.register(arrays)}"
+        select = f"SELECT needed AND coalesce(({self._sql})::BOOL, false) FROM ({rows})"
         try:
-            return self._session.arrays(
-                f"SELECT needed AND coalesce(({self._sql})::BOOL, false) FROM ({rows})"
-            )[0]
+            return self._session.arrays(select)[0]
         except duckdb.Error as error:
             raise self._fault(f"cannot be applied: {gist(error)}") from error
 
@@ -130,7 +129,7 @@ class WhereClause:
         # Only columns are compared, so their first cells must tell.
         columns = [self._sample[self._column(value)] for value in values if value["class"] == "COLUMN_REF"]
         columns = [cells for cells in columns if cells]
-        if columns and all(2 * sum(map(is_date, cells)) > len(cells) for cells in columns):
+        if columns and all(mostly(is_date, cells) for cells in columns):
             return "time"
         if any(word in node["type"] for word in _ORDERINGS):
             return "number"

@@ -98,9 +98,8 @@ def match_names(names: Sequence[str], role: NameTiers) -> list[str]:
 
 def lookup(names: Sequence[str], given: str) -> list[str]:
     """The columns that a user may mean by a name."""
-    return (
-        [given] if given in names else [name for name in names if normalised(given) == normalised(name) != ""]
-    )
+    wanted = normalised(given)
+    return [given] if given in names else [name for name in names if wanted and normalised(name) == wanted]
 
 
 def find_one(table: Table, role: NameTiers, what: str, fix: str) -> str | None:

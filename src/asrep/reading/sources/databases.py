@@ -116,7 +116,7 @@ def _copy(session: Session, connection: Connection, options: ReadOptions) -> Tab
 
 
 def _run(connection: Connection, sql: str) -> CursorResult[Any]:
-    """With a cursor on the server, and with no meaning given to % or : in the text."""
+    """Run a query with a cursor on the server, and with no meaning given to % or : in its text."""
     return connection.exec_driver_sql(sql, execution_options={"stream_results": True, "no_parameters": True})
 
 
@@ -160,11 +160,8 @@ def _recent(connection: Connection, rows: str, since: Since, start: date) -> str
             raise
         return None
 
-    if (
-        isinstance(newest, date | str)
-        and re.match(r"\d{4}-\d\d-\d\d", day := str(newest))
-        and day >= str(start)
-    ):
+    day = str(newest) if isinstance(newest, date | str) else ""
+    if re.match(r"\d{4}-\d\d-\d\d", day) and day >= str(start):
         other_forms = f" OR {column} NOT LIKE '____-__-__%'" if isinstance(newest, str) else ""
         return f"{column} >= '{start}'{other_forms}"
     if isinstance(newest, int | float | Decimal) and math.isfinite(newest):
@@ -183,7 +180,7 @@ def _texts(column: Sequence[object]) -> Iterable[object]:
 
 
 def _text(cell: object) -> object:
-    """As in a Parquet file or a data frame: the number 17850.00 is the id 17850."""
+    """A cell as a Parquet file or a data frame would give it: the number 17850.00 is the id 17850."""
     if isinstance(cell, bool | list | dict):
         return json.dumps(cell, ensure_ascii=False, default=_json_value)
     if isinstance(cell, float | Decimal):

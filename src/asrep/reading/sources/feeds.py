@@ -59,9 +59,8 @@ def _cells(product: Element) -> dict[str, str]:
     for field in product:
         value = " ".join(" ".join(field.itertext()).split()) or field.get("href") or field.get("term")
         if value:
-            (google if field.tag.startswith(_GOOGLE) else plain).setdefault(_local_name(field), []).append(
-                value
-            )
+            cells = google if field.tag.startswith(_GOOGLE) else plain
+            cells.setdefault(_local_name(field), []).append(value)
     return {column: "|".join(values) for column, values in (plain | google).items()}
 
 

@@ -97,17 +97,13 @@ def find_start(rows: Sequence[Row], name: str, options: ReadOptions) -> tuple[in
         return start, options.header
 
     top = [cell.strip() for cell in rows[start]]
-    body = [row for row in rows[start + 1 :] if filled(row)]
-    columns = [
-        [row[at].strip() for row in body if at < len(row) and row[at].strip()] for at in range(len(top))
-    ]
+    body = [[cell.strip() for cell in row] for row in rows[start + 1 :]]
+    columns = [(cell, [row[at] for row in body if at < len(row) and row[at]]) for at, cell in enumerate(top)]
     if any(map(_is_value, top)):
         return start, False
-    if any(
-        cell and column and all(map(_is_value, column)) for cell, column in zip(top, columns, strict=True)
-    ):
+    if any(cell and below and all(map(_is_value, below)) for cell, below in columns):
         return start, True
-    if re.search(r"\d", top[0]) or any(cell in column for cell, column in zip(top, columns, strict=True)):
+    if re.search(r"\d", top[0]) or any(cell in below for cell, below in columns):
         return start, False
     if options.named(top) or not options.log:
         return start, True

@@ -36,9 +36,8 @@ def completed(session: Session, table: Table, options: ReadOptions) -> Table:
                 for name, cell in table.columns.items()
                 if name.casefold().endswith(("sku", "barcode"))
             }
-            return _fill(
-                session, replace(table, columns=table.columns | codes), names[product], _OF_A_VARIANT
-            )
+            unguarded = replace(table, columns=table.columns | codes)
+            return _fill(session, unguarded, names[product], _OF_A_VARIANT)
     return table
 
 

@@ -164,6 +164,11 @@ def refuse_wide(name: str, columns: int) -> None:
         raise InputError(f"{name} has {columns:,} columns, which is over the limit of {MAX_COLUMNS:,}.")
 
 
+def mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    """Whether more than half of the cells pass the test."""
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+
+
 def gist(error: duckdb.Error) -> str:
     """DuckDB's message, without the error's class and without its advice on DuckDB's options."""
     return re.sub(r"^[\w ]+ Error: ", "", str(error).partition("\n")[0])[:300]

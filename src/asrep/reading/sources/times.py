@@ -176,9 +176,8 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
                 return Times(cells.complete(values), _COMPACT[len(digits)])
         days = [name for name, zero in _DAY_COUNTS.items() if zero < low <= high < zero + _DAYS_TO_2100]
         if days == ["julian"]:
-            return replace(
-                _read_numbers(cells, "julian"), note=f"The times in {label} were read as Julian days."
-            )
+            julian = _read_numbers(cells, "julian")
+            return replace(julian, note=f"The times in {label} were read as Julian days.")
         if days:
             raise InputError(
                 f"The column {label} holds numbers such as {high:g}, which may be a spreadsheet's dates or a "
@@ -189,17 +188,12 @@ def _read_numbers(cells: _Cells, unit: str | None) -> Times:
                 f"The column {label} mixes units of time, from {low:.0f} to {high:.0f}. Use one."
             )
         found = next((name for name, size in _UNITS.items() if high * size < 9e18), "ns")
-        note = (
-            f"The times in {label} are too small to be dates. They were read as seconds."
-            if high < 1e8
-            else None
-        )
-        return Times(_read_numbers(cells, found).values, None, note)
+        note = f"The times in {label} are too small to be dates. They were read as seconds."
+        return Times(_read_numbers(cells, found).values, None, note if high < 1e8 else None)
 
     if unit in _DAY_COUNTS:  # to the millisecond, which is all that such a number holds
-        sql = (
-            f"round((try_cast({column} AS DOUBLE) - {_DAY_COUNTS[unit]}) * {DAY // 10**6})::BIGINT * {10**6}"
-        )
+        elapsed = f"try_cast({column} AS DOUBLE) - {_DAY_COUNTS[unit]}"
+        sql = f"round(({elapsed}) * {DAY // 10**6})::BIGINT * {10**6}"
     else:
         sql = (
             f"CASE WHEN NOT (contains({column}, '.') OR contains({column}, '-')) "
@@ -218,10 +212,8 @@ def _read_dates(cells: _Cells, examples: list[str], time_format: str | None) -> 
         matches = [match for text in examples for form in _FORMS if (match := form.fullmatch(text))]
         if time_format not in _ORDERS and (unsettled := [m for m in matches if "first" in m.groupdict()]):
             time_format = _settle_order(cells, unsettled[0].string)
-        known = len(patterns)
-        patterns |= dict.fromkeys(
-            _pattern(match, _ORDERS.get(time_format or "", ("%d", "%m"))) for match in matches
-        )
+        known, order = len(patterns), _ORDERS.get(time_format or "", ("%d", "%m"))
+        patterns |= dict.fromkeys(_pattern(match, order) for match in matches)
         if values is not None and (len(patterns) == known or known > _MAX_PATTERNS):
             break
         values = cells.parse(_any_of(cells.column, patterns))

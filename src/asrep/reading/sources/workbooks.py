@@ -18,9 +18,8 @@ def open_workbook(session: Session, path: Path, name: str, options: ReadOptions)
     except (CalamineError, OSError) as error:
         raise InputError(f"{name} is not a workbook that can be opened: {error}") from error
     above = sheet.start[0] if sheet.start else 0  # empty rows, which calamine leaves out
-    rows = [[] for _ in range(max(above, min(options.skip_rows, len(rows))))] + rows[
-        max(0, options.skip_rows - above) :
-    ]
+    blank = max(above, min(options.skip_rows, len(rows)))
+    rows = [[] for _ in range(blank)] + rows[max(0, options.skip_rows - above) :]
     separator = "," if options.log or sheet.width > 1 else layout.WHOLE_LINE
     copy = delimited.write_rows(session, rows)
     return delimited.open_delimited(session, copy, name, replace(options, separator=separator))
