@@ -128,11 +128,8 @@ class Histories:
     @cached_property
     def ages(self) -> Ints:
         """[events] the number of later baskets in the same history: 0 in the newest basket."""
-        baskets = self.baskets
-        return (
-            baskets[slice(-1, None) if len(self) == 1 else self.offsets[1:].repeat(self.lengths) - 1]
-            - baskets
-        )
+        last = slice(-1, None) if len(self) == 1 else self.offsets[1:].repeat(self.lengths) - 1
+        return self.baskets[last] - self.baskets
 
     @cached_property
     def basket_sizes(self) -> Ints:
@@ -207,9 +204,8 @@ class Histories:
         return self.keep(self._cancelled(until)) if "returned" in self.optional else None
 
     def _cancelled(self, until: int | Ints) -> Bools:
-        cancelled: Bools = np.less(
-            self.optional["returned"], until if np.ndim(until) == 0 else np.repeat(until, self.lengths)
-        )
+        moments = until if np.ndim(until) == 0 else np.repeat(until, self.lengths)
+        cancelled: Bools = np.less(self.optional["returned"], moments)
         return cancelled
 
     def renumbered(self, numbers: Ints) -> Self:
@@ -237,13 +233,11 @@ class Histories:
 
     def stacked(self, more: "Histories") -> Self:
         """These histories, then those of `more`."""
+        names = {**self.optional, **more.optional}
         return type(self)(
             np.concatenate([self.items, more.items]),
             np.concatenate([self.times, more.times]),
             np.concatenate([self.basket_starts, more.basket_starts]),
             np.concatenate([self.offsets, more.offsets[1:] + len(self.items)]),
-            {
-                name: np.concatenate([self.column(name), more.column(name)])
-                for name in {**self.optional, **more.optional}
-            },
+            {name: np.concatenate([self.column(name), more.column(name)]) for name in names},
         )

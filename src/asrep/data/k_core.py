@@ -66,8 +66,6 @@ def sample_of_users(events: Events, size: int) -> Events:
     if step <= 1:
         return events
     rows = np.arange(0, len(events.histories), step)
-    users, returns = (
-        events.users.take(rows[rows < len(events.users)]),
-        events.returns and events.returns.take(rows),
-    )
+    users = events.users.take(rows[rows < len(events.users)])
+    returns = events.returns and events.returns.take(rows)
     return replace(events, histories=events.histories.take(rows), users=users, returns=returns)

@@ -53,17 +53,15 @@ class ASReP(Model):
         return generate(generator.shortlist, histories.reversed(), counts, advance)
 
     def priors(self, histories: Histories) -> Histories:
-        return self.generate(
-            self.generator, histories, prior_counts(histories.lengths, self.config), lambda _: None
-        )
+        counts = prior_counts(histories.lengths, self.config)
+        return self.generate(self.generator, histories, counts, lambda _: None)
 
     def predict(self, query: Query) -> Prediction:
         return self.forward.predict(replace(query, priors=self.priors(query.histories)))
 
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
-        return type(self)(
-            self.config, self.generator.refreshed(data, fresh), self.forward.refreshed(data, fresh)
-        )
+        generator, forward = self.generator.refreshed(data, fresh), self.forward.refreshed(data, fresh)
+        return type(self)(self.config, generator, forward)
 
     def item_vectors(self) -> Floats:
         return self.forward.item_vectors()

@@ -55,13 +55,12 @@ class AudienceScorer:
         self.weights = stored.arrays["weights"] if stored else np.array([*FEATURES.values()], np.float32)
         recent = data.recent_targets
         self.lookalikes = Lookalikes(recent, self._fades(recent)[0].astype(np.float32), data.item_count)
-        self.activity = np.concatenate(
-            [self._activity(h) for _, _, h in large_arrays.chunks(data.targets)]
-        )  # [histories, 9]
+        parts = [self._activity(h) for _, _, h in large_arrays.chunks(data.targets)]
+        self.activity = np.concatenate(parts)  # [histories, 9]
         self._by_activity = np.argsort(-self.activity[:, [0, 1, 3, 4]].sum(1), kind="stable")
 
     def _fades(self, h: Histories) -> np.ndarray:
-        """[half-lives, events]"""
+        """[half-lives, events] what each event counts for at the end of the log."""
         return faded(days_between(h.times, self._data.end), self._half_lives)
 
     def _activity(self, h: Histories) -> Floats:
@@ -93,20 +92,12 @@ class AudienceScorer:
             own, top = scores[:, items], scores.max(1, keepdims=True)
             scores -= top
             normaliser = top + np.log(np.exp(scores, out=scores).sum(1, keepdims=True))
-            had, activity = (
-                np.log1p(self.purchases(users[rows], items)),
-                self.activity[users[rows]].T[:, :, None],
-            )
+            had = np.log1p(self.purchases(users[rows], items))
+            activity = self.activity[users[rows]].T[:, :, None]
             # Against the item's usual score, so that one weight for the constant fits all items.
-            columns: list[ArrayLike] = [
-                np.float32(1),
-                self.lookalikes.rarity[items],
-                own - self._usual_scores[items],
-                normaliser - self._usual_top,
-                lifts[rows],
-                *had,
-                *activity,
-            ]
+            relative = own - self._usual_scores[items], normaliser - self._usual_top
+            rarity = self.lookalikes.rarity[items]
+            columns: list[ArrayLike] = [np.float32(1), rarity, *relative, lifts[rows], *had, *activity]
             yield rows, np.stack(np.broadcast_arrays(*columns), -1, dtype=np.float32)
 
     def scores(self, users: Ints, items: Ints, learned_users: int) -> Floats:

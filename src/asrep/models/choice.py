@@ -41,9 +41,8 @@ def choose_many(
     names = list(dict.fromkeys(models or own or [DEFAULT_MODEL]))
     for name in names + own:
         if name not in MODELS:
-            raise InputError(
-                f"There is no model {name!r}.{_nearest(name, MODELS)} Models: {', '.join(MODELS)}."
-            )
+            hint = _nearest(name, MODELS)
+            raise InputError(f"There is no model {name!r}.{hint} Models: {', '.join(MODELS)}.")
     # A config written for one model may lend its settings to another, which lacks some of them.
     _check_keys(base, list(dict.fromkeys(names + own)))
     _check_keys(settings, names)
@@ -86,10 +85,9 @@ def _check_keys(settings: Mapping[str, object], names: list[str]) -> None:
 
 def _validated(name: str, settings: Mapping[str, object]) -> Config:
     config_type = MODELS[name].config_type
+    own = {key: value for key, value in settings.items() if key in config_type.model_fields}
     try:
-        return config_type.model_validate(
-            {k: v for k, v in settings.items() if k in config_type.model_fields}
-        )
+        return config_type.model_validate(own)
     except ValidationError as error:
         faults = [
             (f"{fault['loc'][0]}={fault['input']!r}: " if fault["loc"] else "")

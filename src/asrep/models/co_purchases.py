@@ -47,18 +47,16 @@ class CoPurchases:
         shared = np.flatnonzero(orders.lengths > 1)
         shared = shared[days[shared].argsort(kind="stable")]
         orders, (slow, fast) = orders.take(shared), fades[:2, shared]
-        self._orders = ItemMatrix(
-            orders.offsets, orders.items.astype(np.int32), np.ones(len(orders.items), np.float32)
-        )
+        entries = np.ones(len(orders.items), np.float32)
+        self._orders = ItemMatrix(orders.offsets, orders.items.astype(np.int32), entries)
         by_item = self._orders.transposed(self.item_count)
         lengths = np.minimum(np.diff(by_item.offsets), _ORDERS_AN_ITEM)
         newest = by_item.items[ranges(by_item.offsets[:-1], lengths)]
         self._by_item = ItemMatrix(offsets_of(lengths), newest, self._orders.values)
         # A feature sums, over a cart's items and their orders, the item's factor times the order's.
         owners, ones = np.arange(self.item_count).repeat(lengths), np.ones(self.item_count)
-        by_slow, by_fast = 1 / (
-            sums_by(owners, (slow[newest], fast[newest]), self.item_count) + _PRIOR_ORDERS
-        )
+        totals = sums_by(owners, (slow[newest], fast[newest]), self.item_count)
+        by_slow, by_fast = 1 / (totals + _PRIOR_ORDERS)
         self._item_factors = np.stack([by_slow, by_fast, by_slow**0.5, by_slow, ones], 1, dtype=np.float32)
         factors = np.stack([300 * slow, 300 * fast, 100 * slow, 300 * slow, np.ones(len(slow))], 1)
         self._order_factors = (factors / np.sqrt(orders.lengths)[:, None]).astype(np.float32)

@@ -65,10 +65,8 @@ class Factors(Model):
     def predict(self, query: Query) -> Prediction:
         items, residuals = self.arrays["items"], self.arrays["residuals"]
         known = (query.users >= 0) & (query.users < len(residuals))
-        users = (
-            summed(items, query.histories) @ self.arrays["fold"]
-            + residuals[query.users * known] * known[:, None]
-        )
+        folded = summed(items, query.histories) @ self.arrays["fold"]
+        users = folded + residuals[query.users * known] * known[:, None]
         return Prediction.of(len(query), self.item_count, network=DotProducts(users, items))
 
     def item_vectors(self) -> Floats:

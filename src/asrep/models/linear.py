@@ -58,9 +58,8 @@ def linear_scores(weights: ItemMatrix, query: Query, fade: float, scale: float =
     h = query.recent
     if h.longest > RECENT_BASKETS and h.baskets.item(-1) >= RECENT_BASKETS:
         h = h.keep(h.ages < RECENT_BASKETS)
-    return weights.sum_rows(
-        Pairs(h.offsets, h.items), (_fades(fade, scale)[h.ages] * h.basket_weights)[:, None]
-    )
+    strengths = _fades(fade, scale)[h.ages] * h.basket_weights
+    return weights.sum_rows(Pairs(h.offsets, h.items), strengths[:, None])
 
 
 class Linear(Model):

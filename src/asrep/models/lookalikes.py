@@ -12,16 +12,15 @@ class Lookalikes:
     """A user is a unit vector over their items, in which common items count less."""
 
     def __init__(self, histories: Histories, weights: Floats, item_count: int) -> None:
-        """`weights` has one for each event."""
+        """Build the users' vectors from `histories`, with one of `weights` for each event."""
         order, starts = histories.by_item
         users, items = histories.owners[order[starts]], histories.items[order[starts]]
         buyers = np.bincount(items, minlength=item_count)
         self.rarity = np.log(len(histories) / 100 / (buyers + 1), dtype=np.float32)  # 0 if a hundredth had it
         values = np.sqrt(np.add.reduceat(weights[order], starts)) * buyers[items] ** -0.4
         values = (values / np.sqrt(np.bincount(users, values**2) + 1e-12)[users]).astype(np.float32)
-        self._items = ItemMatrix(
-            offsets_of(np.bincount(users, minlength=len(histories))), items.astype(np.int32), values
-        )
+        offsets = offsets_of(np.bincount(users, minlength=len(histories)))
+        self._items = ItemMatrix(offsets, items.astype(np.int32), values)
         self._users = self._items.transposed(item_count)
 
     def lifts(self, users: Ints, items: Ints) -> Floats:
@@ -37,7 +36,6 @@ class Lookalikes:
             alike, likeness = self._users.sum_rows(tastes, strengths, user_count)
             table = np.zeros((len(part), user_count), np.float32)
             table[alike.rows, alike.items] = likeness
-            lifts[:, start : start + _BATCH] = np.log(
-                0.3 + table[:, users] / (table.mean(1, keepdims=True) + 1e-12)
-            ).T
+            means = table.mean(1, keepdims=True) + 1e-12
+            lifts[:, start : start + _BATCH] = np.log(0.3 + table[:, users] / means).T
         return lifts

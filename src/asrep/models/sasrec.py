@@ -30,13 +30,10 @@ class SASRec(Model):
     def __init__(self, config: NetworkConfig, encoder: Encoder, epochs: int) -> None:
         self.config, self.encoder, self.epochs, self.item_count = config, encoder, epochs, encoder.item_count
 
-    def _grown(self, item_count: int) -> Encoder:
-        """A new item takes the mean embedding, until an update trains its own."""
-        mean = self.encoder.item_embeddings.mean(0)
-        return self.encoder.extended(np.tile(mean, (item_count - self.item_count, 1)))
-
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
-        return type(self)(self.config, self._grown(data.item_count), self.epochs)
+        """With the mean embedding for each new item, until an update trains its own."""
+        new = np.tile(self.encoder.item_embeddings.mean(0), (data.item_count - self.item_count, 1))
+        return type(self)(self.config, self.encoder.extended(new), self.epochs)
 
     def predict(self, query: Query) -> Prediction:
         return self.encoder.predict(query)

@@ -31,10 +31,6 @@ _SALES = 0.2  # the most by which selling well raises a likeness of content
 _BEHAVIOUR = 0.25  # the most that shared groups add, where equal content adds 1
 
 
-def _rows(matrix: ItemMatrix) -> Ints:
-    return np.arange(len(matrix)).repeat(np.diff(matrix.offsets))
-
-
 def _each(items: Ints) -> tuple[Pairs, Floats]:
     return Pairs.of_table(items[:, None]), np.ones(len(items), np.float32)
 
@@ -71,7 +67,10 @@ class _SharedTerms:
 
 
 def _title_texts(items: Items) -> Texts:
-    """Sizes and years count little. A title's last word often names the thing, so it is a word of its own."""
+    """The titles and descriptions as bags of words, in which sizes and years count little.
+
+    A title's last word often names the thing, so it is a word of its own.
+    """
     bags = []
     for title, description in items.texts:
         bag = {w: v * (_NUMBERS if w[0].isdigit() else 1) for w, v in bag_of(title, description).items()}
@@ -103,20 +102,15 @@ class _SharedGroups:
     def __init__(self, histories: Histories, item_count: int) -> None:
         h = as_orders(histories, baskets=has_baskets(histories))
         groups = h.stacked(Histories(h.items, h.times, h.basket_starts, h.basket_offsets)).distinct()
-        groups = groups.take(
-            np.argsort(scrambled(np.arange(len(groups))))
-        )  # so that any few are a fair sample
+        groups = groups.take(np.argsort(scrambled(np.arange(len(groups)))))  # so any few are a fair sample
         sizes = groups.lengths[groups.owners]
         weights = sizes**-0.25
         weights *= len(weights) / max(weights.sum(), 1)
-        self._totals = np.bincount(groups.items, weights, item_count)
-        self._scales = ((self._totals + _PRIOR) ** -0.5).astype(np.float32)
+        self._scales = ((np.bincount(groups.items, weights, item_count) + _PRIOR) ** -0.5).astype(np.float32)
         self._items = ItemMatrix(groups.offsets, groups.items.astype(np.int32), weights.astype(np.float32))
         self._by_item = self._items.transposed(item_count)
         self._mates = np.bincount(groups.items, weights * (sizes - 1), item_count).astype(np.float32)
-        self._shares = (np.bincount(groups.items, minlength=item_count) / max(len(sizes), 1)).astype(
-            np.float32
-        )
+        self._shares = (np.diff(self._by_item.offsets) / max(len(sizes), 1)).astype(np.float32)
 
     def _cosines(self, given: Pairs, weights: Floats, most: int) -> tuple[Pairs, Floats]:
         """The weighted sum of the given items' cosines with all others, less what chance explains."""
@@ -128,9 +122,8 @@ class _SharedGroups:
         each = (weights * counts / np.maximum(read, 1)).astype(np.float32).repeat(read)
         pairs, shared = self._items.sum_rows(groups, each, len(self._shares))
         own = pairs.find(given, len(self._shares))  # an item is in all its own groups, which says nothing
-        selves = np.bincount(
-            np.arange(len(read)).repeat(read), each * self._by_item.values[entries], len(read)
-        )
+        readers = np.arange(len(read)).repeat(read)
+        selves = np.bincount(readers, each * self._by_item.values[entries], len(read))
         shared[own[own >= 0]] -= selves[own >= 0]
         mates = np.bincount(given.rows, weights * self._mates[given.items], len(given)).astype(np.float32)
         beyond = np.maximum(shared - _CHANCE * mates[pairs.rows] * self._shares[pairs.items], 0)

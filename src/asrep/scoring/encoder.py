@@ -109,9 +109,8 @@ class Encoder:
         attended = attention(self._linear(layer + "qkv", normal), packed, heads)
         attended = self._linear(layer + "merge", attended[tokens])
         if self.architecture.paper_layers:
-            x = self._norm(
-                layer + "feed_norm", self._norm(layer + "after_attention", normal[tokens] + attended)
-            )
+            x = self._norm(layer + "after_attention", normal[tokens] + attended)
+            x = self._norm(layer + "feed_norm", x)
             return self._norm(layer + "after_feed", x + self._feed_forward(layer, x))
         x = x[tokens] + attended
         return x + self._feed_forward(layer, self._norm(layer + "feed_norm", x))
@@ -144,10 +143,8 @@ def attention(qkv: Floats, packed: Packed, heads: int) -> Floats:
     dim = qkv.shape[1] // 3
     if library.built():
         out, width = np.empty((len(qkv), dim), np.float32), dim // heads
-        scratch, sizes = (
-            library.attention_scratch(packed.histories.longest, width),
-            (len(packed), heads, width),
-        )
+        scratch = library.attention_scratch(packed.histories.longest, width)
+        sizes = len(packed), heads, width
         library.call("attention", qkv, *packed.ranges, None, None, out, *scratch, *sizes, 0.0, 0)
         return out
     groups, places = packed.groups

@@ -147,7 +147,6 @@ class Prediction:
             if isinstance(term, SparseFeatures) and len(term.pairs.items):
                 pairs, most = term.pairs, min(count, int(term.pairs.lengths.max()))
                 places = dense.largest(weighted(term.values, weights, pairs), pairs.offsets, most)
-                tables.append(
-                    np.where(places < 0, -1, pairs.items.take(pairs.offsets[:-1, None] + places, mode="clip"))
-                )
+                items = pairs.items.take(pairs.offsets[:-1, None] + places, mode="clip")
+                tables.append(np.where(places < 0, -1, items))
         return tables

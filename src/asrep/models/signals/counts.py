@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,7 +13,6 @@ from asrep.models.base import State
 from asrep.runtime.caching import cached_property
 
 _Precise = NDArray[np.float64]
-_Timeline = tuple[Ints, Ints, _Precise, Ints, _Precise]
 _DAILY_EVENTS = 100  # of one user, past which each further one counts for less
 
 
@@ -123,7 +122,7 @@ class FadedCounts:
         return faded(days_between(then, now), self._days, dtype)
 
     @cached_property
-    def _timeline(self) -> _Timeline:
+    def _timeline(self) -> tuple[NDArray[Any], ...]:
         """By time: the events' times, items and weights, then the time and weight of those they replace."""
         h = self._histories
         weights = _event_weights(h) if self._people else np.ones(len(h.items))
@@ -135,21 +134,14 @@ class FadedCounts:
         order = stable_order(np.unique_inverse(h.times).inverse_indices * self.item_count + h.items)
         previous = previous[order]
         replaced = np.where(previous < 0, order, previous)
-        return (
-            h.times[order],
-            h.items[order],
-            weights[order],
-            h.times[replaced],
-            weights[replaced] * (previous >= 0),
-        )
+        old_weights = weights[replaced] * (previous >= 0)
+        return h.times[order], h.items[order], weights[order], h.times[replaced], old_weights
 
     def _advanced(self, counts: _Precise, start: int, end: int) -> _Precise:
         """Counts as of event `start - 1`, brought up to event `end - 1`."""
         if start == end:
             return counts
-        times, items, weights, old_times, old_weights = cast(
-            _Timeline, [each[start:end] for each in self._timeline]
-        )
+        times, items, weights, old_times, old_weights = (each[start:end] for each in self._timeline)
         now = times[-1]
         counts = counts * self._decay(now, self._timeline[0][max(start - 1, 0)])
         changes = weights * self._decay(now, times) - old_weights * self._decay(now, old_times)
@@ -166,7 +158,7 @@ class FadedCounts:
         return checkpoints
 
     def state(self) -> State:
-        """The events are not part of it: a model folder holds them once, for all its models."""
+        """The counts to store, without the events: a model folder holds those once, for all its models."""
         days = [None if math.isinf(days) else days for days in self.half_lives]
         return State({"latest": self.latest}, {"half_life_days": days, "people": self._people})
 

@@ -75,21 +75,15 @@ class Networks(Signal):
         new = np.arange(data.item_count) >= len(self.embeddings)
         if not new.any():
             return self
-        return type(self)(
-            [
-                replace(each, encoder=each.encoder.extended(each.cold_embeddings(data, new)))
-                for each in self.members
-            ]
-        )
+        grown = (replace(m, encoder=m.encoder.extended(m.cold_embeddings(data, new))) for m in self.members)
+        return type(self)(list(grown))
 
     def term(self, query: Query) -> DotProducts:
         usual = self.members[0].encoder.architecture.max_length == RECENT_EVENTS
         histories = query.recent if usual else query.histories
         vectors = [member.encoder.encode(histories, query.at, cut=usual) for member in self.members]
-        return DotProducts(
-            vectors[0] if len(vectors) == 1 else np.hstack(vectors) / np.float32(len(vectors)),
-            self.embeddings,
-        )
+        joined = vectors[0] if len(vectors) == 1 else np.hstack(vectors) / np.float32(len(vectors))
+        return DotProducts(joined, self.embeddings)
 
     def state(self) -> State:
         return State.of_parts(**{str(number): member.state() for number, member in enumerate(self.members)})

@@ -57,9 +57,8 @@ class Recency(Signal):
         return type(self)(self._rates(data), self._types)
 
     def refreshed(self, data: Dataset, fresh: Bools | None) -> Self:
-        return type(self)(
-            np.pad(self._repeat_rates, (0, data.item_count - len(self._repeat_rates))), self._types
-        )
+        rates = np.pad(self._repeat_rates, (0, data.item_count - len(self._repeat_rates)))
+        return type(self)(rates, self._types)
 
     def term(self, query: Query) -> SparseFeatures:
         h = query.histories

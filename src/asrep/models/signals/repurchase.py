@@ -18,9 +18,8 @@ _FADES = np.array([[1], [0.7]])  # a basket
 
 def own_items(histories: Histories) -> Pairs:
     """The distinct items of each history, ascending."""
-    return Pairs(
-        histories.by_item[1].searchsorted(histories.offsets), histories.items[histories.last_by_item]
-    )
+    _, starts = histories.by_item
+    return Pairs(starts.searchsorted(histories.offsets), histories.items[histories.last_by_item])
 
 
 def sums_by_item(histories: Histories, values: NDArray[np.float64]) -> NDArray[np.float64]:

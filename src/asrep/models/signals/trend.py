@@ -78,9 +78,8 @@ class Trend(Signal):
 
     @classmethod
     def restore(cls, state: State, data: Dataset) -> Self:
-        return cls(
-            FadedCounts.restore(state, cls._counted(data), data.item_count), leads=state.choices["leads"]
-        )
+        counts = FadedCounts.restore(state, cls._counted(data), data.item_count)
+        return cls(counts, leads=state.choices["leads"])
 
 
 class TargetTrend(Trend):
