@@ -49,8 +49,8 @@ def look_up(journal: Journal, askers: Sequence[Asker], after: int) -> list[Perso
         )
         persons = [people.person(*asker) for asker in askers]
         keys = {person: [person] for person in persons if person}
-        for key, user in earlier_keys(connection, keys).items():
-            keys[user].append(key)
+        for key, owner in earlier_keys(connection, keys).items():
+            keys[owner].append(key)
         found = []
         for person, (user, visitor) in zip(persons, askers, strict=True):
             # A request is no login, but its two ids are one person's.
