@@ -76,3 +76,9 @@ def test_a_small_arm_with_rare_large_orders_is_seldom_called_a_loser():
         )
         fooled += any((lift(*look, 0.05).high or 0) < 0 for look in looks)
     assert fooled <= 2
+
+
+def test_equal_values_name_no_winner_and_wholly_different_ones_do():
+    arms, earlier = np.arange(600) % 2, np.random.default_rng(0).lognormal(size=(2, 600))
+    assert lift(*moments(adjusted(np.full(600, 9.99), earlier), arms, 2), 0.05).low is None
+    assert 0 < lift(*moments(10.0 + 2 * arms, arms, 2), 0.05).low < 0.2

@@ -91,7 +91,10 @@ def _notes(
         names = [f'"{types[code]}"' if types[code] else "events without a type" for code in codes[:10]]
         return ", ".join(names) + f" and {len(codes) - 10} more" * (len(codes) > 10) or "nothing"
 
-    notes = [f"Counted as purchases: {listed(bought)}. Not counted: {listed(~counted)}."]
+    notes = [
+        f"Counted as purchases: {listed(bought)}."
+        + f" Not counted: {listed(~counted)}." * (not counted.all())
+    ]
     if unpriced := np.count_nonzero(counted & ~priced):
         notes.append(f"Purchases and returns that were sent without a value, and count as 0: {unpriced:,}.")
     return notes

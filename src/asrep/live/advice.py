@@ -24,7 +24,7 @@ def verdict_of(lifts: Mapping[str, Interval]) -> tuple[str, str | None]:
 
 
 def percent(value: float) -> str:
-    return f"{value:+.1%}"
+    return f"{value:+z.1%}"
 
 
 def money(value: float, sign: str = "") -> str:
@@ -35,7 +35,7 @@ def span(interval: Interval) -> str:
     """An interval's ends, in words."""
     _, low, high = interval
     if low is None:
-        return "too early to tell"
+        return "no interval yet"
     return f"at least {percent(low)}" if high is None else f"{percent(low)} to {percent(high)}"
 
 

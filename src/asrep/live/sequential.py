@@ -17,6 +17,7 @@ CAP = 0.01  # the share of values that is capped at each end
 MIN_PEOPLE = 30  # in each of two arms, for an interval
 TIGHTEST_AT = 5_000  # people; from 1,000 to a million, intervals are at most a fifth wider than they could be
 _PEOPLE_PER_WEIGHT = 20  # with fewer, an adjustment would fit noise
+_ROUNDING = 1e-6  # of the mean; values that spread less than this are all the same
 _PRIOR_PEOPLE = 100  # the weight of the shares in the prior of the sample ratio's test
 
 
@@ -54,7 +55,9 @@ def adjusted(values: Values, earlier: Values) -> Values:
     centred = earlier - earlier.mean(1, keepdims=True)
     products = centred @ centred.T
     scales = np.sqrt(products.diagonal()) + (products.diagonal() == 0)
-    weights = np.linalg.lstsq(products / np.outer(scales, scales), centred @ values / scales, 1e-9)[0]
+    weights = np.linalg.lstsq(
+        products / np.outer(scales, scales), centred @ (values - values.mean()) / scales, 1e-9
+    )[0]
     rest: Values = values - weights / scales @ centred
     return rest
 
@@ -68,13 +71,13 @@ def moments(values: Values, arms: Ints, count: int) -> list[Moments]:
     people = np.bincount(arms, minlength=count)
     means = np.bincount(arms, values, count) / np.maximum(people, 1)
     squares = np.bincount(arms, (values - means[arms]) ** 2, count)
-    variances = np.maximum(squares / np.maximum(people - 1, 1), squares.sum() / max(len(values) - count, 1))
+    variances = np.maximum(squares / np.maximum(people - 1, 1), values.var() if len(values) else 0)
     return list(map(Moments, people.tolist(), means.tolist(), variances.tolist()))
 
 
 def _margins(control: Moments, arm: Moments, alpha: float) -> tuple[float, float] | None:
     """Each mean's squared margin in the asymptotic confidence sequence of Waudby-Smith et al. (2024)."""
-    if min(control.people, arm.people) < MIN_PEOPLE or not control.variance:
+    if min(control.people, arm.people) < MIN_PEOPLE or control.variance <= (_ROUNDING * control.mean) ** 2:
         return None
     tuning = -2 * math.log(alpha) + math.log(1 - 2 * math.log(alpha))
     t = tuning * (control.people + arm.people) / TIGHTEST_AT
