@@ -138,7 +138,8 @@ def fitted(
     optimiser = AdamW([shift], _RATE, 0.0)
     if Recency.name in default.weights:
         own = features[:, :, default.columns[Recency.name].start] > 0
-    if (own[:, : sample.gains.shape[1]] & (sample.gains > 0)).sum() >= _CORRECTED_FROM:
+    # Nothing draws a correction to a default, so cases that call for a firm pull must be many more.
+    if (own[:, : sample.gains.shape[1]] & (sample.gains > 0)).sum() >= _CORRECTED_FROM * pull**2:
         correction = Correction(sample, own, random)
         of_correction = AdamW(correction.parameters, _RATE / 4, 0.1)
     for step in range(steps):
