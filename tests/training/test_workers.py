@@ -20,6 +20,7 @@ import asrep
 from asrep.nn.parallel import share_of
 
 TESTS = Path(__file__).parents[1]
+PATHS = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
 TORCHRUN = [
     sys.executable,
     "-m",
@@ -29,7 +30,7 @@ TORCHRUN = [
     "--nproc-per-node=2",
 ]
 PROCESS = {
-    "env": os.environ | {"PYTHONPATH": str(TESTS), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+    "env": os.environ | {"PYTHONPATH": PATHS, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
     "text": True,
 }
 
