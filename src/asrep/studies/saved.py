@@ -33,8 +33,8 @@ def saved_plan(
         )
     if not (events.timed and snapshot.events.timed):
         raise InputError(
-            f"{'The model' if events.timed else 'The log'} has no events with times, so new events cannot "
-            "be told from those that the model has trained on. Evaluate without --saved."
+            f"{'The model' if events.timed else 'The log'} has no times or no events, so new events "
+            "cannot be told from those that the model has trained on. Evaluate without --saved."
         )
     # The model has learned from the events of removed users too, and no longer knows when those were.
     events = without_users(events.unfiltered or events, snapshot.forgotten)
