@@ -48,7 +48,7 @@ PART = 100_000
 
 
 def pages(model: Path, scratch: Path, count: int) -> dict[int, dict[str, list[float]]]:
-    """Two servers with journals, of which one neither gives arms nor records. They are asked in turn."""
+    """Two servers with journals, of which one neither gives arms nor records. Each gets every page."""
     snapshot, _ = folder.load(model)
     (shelves := scratch / "shelves.toml").write_text(SHELVES)
     random, figures = np.random.default_rng(0), {}
@@ -71,7 +71,10 @@ def pages(model: Path, scratch: Path, count: int) -> dict[int, dict[str, list[fl
         for names in ["a"], ["a", "b", "c", "d"]:
             for size in 20, count:  # the first round warms up
                 before, users = spent(), random.choice(snapshot.users.ids, size).tolist()
-                waited = [[seconds(connection, names, user) for _, connection in servers] for user in users]
+                waited = np.zeros((size, 2))
+                for row, user in enumerate(users):
+                    for side in random.permutation(2):
+                        waited[row, side] = seconds(servers[side][1], names, user)
             found = {"cpu": (spent() - before) / count, "waited": np.median(waited, 0)}
             figures[len(names)] = {name: (1e6 * each).round().tolist() for name, each in found.items()}
     return figures
