@@ -52,7 +52,8 @@ CONTEXTS = tuple(_contexts(0, 0, 0, 1, 1))
 
 
 def _within(values: Floats, bounds: Floats) -> Floats:
-    return np.minimum(np.maximum(values, bounds[0]), bounds[1])  # `clip` takes several times as long to call
+    held: Floats = np.minimum(np.maximum(values, bounds[0]), bounds[1])  # `clip` is much slower to call
+    return held
 
 
 @dataclass(frozen=True, eq=False)

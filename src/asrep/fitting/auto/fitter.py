@@ -66,7 +66,7 @@ class AutoFitter(Fitter[Auto]):
         if effort.networks and has_sequences(task.histories):
             trainer = _trainer(featured, config, run)
             count = min(effort.stopping_cases, most)
-            cases = validation and validation.choosing(count, run.random("stopping cases"))
+            cases = validation.choosing(count, run.random("stopping cases")) if validation else None
             others = Auto(config, signals, Blend.default(signals), content, task)
             with part(0.7):
                 networks = trainer.trained(effort.networks, cases, others)
