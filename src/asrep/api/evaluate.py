@@ -91,7 +91,7 @@ def evaluate(
 
 def comparison_of(arguments: Mapping[str, Any], **catalog_options: str | None) -> Comparison:
     """The work of `evaluate` and of its command, from their arguments with the log and `saved` read."""
-    given = SimpleNamespace(**{**evaluate.__kwdefaults__, **arguments})
+    given = SimpleNamespace(**{**(evaluate.__kwdefaults__ or {}), **arguments})
     if given.per_user is not None:
         check_table_path(Path(given.per_user))
     events, repeats = with_targets(given.events, given.target), switch("repeats", given.repeats)

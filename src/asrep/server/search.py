@@ -33,7 +33,7 @@ def search(snapshot: Snapshot, text: str, k: int) -> list[int]:
 
     def by_columns() -> Iterator[int]:
         found = _in_columns(snapshot, words)
-        for item in order[found.any(1)[order]].tolist():
+        for item in order[found[order].any(1)].tolist():
             if (own := list(named(item))) and not all(own) and (found[item] | own).all():
                 yield item
 
