@@ -95,6 +95,7 @@ def test_past_its_budget_a_network_that_trails_or_falls_stops_at_once(scores, ep
     measured = iter([of_other_signals, *scores])
     monkeypatch.setattr(Validation, "measure", lambda _: next(measured))
     monkeypatch.setattr("asrep.fitting.auto.network.TRAILING_EVENTS", 0)
+    monkeypatch.setattr("asrep.fitting.auto.network.SMALL", 0)
     assert len(fit("auto", TASK, epochs=20, patience=2).record) == epochs
 
 
