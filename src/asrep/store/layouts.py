@@ -67,6 +67,7 @@ LAYOUTS = {
     r"(.+\.)weights\.[^.]+": "float32 contexts _",
     r"(parts\.audience\.)weights": f"float32 {len(FEATURES)} 2",
     r"(parts\.index\.)bytes": "uint8 _",
+    r"(parts\.arrivals\.)times": "int64 _",
 }
 _SIZE = re.compile(r"(?:(\d+)\*)?([a-z_]*)\+?(\d*)")  # 24, dim, 3*dim or items+1
 
