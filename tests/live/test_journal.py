@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from asrep import InputError
@@ -193,7 +193,9 @@ def test_a_wrong_password_is_not_repeated(database_server):
     assert "hunter" not in str(caught.value) and "127.0.0.1" not in str(caught.value)
 
 
-@settings(max_examples=6, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+@settings(
+    max_examples=6, derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate]
+)
 @given(
     st.lists(
         st.builds(
@@ -209,6 +211,9 @@ def test_a_wrong_password_is_not_repeated(database_server):
         ),
         min_size=25,
     )
+)
+@example(  # which line a return cancels depends on the order of the lines
+    [Event("ann", item="c", time=T, type="purchase", quantity=quantity) for quantity in (2, 1, -1)]
 )
 def test_a_tail_is_read_as_the_reader_of_files_reads_it(tmp_path_factory, sent):
     def lines(events):

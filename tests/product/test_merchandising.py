@@ -367,7 +367,10 @@ def test_an_audience_leaves_out_those_who_opted_out(cli, shop, tmp_path):
     assert [each["user"] for each in answer["users"]] == users[2:]
 
 
-def test_beside_a_cart_an_item_is_never_its_own_reason(shop):
+def test_beside_a_cart_an_item_is_never_its_own_reason():
+    twice = pd.DataFrame([(user, item, time + days * 86_400) for user, item, time in ROWS for days in (0, 9)])
+    events = asrep.read_events(twice.set_axis(["user", "item", "time"], axis=1))
+    shop = asrep.train(events, settings=quick_settings("auto"), repeats=True)
     answers = [shop.together([ROWS[0][1]], 30, user=user, explain=True) for user in USERS]
     entries = [entry for answer in answers for entry in answer.items]
     assert any(entry.reason == "bought before" for entry in entries)

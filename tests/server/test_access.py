@@ -35,7 +35,7 @@ def test_only_the_whole_key_is_taken(serve, shared_model):
 
 
 def test_a_failure_is_logged_without_the_history(client, monkeypatch, caplog):
-    def failing(engine, requests, allowed):
+    def failing(engine, requests, *_):
         raise KeyError(requests[0].items)
 
     monkeypatch.setattr(Engine, "answer", failing)

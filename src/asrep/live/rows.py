@@ -53,7 +53,7 @@ def events_of(pages: Iterable[Sequence[Any]], logins: Mapping[str, str], stored:
 
     def histories(among: Bools) -> Histories:
         rows: Ints = np.flatnonzero(among)
-        rows = rows[np.lexsort((kinds[rows], chosen[rows], places[rows], owners[rows]))]
+        rows = rows[np.lexsort((sizes[rows], kinds[rows], chosen[rows], places[rows], owners[rows]))]
         starts = np.ones(len(rows), bool)
         starts[1:] = (np.diff(owners[rows]) != 0) | (np.diff(places[rows]) != 0)
         optional: dict[str, Any] = {"types": kinds[rows]} if types else {}
