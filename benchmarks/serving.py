@@ -33,7 +33,15 @@ end
 
 
 def load(server: Server, seconds: int, scratch: Path, path: str = "/v1/recommend") -> dict[str, float]:
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", scratch / "script.lua"]
+    command = [
+        "wrk",
+        "-t1",
+        "--timeout=10s",
+        f"-c{CONNECTIONS}",
+        f"-d{seconds}s",
+        "-s",
+        scratch / "script.lua",
+    ]
     command += [f"-H{name}: {value}" for name, value in HEADERS.items()]
     command += [server.url + path, "--", scratch / "bodies"]
     figures = json.loads(subprocess.check_output(command).splitlines()[-1])

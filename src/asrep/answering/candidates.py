@@ -17,6 +17,7 @@ from asrep.scoring.query import Query
 from asrep.scoring.ranking import barred, chunks
 
 _FIRST_STAGE, _LAST_STAGE = 12, 768  # places
+_EVENTS_PER_BATCH = 16_384  # of histories; a network's activations for more would leave the cache
 _MOST_SOUGHT = 4096  # boosted and new items that join the retrieved ones; with more, every item is scored
 
 
@@ -50,7 +51,8 @@ def batches_of(
             groups[0, 0, own.repeats, id(own.among)].append(row)
     for (length, depth, *_), members in groups.items():
         whole = query if len(members) == len(query) else query.take(np.array(members))
-        for part in chunks(whole, item_count, retriever):
+        fitting = _EVENTS_PER_BATCH * len(whole) // max(len(whole.histories.items), 1)
+        for part in chunks(whole, item_count, retriever, min(max(fitting, 64), 1024)):
             rows = np.array(members)[part]
             own_rules = [constraints[row] for row in rows.tolist()]
             longest = length or max(each.k for each in own_rules)

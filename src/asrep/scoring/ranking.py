@@ -23,10 +23,12 @@ class Lists:
     scores: Floats
 
 
-def chunks(query: Query, item_count: int, retriever: Retriever | None = None) -> Iterator[Ints]:
+def chunks(
+    query: Query, item_count: int, retriever: Retriever | None = None, most: int = 1024
+) -> Iterator[Ints]:
     """Rows of `query` in groups whose scores take bounded memory. Requests close in time go together."""
     order = np.argsort(query.at, kind="stable")
-    size = min(max(_SCORES_PER_CHUNK // item_count, 32 if retriever is None else 64), 1024)
+    size = min(max(_SCORES_PER_CHUNK // item_count, 32 if retriever is None else 64), most)
     for start in range(0, len(order), size):
         yield order[start : start + size]
 
