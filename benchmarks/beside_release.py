@@ -1,7 +1,8 @@
 """Checks this checkout for slowdowns beside another one, whose kernels are built: beside_release.py FOLDER.
 
 It takes about three minutes on two idle cores. Each side has one thread and answers from the model that it
-trained. The two train at the same time, and take turns at everything else.
+trained. Requests are also timed on the other checkout's model, which may have fewer signals. The two train
+at the same time, and take turns at everything else.
 """
 
 import argparse
@@ -86,13 +87,14 @@ class Side:
             self.note("server, MB", process.memory_info().rss / 1e6)
 
 
-def time_requests(sides: list[Side]) -> None:
-    askers = [side.start(Path(__file__).with_name("in_process.py"), side.model) for side in sides]
+def time_requests(sides: list[Side], model: Path | None = None) -> None:
+    script, label = Path(__file__).with_name("in_process.py"), ", same model" if model else ""
+    askers = [side.start(script, model or side.model) for side in sides]
     for _ in range(5):
         for side, asker in zip(sides, askers, strict=True):
             print(file=asker.stdin, flush=True)
             for kind, seconds in json.loads(asker.stdout.readline()).items():
-                side.note(f"{kind}, ms", seconds * 1e3)
+                side.note(f"{kind}{label}, ms", seconds * 1e3)
     for asker in askers:
         asker.communicate()
 
@@ -109,6 +111,7 @@ def main() -> None:
         ]
         list(pool.map(Side.train, sides, [source_of(options.log)] * 2))
         time_requests(sides)
+        time_requests(sides, theirs.model)
         for side in sides * 3:
             side.run("export", "-m", "asrep", "recommend", side.model, "--all", "--out", f"{side.model}.csv")
             side.run(
