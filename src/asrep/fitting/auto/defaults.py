@@ -12,6 +12,7 @@ from asrep.models.signals.content import ContentSimilarity
 
 SMALL, LARGE = 10_000, 100_000  # events; in between, the weights move from the first set to the second
 _SMALL_PULL = 4.0
+_ENOUGH_HITS = 200  # validation cases with a target in the top ten; with fewer the pull grows in proportion
 _LEANING = 2.5  # the most that content's weight is multiplied by, as items come to have under two events each
 SMALL_CONTEXTS = "always", "short history", "same visit", "days away", "large basket"
 # For a small log: a row for each of a signal's first features, and a column for each of those contexts. Its
@@ -49,9 +50,12 @@ def _largeness(data: Dataset) -> float:
     return min(math.log(max(len(data.histories.items) / SMALL, 1), LARGE / SMALL), 1)
 
 
-def default_pull(data: Dataset) -> float:
-    """How firmly a fit is drawn to the defaults. A small log's cases come from few users, and say less."""
-    return _SMALL_PULL + (1 - _SMALL_PULL) * _largeness(data)
+def default_pull(data: Dataset, hits: int) -> float:
+    """How firmly a fit is drawn to the defaults.
+
+    A small log's cases come from few users, and say less. And only the `hits` tell one blend from another.
+    """
+    return (_SMALL_PULL + (1 - _SMALL_PULL) * _largeness(data)) * max(_ENOUGH_HITS / max(hits, 1), 1)
 
 
 def default_blend(signals: Mapping[str, Signal], data: Dataset) -> Blend:

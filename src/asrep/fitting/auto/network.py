@@ -22,7 +22,8 @@ from asrep.scoring.encoder import ITEM_EMBEDDINGS
 from asrep.scoring.query import Cases, Scorer
 
 # The share of further training that is averaged. More would keep the old weights, and new items' start.
-_CONTINUED_AVERAGED = 0.4
+_CONTINUED_AVERAGED = 0.15
+_CONTINUED_RATE = 0.5  # of the learning rate, since so short an average smooths little
 _MOST_TYPES = 16
 _HORIZON, _FADE = 4, 0.6  # the baskets ahead that each position predicts, and how their weights fade
 _AVERAGED_EPOCHS = 4.0  # a long average gives part of what an ensemble does
@@ -80,10 +81,10 @@ class NetworkTrainer:
         network = new_network(
             architecture, task.item_count, self._config, self._own_run(number), task.items.content
         )
-        ema, epochs = EmaSchedule(_AVERAGED_EPOCHS), self._config.epochs
-        events = len(task.histories.items)
+        ema, events = EmaSchedule(_AVERAGED_EPOCHS), len(task.histories.items)
         give_up = max(TRAILING_EVENTS // events, 2) if events > SMALL else _SMALL_EPOCHS, _TRAILING * rival
-        return self._member(network, self._train(network, number, "training", epochs, ema, cases, give_up))
+        kept = self._train(network, number, "training", self._config, ema, cases, give_up)
+        return self._member(network, kept)
 
     def _continued(self, number: int, old: EnsembleMember, rows: Ints, epochs: int) -> EnsembleMember:
         """From the weights of `old`, in which the task's items have the `rows`; -1 for a new one."""
@@ -98,9 +99,10 @@ class NetworkTrainer:
             old.encoder.architecture, task.item_count, self._config, self._own_run(number), features
         )
         load_weights(network, {**weights, ITEM_EMBEDDINGS: table})
-        self._train(
-            network, number, "continuing", epochs, EmaSchedule(_CONTINUED_AVERAGED * epochs, warm=True)
-        )
+        rate = _CONTINUED_RATE * self._config.learning_rate
+        config = self._config.model_copy(update={"epochs": epochs, "learning_rate": rate})
+        ema = EmaSchedule(_CONTINUED_AVERAGED * epochs, warm=True)
+        self._train(network, number, "continuing", config, ema)
         return self._member(network, old.epochs)
 
     def _own_run(self, number: int) -> Run:
@@ -111,7 +113,7 @@ class NetworkTrainer:
         network: Network,
         number: int,
         stage: str,
-        epochs: int,
+        config: NetworkConfig,
         ema: EmaSchedule,
         cases: Cases | None = None,
         give_up: tuple[int, float] = (0, 0.0),
@@ -121,7 +123,7 @@ class NetworkTrainer:
         objective = Objective(
             task.bounded, horizon=_HORIZON, fade=_FADE, target_types=task.target_types, ema=ema
         )
-        config, run = self._config.lasting(epochs), self._own_run(number)
+        run = self._own_run(number)
         result = train_stage(name, network, objective, cases, task.repeats, config, run, give_up)
         self.record += result.record
         return result.epochs

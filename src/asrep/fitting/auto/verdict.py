@@ -104,7 +104,8 @@ def chosen_blend(
     samples = earlier_samples(model, task, len(validation.cases), random, most)
 
     def fit(without: Collection[str] = ()) -> Blend:
-        (start, joined), pull = left_out(default, SampledCases.joined(samples), without), default_pull(task)
+        start, joined = left_out(default, SampledCases.joined(samples), without)
+        pull = default_pull(task, np.count_nonzero(joined.ndcg))
         return workers.of_leader(lambda: fitted(start, joined, run.random("blend steps"), steps, pull))
 
     models: list[Model] = [model, trending]
