@@ -201,7 +201,10 @@ class Merge:
         both = before.followed_by(new.take(active))
         is_new = np.arange(len(both.items)) - both.offsets[both.owners] >= before.lengths[both.owners]
         keys = [both.baskets * (self.stored.benchmark or not self.export.timed), both.times, both.owners]
-        order = np.lexsort((both.column("types"), both.items, *keys))
+        # Only what is no older than a history's first new event can change places.
+        firsts, order = both.times[both.offsets[:-1] + before.lengths], np.arange(len(both.items))
+        late = np.flatnonzero(both.times >= firsts[both.owners])
+        order[late] = late[np.lexsort([key[late] for key in (both.column("types"), both.items, *keys)])]
         both = both.select(order, both.offsets, _starts(np.stack(keys)[:, order]))
 
         lengths = old.lengths.copy()

@@ -104,14 +104,11 @@ def history_of(snapshot: Snapshot, person: Person) -> Histories | None:
 
 
 def _appended(snapshot: Snapshot, person: Person) -> Histories | None:
-    """The same, far sooner, if the recent events are plain ones that follow all the stored ones."""
+    """The same, far sooner, if the recent events are plain ones that no stored return can cancel."""
     stored, h = snapshot.events, snapshot.histories
     row, *others = [row for row in stored.users.find(person.keys).tolist() if row >= 0] or [-1]
     start, end = h.offsets[row : row + 2].tolist() if row >= 0 else (0, 0)
-    last = max(
-        h.times[end - 1] if end > start else NO_TIME,
-        stored.returns.last_times[row] if stored.returns and row >= 0 else NO_TIME,
-    )
+    last = stored.returns.last_times[row] if stored.returns and row >= 0 else NO_TIME
     new = []
     for (_, _, time, name, size, order, _), item in zip(
         person.recent, snapshot.items.find(each[1] for each in person.recent).tolist(), strict=True
@@ -123,18 +120,14 @@ def _appended(snapshot: Snapshot, person: Person) -> Histories | None:
             new.append((time, item, kind))
     if others or not stored.timed:
         return None
-    times, items, kinds = np.array(sorted(new), np.int64).reshape(-1, 3).T
-    starts = np.ones(len(new), bool)
-    starts[1:] = times[1:] != times[:-1]
-    later = Histories(
-        items,
-        times,
-        starts,
-        np.array([0, len(new)]),
-        {"types": kinds.astype(np.uint8)} if stored.types else {},
-    )
+    times, items, kinds = np.array(new, np.int64).reshape(-1, 3).T
+    types = {"types": kinds.astype(np.uint8)} if stored.types else {}
+    later = Histories(items, times, np.ones(len(new), bool), np.array([0, len(new)]), types)
     both = h.select(slice(start, end), np.array([0, end - start])).stacked(later)
-    return replace(both, offsets=both.offsets[::2])
+    order = np.lexsort((both.column("types"), both.items, both.times))
+    times, starts = both.times[order], np.ones(len(order), bool)
+    starts[1:] = times[1:] != times[:-1]
+    return both.select(order, both.offsets[::2], starts)
 
 
 @lru_cache(1024)

@@ -83,12 +83,9 @@ class FadedCounts:
     def _counted(self, until: int) -> Floats:
         counts = np.zeros((len(self.half_lives), self.item_count))
         for _, _, h in large_arrays.chunks(self._histories):
-            events, weights = np.flatnonzero(h.times <= until), np.ones(1)
-            if self._people:
-                order, starts = h.by_item
-                events = np.maximum.reduceat(np.where(h.times[order] <= until, order, -1), starts)
-                events = events[events >= 0]
-                weights = _event_weights(h)[events]
+            h = h.keep(h.times <= until)
+            events = h.last_by_item if self._people else slice(None)
+            weights = _event_weights(h)[events] if self._people else 1
             decay = self._decay(self.end, h.times[events], np.float32)
             counts += sums_by(h.items[events], (weights * row for row in decay), self.item_count)
         return counts.astype(np.float32)
