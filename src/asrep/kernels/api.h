@@ -34,7 +34,8 @@ void adamw_rows(float *table, const Int *rows, const float *grad, float *moments
                 Int dim, Int number, double rate, double beta2, double epsilon, double decay, Int threads);
 
 /* scoring.c */
-void add_dots(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int dim, Int threads);
+void add_dots(const float *vectors, const void *matrix, float *out, Int rows, Int count, Int dim, Int rounded,
+              Int threads);
 void pair_dots(const float *vectors, const float *matrix, const Int *rows, const Int *items, float *out,
                Int count, Int dim, Int threads);
 void pair_dots_backward(const float *vectors, const float *matrix, const Int *rows, const Int *items,

@@ -1,10 +1,14 @@
 """Dense operations on float32 arrays: a kernel where one is built, and NumPy elsewhere."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrep.data.histories import Floats, Ints
 from asrep.kernels import library
 
+Rounded = NDArray[np.int16]  # numbers from -1 to 1, times STEPS
+
+STEPS = np.float32(32767)
 NORM_EPSILON = 1e-6
 _TILED_ROWS = 12  # with fewer, transposing the item matrix tile by tile costs more than it saves
 
@@ -21,10 +25,11 @@ def product(a: Floats, b: Floats, start: Floats | None = None, out: Floats | Non
     return out
 
 
-def add_dots(out: Floats, vectors: Floats, matrix: Floats) -> None:
-    """`out += vectors @ matrix.T`."""
+def add_dots(out: Floats, vectors: Floats, matrix: Floats, rounded: Rounded | None = None) -> None:
+    """`out += vectors @ matrix.T`. A few vectors read `rounded`, the same matrix in half the bytes."""
     if library.built() and len(vectors) < _TILED_ROWS:
-        library.call("add_dots", np.ascontiguousarray(vectors), matrix, out, len(vectors), *matrix.shape)
+        factors = np.ascontiguousarray(vectors), matrix if rounded is None else rounded
+        library.call("add_dots", *factors, out, len(vectors), *matrix.shape, rounded is not None)
     else:
         product(vectors, matrix.T, out, out)
 

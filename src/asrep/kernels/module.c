@@ -23,7 +23,7 @@ static int run(const char *wanted, void **pointers, const double *reals, Int thr
            P(9), P(10), I(11), P(12), I(13), I(14), I(15), I(16), D(17), D(18))
     KERNEL(adamw, P(0), P(1), P(2), P(3), P(4), I(5), I(6), D(7), D(8), D(9), D(10), D(11))
     KERNEL(adamw_rows, P(0), P(1), P(2), P(3), P(4), I(5), I(6), I(7), D(8), D(9), D(10), D(11))
-    KERNEL(add_dots, P(0), P(1), P(2), I(3), I(4), I(5))
+    KERNEL(add_dots, P(0), P(1), P(2), I(3), I(4), I(5), I(6))
     KERNEL(pair_dots, P(0), P(1), P(2), P(3), P(4), I(5), I(6))
     KERNEL(pair_dots_backward, P(0), P(1), P(2), P(3), P(4), P(5), P(6), I(7), I(8))
     KERNEL(largest, P(0), P(1), P(2), I(3), I(4))

@@ -4,28 +4,42 @@
 #define WORK (1 << 21) /* multiplications below which waking other threads costs more than it saves */
 #define BLOCK 64
 
-INLINE void dots_of(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int from, Int to,
-                    Int dim) {
-    for (Int item = from; item < to; item++) {
-        for (Int i = 0; i < dim; i += 16) __builtin_prefetch(matrix + (item + 12) * dim + i);
-        for (Int r = 0; r < rows; r++) out[r * count + item] += dot(vectors + r * dim, matrix + item * dim, dim);
+/* Four items at a time, since one sum would wait for each of its own additions. */
+INLINE void dots_of(const float *vectors, const void *matrix, float *out, Int rows, Int count, Int from, Int to,
+                    Int dim, const int rounded) {
+#define AT(item, i) (rounded ? ((const int16_t *)matrix)[(item) * dim + i] : ((const float *)matrix)[(item) * dim + i])
+    Int bytes = dim * (rounded ? 2 : 4);
+    for (Int first = from; first < to; first += 4) {
+        Int items[4];
+        for (int n = 0; n < 4; n++) items[n] = least(first + n, to - 1);
+        for (Int i = 0; i < 4 * bytes; i += 64) __builtin_prefetch((const char *)matrix + (first + 12) * bytes + i);
+        for (Int r = 0; r < rows; r++) {
+            float a = 0, b = 0, c = 0, d = 0;
+            for (Int i = 0; i < dim; i++) {
+                float value = vectors[r * dim + i];
+                a += value * AT(items[0], i), b += value * AT(items[1], i);
+                c += value * AT(items[2], i), d += value * AT(items[3], i);
+            }
+            float sums[] = {a, b, c, d};
+            for (int n = 0; n < least(4, to - first); n++)
+                out[r * count + first + n] += rounded ? sums[n] * (1.f / INT16_MAX) : sums[n];
+        }
     }
 }
 
-static CLONED void dots_piece(const float *vectors, const float *matrix, float *out, Int rows, Int count,
-                              Int from, Int to, Int dim) {
-    /* A width known at compile time unrolls. */
-    if (dim == 128) dots_of(vectors, matrix, out, rows, count, from, to, 128);
-    else if (dim == 192) dots_of(vectors, matrix, out, rows, count, from, to, 192);
-    else if (dim == 64) dots_of(vectors, matrix, out, rows, count, from, to, 64);
-    else dots_of(vectors, matrix, out, rows, count, from, to, dim);
+static CLONED void dots_piece(const float *vectors, const void *matrix, float *out, Int rows, Int count, Int from,
+                              Int to, Int dim, Int rounded) {
+    if (rounded) dots_of(vectors, matrix, out, rows, count, from, to, dim, 1);
+    else dots_of(vectors, matrix, out, rows, count, from, to, dim, 0);
 }
 
-/* out[rows, count] += vectors . matrix^T, for too few rows to repay the tiling of `product`. */
-void add_dots(const float *vectors, const float *matrix, float *out, Int rows, Int count, Int dim, Int threads) {
+/* out[rows, count] += vectors . matrix^T, for too few rows to repay the tiling of `product`.
+ * The matrix has floats, or if it is `rounded`, 16-bit multiples of 1 / INT16_MAX. */
+void add_dots(const float *vectors, const void *matrix, float *out, Int rows, Int count, Int dim, Int rounded,
+              Int threads) {
     Int pieces = rows * count * dim > WORK / 2 ? threads : 1;
     PARALLEL for (Int p = 0; p < pieces; p++)
-        dots_piece(vectors, matrix, out, rows, count, count * p / pieces, count * (p + 1) / pieces, dim);
+        dots_piece(vectors, matrix, out, rows, count, count * p / pieces, count * (p + 1) / pieces, dim, rounded);
 }
 
 static CLONED void pairs_piece(const float *vectors, const float *matrix, const Int *rows, const Int *items,

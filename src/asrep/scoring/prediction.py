@@ -20,12 +20,13 @@ class DotProducts:
 
     vectors: Floats  # [R, D]
     embeddings: Floats  # [V, D], contiguous
+    rounded: dense.Rounded | None = None  # the same embeddings
 
     def features(self, pairs: Pairs) -> Floats:
         return dense.pair_dots(self.vectors, self.embeddings, pairs.rows, pairs.items)[:, None]
 
     def add_to(self, scores: Floats, weights: Floats) -> None:
-        dense.add_dots(scores, self.vectors * weights, self.embeddings)
+        dense.add_dots(scores, self.vectors * weights, self.embeddings, self.rounded)
 
 
 @dataclass(eq=False, slots=True)

@@ -105,7 +105,7 @@ def chosen_blend(
 
     def fit(without: Collection[str] = ()) -> Blend:
         start, joined = left_out(default, SampledCases.joined(samples), without)
-        pull = default_pull(task, np.count_nonzero(joined.ndcg))
+        pull = default_pull(task, int(np.count_nonzero(joined.ndcg)))
         return workers.of_leader(lambda: fitted(start, joined, run.random("blend steps"), steps, pull))
 
     models: list[Model] = [model, trending]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrep.data.dataset import Dataset
-from asrep.kernels.dense import unit_rows
+from asrep.kernels.dense import STEPS, unit_rows
 from asrep.models.base import State
 from asrep.models.signals.base import Signal
 from asrep.scoring.prediction import DotProducts
@@ -14,6 +14,7 @@ from asrep.scoring.query import Query
 
 _FADE = 0.8  # a basket
 _SCALE = 6.0  # brings a cosine to about the spread of the other signals
+_MOST_ROUNDED = 50_000  # items; a larger catalogue has an index, and a second copy would only take memory
 
 
 class ContentSimilarity(Signal):
@@ -25,6 +26,10 @@ class ContentSimilarity(Signal):
         self.features = {"cosine": 0.7}
         self._content = content  # in half precision, as it is stored
         self._directions = unit_rows(content.astype(np.float32))
+        self._rounded = None
+        if len(content) <= _MOST_ROUNDED:
+            self._rounded = np.rint(self._directions * STEPS).astype(np.int16)
+            np.divide(self._rounded, STEPS, out=self._directions)
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
@@ -39,7 +44,7 @@ class ContentSimilarity(Signal):
         h = query.recent
         weights = (_FADE**h.ages / np.sqrt(h.basket_sizes)).astype(np.float32)
         sums = np.add.reduceat(self._directions[h.items] * weights[:, None], h.offsets[:-1])
-        return DotProducts(_SCALE * unit_rows(sums), self._directions)
+        return DotProducts(_SCALE * unit_rows(sums), self._directions, self._rounded)
 
     def state(self) -> State:
         return State({"features": self._content})
