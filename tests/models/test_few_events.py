@@ -41,6 +41,17 @@ def test_a_large_log_starts_from_each_signal_s_own_weights():
         assert np.array_equal(default_blend(signals, data).matrix, Blend.default(signals).matrix) == same
 
 
+def test_cases_that_no_blend_hits_hold_it_closer_to_its_defaults(monkeypatch):
+    pulls, random = [], np.random.default_rng(0)
+    monkeypatch.setattr(verdict, "fitted", lambda start, *rest: pulls.append(rest[-1]) or start)
+    noise = timed([random.permutation(2000)[:6].tolist() for _ in range(200)])
+    found = []
+    for histories in rings(200), noise:
+        fit("auto", task_of(histories, 2000), effort="low")
+        found.append(pulls[-1])
+    assert found[1] > 2 * found[0]
+
+
 @pytest.mark.parametrize(("weight", "kept"), [(0.05, False), (1.0, True)])
 def test_a_large_log_drops_a_content_signal_that_weighs_next_to_nothing(weight, kept, monkeypatch):
     def fitted(start, *_):

@@ -22,8 +22,7 @@ from asrep.runtime.caching import cached_property
 
 # Japanese, Chinese and Korean, in which one character or two make a word.
 _WIDE = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
-_WORD = re.compile(f"[{_WIDE}]+|[^{_WIDE} ]+")
-_IS_WIDE = re.compile(f"[{_WIDE}]").match
+_WORD = f"[{_WIDE}]+|[^{_WIDE} ]+"  # slow to compile, so that waits until it is needed
 _LONGEST = 300  # characters of a title or a description
 _DESCRIPTION = 1.5  # about the length of its vector, where each word of the title has 1
 _TERMS = 1 << 14  # the most that a model stores
@@ -41,7 +40,7 @@ _LETTERS = _Letters()
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST]).casefold().translate(_LETTERS))
+    return re.findall(_WORD, unicodedata.normalize("NFKC", text[:_LONGEST]).casefold().translate(_LETTERS))
 
 
 def bag_of(title: str, description: str) -> dict[str, float]:
@@ -52,7 +51,7 @@ def bag_of(title: str, description: str) -> dict[str, float]:
 
 def terms_of(word: str) -> list[str]:
     """The word itself, and its n-grams."""
-    text, sizes = (word, (1, 2)) if _IS_WIDE(word) else (f" {word} ", (3, 4))
+    text, sizes = (word, (1, 2)) if re.match(f"[{_WIDE}]", word) else (f" {word} ", (3, 4))
     grams = [text[start : start + size] for size in sizes for start in range(len(text) - size + 1)]
     return [f"={word}", *grams]
 

@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+if TYPE_CHECKING:  # importing Rich takes a tenth of the time to a program's first answer
+    from rich.console import Console
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -19,26 +26,28 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     """Print a note, a warning or an error. It may quote the user's data."""
-    _console.print("\n".join(map(printable, text.split("\n"))))
+    _console().print("\n".join(map(printable, text.split("\n"))))
 
 
 @contextmanager
 def muted(quiet: bool) -> Iterator[None]:
-    before, _console.quiet = _console.quiet, quiet
+    before, _console().quiet = _console().quiet, quiet
     try:
         yield
     finally:
-        _console.quiet = before
+        _console().quiet = before
 
 
 @contextmanager
 def bar(label: str, total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the bar. Only a terminal gets one, and it leaves no trace."""
-    if not (shown and _console.is_terminal):
+    if not (shown and _console().is_terminal):
         yield lambda _: None
         return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     columns = TextColumn(label, markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=_console, transient=True, redirect_stdout=False) as progress:
+    with Progress(*columns, console=_console(), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(label, total=total)
         yield lambda steps: progress.advance(task, steps)
 
