@@ -10,7 +10,7 @@ from asrep.data.events import Events
 from asrep.data.histories import DAY, NO_TIME, Histories
 from asrep.evaluation.replay import Replay
 from asrep.fitting.auto import verdict
-from asrep.fitting.auto.defaults import LARGE, default_blend
+from asrep.fitting.auto.defaults import LARGE, content_width, default_blend
 from asrep.fitting.auto.periods import earlier_samples
 from asrep.fitting.auto.validation import ValidationSet, other_requests
 from asrep.fitting.registry import fitter_of
@@ -39,6 +39,13 @@ def test_a_large_log_starts_from_each_signal_s_own_weights():
     for events, same in (LARGE, True), (LARGE // 2, False):
         data = replace(small, histories=Histories.of_lists([[0] * events]))
         assert np.array_equal(default_blend(signals, data).matrix, Blend.default(signals).matrix) == same
+
+
+@pytest.mark.parametrize(
+    ("events", "items", "width"), [(0, 50, 768), (32_000, 50, 384), (LARGE, 50, 192), (0, 200_000, 192)]
+)
+def test_content_is_wider_for_few_events_unless_the_catalogue_is_large(events, items, width):
+    assert content_width(Task(histories=Histories.of_lists([[0] * events]), items=items_of(items))) == width
 
 
 def test_cases_that_no_blend_hits_hold_it_closer_to_its_defaults(monkeypatch):

@@ -15,7 +15,7 @@ from asrep.models.base import State
 from asrep.models.words import TextEncoder
 from asrep.scoring.ties import scrambled
 
-_FEATURES = 192  # the most; a text model's weakest directions are noise
+FEATURES = 192  # for a large log; a text model's weakest directions are noise
 _SAMPLE = 1 << 16  # items, enough to estimate a covariance from
 _LENGTH = 2.0  # the longer the features, the sooner a network leans on them and not on ids
 _WHITENING = 0.5  # 1 would make every direction count alike, the weakest as much as the category
@@ -105,9 +105,8 @@ class ContentEncoder:
     levels: bool = True  # whether it splits paths; not before format 3
 
     @classmethod
-    def fit(cls, items: Items, *, wide: bool = False) -> Self | None:
-        """None unless the content tells some items apart. With `wide`, it keeps twice the features."""
-        width = _FEATURES * (2 if wide else 1)
+    def fit(cls, items: Items, width: int = FEATURES) -> Self | None:
+        """None unless the content tells some items apart. It keeps at most `width` features."""
         attributes = describing(items)
         text = TextEncoder.fit(items, width)
         blocks = _blocks(items, attributes, text, levels=True)

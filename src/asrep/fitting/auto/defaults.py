@@ -1,4 +1,4 @@
-"""The weights that the blend starts from and is drawn towards, which depend on how many events there are."""
+"""What depends on how many events there are: the width of the content, and the blend's default weights."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,13 @@ import numpy as np
 
 from asrep.data.dataset import Dataset
 from asrep.models.blend import CONTEXTS, Blend
+from asrep.models.content import FEATURES
 from asrep.models.signals.base import Signal
 from asrep.models.signals.content import ContentSimilarity
 
 SMALL, LARGE = 10_000, 100_000  # events; in between, the weights move from the first set to the second
 _SMALL_PULL = 4.0
+_SMALL_WIDTH, _MOST_NUMBERS = 4, 1 << 25  # times FEATURES; and the most that widening gives a catalogue
 _ENOUGH_HITS = 200  # validation cases with a target in the top ten; with fewer the pull grows in proportion
 _LEANING = 2.5  # the most that content's weight is multiplied by, as items come to have under two events each
 SMALL_CONTEXTS = "always", "short history", "same visit", "days away", "large basket"
@@ -48,6 +50,12 @@ SMALL_WEIGHTS: Mapping[str, list[list[float]]] = {
 
 def _largeness(data: Dataset) -> float:
     return min(math.log(max(len(data.histories.items) / SMALL, 1), LARGE / SMALL), 1)
+
+
+def content_width(data: Dataset) -> int:
+    """With few events, content has to tell the items apart, and is worth more features."""
+    wanted = min(FEATURES * _SMALL_WIDTH ** (1 - _largeness(data)), _MOST_NUMBERS / max(data.item_count, 1))
+    return max(32 * round(wanted / 32), FEATURES)
 
 
 def default_pull(data: Dataset, hits: int) -> float:

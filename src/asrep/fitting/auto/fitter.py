@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from asrep.data.dataset import has_sequences
-from asrep.fitting.auto.defaults import LARGE, default_blend
+from asrep.fitting.auto.defaults import content_width, default_blend
 from asrep.fitting.auto.efforts import EFFORTS
 from asrep.fitting.auto.validation import ValidationSet
 from asrep.fitting.auto.verdict import chosen_blend
@@ -51,8 +51,7 @@ class AutoFitter(Fitter[Auto]):
         effort = EFFORTS[config.effort]
         if effort.networks:
             _trainer(task, config, run).require_memory(effort.networks)
-        # With few events, content has to tell the items apart, and is worth more features.
-        content = ContentEncoder.fit(task.items, wide=len(task.histories.items) < LARGE)
+        content = ContentEncoder.fit(task.items, content_width(task))
         featured, most = with_features(task, content), effort.most_cases(task.item_count)
         validation = None
         if config.early_stopping:
