@@ -38,7 +38,7 @@ from asrep.runtime.run import Run
 from asrep.studies.compare import SIMPLE_BASELINES
 
 SIZES, SAMPLES, CASES = (1000, 3000, 10_000), 5, 2000
-TITLED_SIZES, TITLED_SAMPLES, TITLED_CASES = (0, 300, 1000, 3000, 10_000), 2, 10_000
+TITLED_SIZES, TITLED_CASES = (0, 300, 1000, 3000, 10_000), 10_000
 AUTO = choose("auto", None, {})
 
 
@@ -85,8 +85,7 @@ def from_ids(log: str, size: int) -> dict:
 
 def with_titles(size: int, share: float = 0.9) -> float:
     shops = (
-        Shop("beauty", size, seed, share, catalog_of("beauty"))
-        for seed in range(TITLED_SAMPLES if size else 1)
+        Shop("beauty", size, seed, share, catalog_of("beauty")) for seed in range(SAMPLES if size else 1)
     )
     return float(np.mean([shop.ndcg(["auto"], TITLED_CASES) for shop in shops]))
 

@@ -40,9 +40,8 @@ def groups() -> str:
         for each in figures["significantly worse"]
     ]
     tests = sum(figures["group tests"] for figures in found.values())
-    return "\n".join(
-        [f"Of {tests} such comparisons, `auto` is significantly worse in {len(lines)}:", "", *lines]
-    )
+    opening = f"Of {tests} such comparisons, `auto` is significantly worse in"
+    return "\n".join([f"{opening} {len(lines)}:", "", *lines]) if lines else f"{opening} none."
 
 
 def _task(task: str, metric: str, kinds: dict[str, str]) -> list[list[str]]:
