@@ -1,6 +1,6 @@
-"""The Dockerfile's own steps, in a clean environment.
+"""The install that only serves.
 
-`make test-install` runs it, as it downloads packages.
+`make test-install` runs the Dockerfile's own steps in a clean environment, as that downloads packages.
 """
 
 import json
@@ -19,6 +19,19 @@ from store.stored_models import STORED
 import asrep
 
 ROOT = Path(__file__).parents[1]
+
+
+def test_every_module_of_a_live_server_imports_without_what_the_serving_install_lacks():
+    program = """
+import importlib, pkgutil, sys
+from asrep.cli.main import _NOT_IN_SERVING
+sys.modules.update(dict.fromkeys(_NOT_IN_SERVING))
+for package in "asrep.server", "asrep.live":
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__, package + "."):
+        importlib.import_module(module.name)
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.skipif(

@@ -5,8 +5,6 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
-
 from asrep.errors import AsrepError
 
 _HOST = "https://raw.githubusercontent.com"
@@ -39,6 +37,8 @@ def name_of(source: object) -> str | None:
 
 def fetch(data_set: str, file: str) -> Path:
     """A published file, such as `fetch("beauty", "train.txt")`. It is downloaded unless it is cached."""
+    import pooch  # a server has none
+
     place, checksum = _FILES[f"{data_set}/{file}"]
     folder = Path(os.environ.get("ASREP_DATA") or pooch.os_cache("asrep")).expanduser() / data_set
     url = f"{_HOST}/{place}"
