@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -30,7 +31,7 @@ from asrep.live.journal import Journal
 from asrep.snapshot import Snapshot
 from asrep.store import folder
 
-PART, PER_USER = 100_000, 100
+PART, PER_USER, ROUNDS = 100_000, 100, 5
 
 
 def fill(journal: Journal, snapshot: Snapshot, until: int) -> None:
@@ -58,6 +59,15 @@ def cost(server: Server, asked: list[object]) -> dict[str, float]:
     return {
         "microseconds": round(1e6 * (sum(process.cpu_times()[:2]) - before) / lists),
         "MB": round((memory.rss - memory.shared) / 1e6),
+    }
+
+
+def costs(servers: dict[str, Server], asked: list[object]) -> dict[str, dict[str, float]]:
+    """Medians of rounds in which the servers take turns, as the machine's speed drifts."""
+    rounds = [{name: cost(server, asked) for name, server in servers.items()} for _ in range(ROUNDS)]
+    return {
+        name: {key: median(each[name][key] for each in rounds) for key in first}
+        for name, first in rounds[0].items()
     }
 
 
@@ -90,7 +100,7 @@ def main(first: Path, scratch: Path, sizes: list[int]) -> None:
             fill(journal, snapshot, size)
         subprocess.run([sys.executable, "-m", "asrep", "update", model, path, "--trend-only"], check=True)
         with serving(model) as stateless, serving_live(model, str(path)) as live:
-            figures[size] = {"stateless": cost(stateless, asked), "live": cost(live, asked)}
+            figures[size] = costs({"stateless": stateless, "live": live}, asked)
             if size == sizes[0]:
                 figures[size] |= freshness(live, folder.load(model)[0], asked)
     record("live-size", figures)
