@@ -109,15 +109,19 @@ def fill(journal: Journal, size: int) -> None:
 
 
 def results(scratch: Path, sizes: list[int]) -> dict[int, float]:
-    """Processor seconds, without the start of the program."""
-    figures = {}
+    """Processor seconds, without the start of the program: medians of three rounds over the sizes."""
+
+    def seconds(size: int) -> float:
+        with Journal(scratch / str(size)) as journal:
+            before = time.process_time()
+            assert results_of(journal)["experiments"]["launch"]["arms"]["y"]["people"] == size // 40
+            return time.process_time() - before
+
     for size in sizes:
         with Journal(scratch / str(size), create=True) as journal:
             fill(journal, size)
-            before = time.process_time()
-            assert results_of(journal)["experiments"]["launch"]["arms"]["y"]["people"] == size // 40
-            figures[size] = round(time.process_time() - before, 2)
-    return figures
+    rounds = [list(map(seconds, sizes)) for _ in range(3)]
+    return dict(zip(sizes, np.median(rounds, 0).round(2).tolist(), strict=True))
 
 
 if __name__ == "__main__":

@@ -14,11 +14,10 @@ from asrep.data.event_types import is_return, purchase_type, type_key
 from asrep.data.histories import Bools, Ints
 from asrep.data.visitors import visitor_key
 from asrep.live import tables
-from asrep.live.journal import Journal
+from asrep.live.journal import PAGE, Journal
 from asrep.live.sequential import Values
 
 _CLICK = re.compile(r"(?<!re)view|click|select")
-_PAGE = 20_000
 
 
 class Numbering(defaultdict[Any, int]):
@@ -35,7 +34,7 @@ class Numbering(defaultdict[Any, int]):
 class Activity:
     """A journal's events, with one entry in each array for each."""
 
-    people: Numbering  # a visitor who has logged in has their user's number
+    people: Numbering  # by the hash of an id; a visitor who has logged in has their user's number
     items: Numbering
     person: Ints
     item: Ints
@@ -46,20 +45,27 @@ class Activity:
     clicked: Bools
     notes: Sequence[str]
 
+    def numbers_of(self, people: Sequence[str]) -> Ints:
+        return self.people.of(list(map(hash, people)))
+
 
 def read_activity(journal: Journal) -> Activity:
     people, items, types, end = Numbering(), Numbering(), Numbering(), journal.head().position
     for page in journal.rows(tables.logins, 0, end, "visitor", "user", "first"):
-        people.update((visitor_key(each), people[user]) for each, user, first, _ in page if first and user)
+        joined = ((visitor_key(each), user) for each, user, first, _ in page if first and user)
+        people.update((hash(key), people[hash(user)]) for key, user in joined)
     columns: list[list[Any]] = [[np.zeros(0, kind)] for kind in (*[np.int64] * 5, float, float)]
     names = "person", "item", "time", "type", "order", "quantity", "value"
     for page in filter(None, journal.rows(tables.events, 0, end, *names)):
         who, what, when, kinds, orders, quantities, values, _ = zip(*page, strict=True)
-        parts = people.of(who), items.of(what), when, types.of(kinds), [hash(each or 0) for each in orders]
+        parts = [*map(hash, who)], items.of(what), when, types.of(kinds), [hash(each or 0) for each in orders]
         for column, part in zip(columns, (*parts, quantities, values), strict=True):
             column.append(np.array(part, column[0].dtype))
     # One column at a time, so that the events are never in memory twice.
     person, item, time, kind, order, quantity, value = (np.concatenate(columns.pop(0)) for _ in names)
+    # Sorting the hashes is faster than looking each up, once the people outgrow the processor's cache.
+    hashes, person = np.unique_inverse(person)
+    person = people.of(hashes.tolist())[person]
     priced, taken_back = ~np.isnan(value), (quantity < 0) | (value < 0)
     sale, refund, click = _meanings(list(types), kind, priced | (order != 0), order != 0)
     bought, returned = sale & ~taken_back & ~refund, sale & taken_back | refund
@@ -105,5 +111,5 @@ def columns_of(journal: Journal, query: Select[Any]) -> Iterator[Iterator[tuple[
     with journal.database.connected() as connection:
         if not journal.database.path:  # PostgreSQL pages only inside a transaction
             connection.execution_options(isolation_level="READ COMMITTED")
-        for page in connection.execute(query, execution_options={"yield_per": _PAGE}).partitions():
+        for page in connection.execute(query, execution_options={"yield_per": PAGE}).partitions():
             yield zip(*page, strict=True)

@@ -19,7 +19,7 @@ from asrep.live.database import Database, insert, rows_with
 from asrep.live.people import People, real_id
 from asrep.live.tables import events, head
 
-_PAGE = 50_000  # positions read by one statement
+PAGE = 2_000  # rows read at once; longer pages keep Python's garbage collector busy
 _ADVANCE = (
     head.update().values(position=head.c.position + bindparam("count")).returning(head.c.id, head.c.position)
 )
@@ -157,12 +157,12 @@ class Journal:
     def rows(self, table: Table, after: int, until: int, *columns: str) -> Iterator[Sequence[Any]]:
         """A table's rows between two positions, in pages. No read stays open to hold up `wipe`."""
         position = table.c.position
-        query = select(*table.c[columns], position).order_by(position).limit(_PAGE)
+        query = select(*table.c[columns], position).order_by(position).limit(PAGE)
         while after < until:
             with self.database.connected() as connection:
                 page = connection.execute(query.where(position > after, position <= until)).all()
             yield page
-            after = page[-1].position if len(page) == _PAGE else until
+            after = page[-1].position if len(page) == PAGE else until
 
     def count_events(self, after: int) -> int:
         with self.database.connected() as connection:

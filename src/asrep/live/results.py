@@ -43,7 +43,7 @@ def _outcomes(journal: Journal, activity: Activity, experiment: Experiment) -> O
     entries, numbers = tables.entries.c, {arm.name: number for number, arm in enumerate(experiment.arms)}
     query = select(*entries["person", "arm", "time"]).where(entries.experiment == experiment.name)
     pages = [
-        np.array([activity.people.of(people), [numbers[arm] for arm in arms], times])
+        np.array([activity.numbers_of(people), [numbers[arm] for arm in arms], times])
         for people, arms, times in columns_of(journal, query.order_by(entries.person))
     ]
     return Outcomes(activity, *np.concatenate([np.zeros((3, 0), np.int64), *pages], 1))

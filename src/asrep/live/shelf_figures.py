@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from asrep.data.histories import DAY, Bools, Ints
+from asrep.data.histories import DAY, NEVER, Bools, Ints
 from asrep.live.activity import Activity, Numbering, columns_of
 from asrep.live.journal import Journal
 from asrep.live.tables import lists
@@ -67,15 +67,18 @@ class _Followers:
 
 
 def shelf_figures(journal: Journal, activity: Activity) -> list[ShelfFigures]:
-    clicks = _Followers(activity, activity.clicked, CLICK_DAYS)
-    orders = _Followers(activity, activity.bought, ORDER_DAYS)
+    with journal.database.connected() as connection:
+        first = connection.execute(select(func.min(lists.c.time))).scalar()
+    since = activity.time >= (NEVER if first is None else first)
+    clicks = _Followers(activity, activity.clicked & since, CLICK_DAYS)
+    orders = _Followers(activity, activity.bought & since, ORDER_DAYS)
     groups, counts, catalogues = Numbering(), Counter[int](), defaultdict[int, int](int)
     shown = defaultdict[int, set[int]](set)
     query = select(*lists.c["person", "time", "listed", "catalogue", "shelf", "experiment", "arm"])
     for people, times, listed, sizes, *names in columns_of(journal, query):
         own, entries = groups.of(list(zip(*names, strict=True))), json.loads(f"[{','.join(listed)}]")
         lengths, items = list(map(len, entries)), activity.items.of(list(chain.from_iterable(entries)))
-        group, person, time = (np.repeat(each, lengths) for each in (own, activity.people.of(people), times))
+        group, person, time = (np.repeat(each, lengths) for each in (own, activity.numbers_of(people), times))
         for followers in clicks, orders:
             followers.add(group, person << 32 | items, time)
         counts.update(own.tolist())
