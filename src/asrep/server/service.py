@@ -44,9 +44,14 @@ class Service:
         self.metrics = Metrics()
         self.main = Served(model, deny, device, self.metrics, journal)
         self.live, self.follower = self.main.live, self.main.follower
-        self.shelving = shelves and Shelving(
-            shelves, self.main, lambda other: Served(other, deny, device, Metrics(), journal), self.metrics
-        )
+        self.shelving: Shelving | None = None
+        if shelves:
+            self.shelving = Shelving(
+                shelves,
+                self.main,
+                lambda other: Served(other, deny, device, Metrics(), journal),
+                self.metrics,
+            )
         self.keyed, self._loopback, self._exact = keyed, loopback, exact
         self.batcher = Batcher[Visit, list[Recommendations]](
             lambda visits: self.answer(self.live.engine, visits)
