@@ -86,6 +86,20 @@ def test_a_reader_by_position_misses_nothing_while_replicas_write(journal, sourc
     assert sorted(read) == sorted(f"{name}{number}" for name in ("a", "b", "c", "") for number in range(25))
 
 
+def test_pages_hold_every_row_of_a_range_once_and_skip_gaps(journal, monkeypatch):
+    monkeypatch.setattr("asrep.live.journal.PAGE", 3)
+    journal.append([[Event("ann", item="tent")] * 4])
+    journal.change_items([{"item": "tent", "stock": 1}] * 20)
+    journal.append([[Event("ann", item="tent")] * 4])
+
+    def pages(after, until):
+        return [[row.position for row in page] for page in journal.rows(tables.events, after, until, "id")]
+
+    assert pages(0, 99) == [[1, 2, 3], [4], [25, 26, 27], [28]]
+    assert pages(1, 26) == [[2, 3, 4], [25, 26]]
+    assert pages(4, 24) == []
+
+
 def test_a_journal_is_a_log_with_orders_returns_and_joined_people(journal, source):
     journal.append(
         [

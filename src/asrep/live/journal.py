@@ -19,7 +19,7 @@ from asrep.live.database import Database, insert, rows_with
 from asrep.live.people import People, real_id
 from asrep.live.tables import events, head
 
-PAGE = 2_000  # rows read at once; longer pages keep Python's garbage collector busy
+PAGE = 2_000  # the most rows read at once; longer pages keep Python's garbage collector busy
 _ADVANCE = (
     head.update().values(position=head.c.position + bindparam("count")).returning(head.c.id, head.c.position)
 )
@@ -155,14 +155,21 @@ class Journal:
             return Head(*connection.execute(select(head.c.position, head.c.expired)).one())
 
     def rows(self, table: Table, after: int, until: int, *columns: str) -> Iterator[Sequence[Any]]:
-        """A table's rows between two positions, in pages. No read stays open to hold up `wipe`."""
+        """A table's rows between two positions, in pages. No read stays open to hold up `wipe`.
+
+        A page is a range of positions. With a LIMIT instead, PostgreSQL sorts all remaining rows for every
+        page whenever the table has outgrown its statistics.
+        """
         position = table.c.position
-        query = select(*table.c[columns], position).order_by(position).limit(PAGE)
+        query = select(*table.c[columns], position).order_by(position)
         while after < until:
             with self.database.connected() as connection:
-                page = connection.execute(query.where(position > after, position <= until)).all()
+                first = connection.scalar(select(func.min(position)).where(position > after))
+                if first is None or first > until:
+                    return
+                after = min(first + PAGE - 1, until)
+                page = connection.execute(query.where(position.between(first, after))).all()
             yield page
-            after = page[-1].position if len(page) == PAGE else until
 
     def count_events(self, after: int) -> int:
         with self.database.connected() as connection:
