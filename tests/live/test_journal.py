@@ -15,7 +15,7 @@ from asrep.data.vocabulary import Vocabulary
 from asrep.errors import JournalError
 from asrep.lifecycle.merge import merged
 from asrep.live import tables
-from asrep.live.database import insert
+from asrep.live.database import insert, rows_with
 from asrep.live.journal import Event, Journal
 from asrep.live.log import is_journal, read_journal
 from asrep.live.privacy import expire, forget, stored_of, wipe
@@ -98,6 +98,18 @@ def test_pages_hold_every_row_of_a_range_once_and_skip_gaps(journal, monkeypatch
     assert pages(0, 99) == [[1, 2, 3], [4], [25, 26, 27], [28]]
     assert pages(1, 26) == [[2, 3, 4], [25, 26]]
     assert pages(4, 24) == []
+
+
+def test_postgresql_does_not_scan_a_journal_that_has_grown_since_it_was_opened(empty_database):
+    scans = "SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relid = 'asrep_events'::regclass"
+    with Journal(empty_database, create=True) as journal:
+        for start in range(0, 200, 10):
+            journal.append([[Event("ann", item="tent", id=str(start + each)) for each in range(10)]])
+        journal.append([[Event("bob", item="tent", id=f"b{each}") for each in range(20_000)]])
+        with journal.database.transaction() as connection:
+            before = connection.exec_driver_sql(scans).scalar_one()
+            assert list(rows_with(connection, tables.events.c.id, ["7", "absent"])) == [("7",)]
+            assert connection.exec_driver_sql(scans).scalar_one() == before
 
 
 def test_a_journal_is_a_log_with_orders_returns_and_joined_people(journal, source):

@@ -97,9 +97,10 @@ def _server(scheme: str, url: str) -> Engine:
     if scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
         raise InputError("A journal is an SQLite file, or a URL that starts with postgresql://.")
     try:
-        limits = {"tcp_user_timeout": 1000 * WAIT_SECONDS}
+        # A prepared statement would keep the plan that suited a nearly empty table, which is to read it all.
+        options = {"tcp_user_timeout": 1000 * WAIT_SECONDS, "prepare_threshold": None}
         return engine_of(
-            url, poolclass=QueuePool, max_overflow=-1, isolation_level="AUTOCOMMIT", connect_args=limits
+            url, poolclass=QueuePool, max_overflow=-1, isolation_level="AUTOCOMMIT", connect_args=options
         )
     except InputError:
         raise
